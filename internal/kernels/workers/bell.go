@@ -1,0 +1,58 @@
+package workers
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// spinFor spans the usual gap between two parallel kernels, since waking a
+	// sleeping thread takes tens of microseconds.
+	spinFor = 200 * time.Microsecond
+	// pollsPerYield keeps a waiting thread from holding a core that another
+	// needs for more than a few microseconds.
+	pollsPerYield = 128
+)
+
+// bell lets one thread wait for a condition that others bring about.
+type bell struct {
+	asleep atomic.Bool
+	ring   chan struct{}
+}
+
+// await spins, and then sleeps, until ready holds.
+func (b *bell) await(ready func() bool) {
+	if poll(ready) {
+		return
+	}
+	for start := time.Now(); time.Since(start) < spinFor; {
+		yield()
+		if poll(ready) {
+			return
+		}
+	}
+	for !ready() {
+		b.asleep.Store(true)
+		if ready() && b.asleep.CompareAndSwap(true, false) {
+			return
+		}
+		<-b.ring
+	}
+}
+
+// wake is called after making the condition hold.
+func (b *bell) wake() {
+	if b.asleep.Load() && b.asleep.CompareAndSwap(true, false) {
+		b.ring <- struct{}{}
+	}
+}
+
+func poll(ready func() bool) bool {
+	for range pollsPerYield {
+		if ready() {
+			return true
+		}
+		pause()
+	}
+	return false
+}
