@@ -1,0 +1,93 @@
+// Package models builds the trainer's networks as ordinary Gorgonia graphs.
+// At their default sizes they are the twins of those in bench/torch_train.py.
+package models
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Limits that turn a slip of the keyboard into an error, not a dead machine.
+const (
+	maxDepth    = 1024
+	maxSide     = 1 << 20
+	maxElements = 1 << 31
+)
+
+// Vocabulary is the number of tokens of a language model: one for each byte.
+const Vocabulary = 256
+
+// Config names and sizes a model. Zero sizes take the benchmark's values.
+type Config struct {
+	Name                string
+	Width, Depth, Batch int
+	// Sample is the shape of one input: features, or channels, height and
+	// width, or for a language model the number of tokens.
+	Sample  []int
+	Classes int
+	Seed    uint64
+}
+
+// Input is the kind of data that a model reads.
+type Input uint8
+
+// A model of Features reads an image as a flat list.
+const (
+	Features Input = iota
+	Images
+	Tokens
+)
+
+type family struct {
+	input    Input
+	defaults Config
+	build    func(*builder)
+}
+
+var image = []int{1, 28, 28}
+
+var families = map[string]family{
+	"mlp":    {Features, Config{Width: 1024, Depth: 4, Batch: 128, Sample: image, Classes: 10}, mlp},
+	"cnn":    {Images, Config{Width: 32, Depth: 2, Batch: 64, Sample: image, Classes: 10}, cnn},
+	"resnet": {Images, Config{Width: 32, Depth: 3, Batch: 32, Sample: image, Classes: 10}, resnet},
+	"gpt":    {Tokens, Config{Width: 256, Depth: 4, Batch: 8, Sample: []int{128}, Classes: Vocabulary}, gpt},
+	"lstm":   {Tokens, Config{Width: 256, Depth: 2, Batch: 32, Sample: []int{32}, Classes: Vocabulary}, lstm},
+}
+
+// Names lists the models, sorted.
+func Names() []string { return slices.Sorted(maps.Keys(families)) }
+
+// Input returns the kind of data that the named model reads.
+func (c Config) Input() Input { return families[c.Name].input }
+
+// Resolve fills in the defaults, and refuses sizes that cannot be built.
+func (c Config) Resolve() (Config, error) {
+	family, known := families[c.Name]
+	if !known {
+		return c, fmt.Errorf("there is no model %q: use one of %s", c.Name, strings.Join(Names(), ", "))
+	}
+	d := family.defaults
+	c.Width, c.Depth = cmp.Or(c.Width, d.Width), cmp.Or(c.Depth, d.Depth)
+	c.Batch, c.Classes = cmp.Or(c.Batch, d.Batch), cmp.Or(c.Classes, d.Classes)
+	if c.Sample == nil {
+		c.Sample = d.Sample
+	}
+	switch {
+	case c.Width < 2 || c.Width > maxSide:
+		return c, fmt.Errorf("the width is %d: it must be from 2 to %d", c.Width, maxSide)
+	case c.Depth < 1 || c.Depth > maxDepth:
+		return c, fmt.Errorf("the depth is %d: it must be from 1 to %d", c.Depth, maxDepth)
+	case c.Batch < 1 || c.Batch > maxSide:
+		return c, fmt.Errorf("the batch is %d: it must be from 1 to %d", c.Batch, maxSide)
+	case c.Name == "gpt" && (c.Width%heads != 0 || c.Width == heads):
+		return c, fmt.Errorf("gpt has %d heads, so its width must be a multiple of %d from %d up, not %d", heads, heads, 2*heads, c.Width)
+	case family.input == Images && len(c.Sample) != 3:
+		return c, fmt.Errorf("%s reads images, but a sample has shape %v: use the model mlp", c.Name, c.Sample)
+	case c.Name == "cnn" && min(c.Sample[1], c.Sample[2])>>c.Depth == 0:
+		return c, fmt.Errorf("cnn halves the image at each layer, so %d×%d is too small for depth %d", c.Sample[1], c.Sample[2], c.Depth)
+	}
+	return c, nil
+}

@@ -1,0 +1,105 @@
+package models
+
+import (
+	"fmt"
+	"math/rand/v2"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+)
+
+// Model is a forward graph and the buffers of its one batch. A classifier
+// makes one prediction for a sample, and a language model one for each token;
+// "position" counts them.
+type Model struct {
+	Config
+	Graph  *G.ExprGraph
+	Params G.Nodes
+	// Logits has a row for each prediction, and Loss is their cross-entropy.
+	Logits, Loss *G.Node
+	Positions    int
+
+	features []float32
+	tokens   []int
+	targets  []float32
+	loss     G.Value
+	// positionMajor puts the rows of one position together, not of one sample.
+	positionMajor bool
+}
+
+// New builds a model, with initial weights that depend on the seed alone.
+func New(c Config) (*Model, error) {
+	c, err := c.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	b := &builder{Model: &Model{Config: c, Graph: G.NewGraph(), Positions: 1}, random: rand.New(rand.NewPCG(c.Seed, 0))}
+	if err := b.trace(); err != nil {
+		return nil, err
+	}
+	if err := b.checkSize(); err != nil {
+		return nil, err
+	}
+	for _, leaf := range b.leaves {
+		value := tensor.New(tensor.WithShape(leaf.node.Shape().Clone()...), leaf.backing())
+		if err := G.Let(leaf.node, value); err != nil {
+			return nil, fmt.Errorf("binding %s: %w", leaf.node.Name(), err)
+		}
+	}
+	return b.Model, nil
+}
+
+// ParamCount returns the number of trained values.
+func (m *Model) ParamCount() (count int) {
+	for _, param := range m.Params {
+		count += param.Shape().TotalSize()
+	}
+	return count
+}
+
+// Features returns a classifier's input for one sample, to be filled.
+func (m *Model) Features(sample int) []float32 {
+	size := len(m.features) / m.Batch
+	return m.features[sample*size:][:size]
+}
+
+// SetToken sets one input of a language model.
+func (m *Model) SetToken(sample, position, token int) { m.tokens[m.row(sample, position)] = token }
+
+// SetTarget sets the right answer of one prediction. The loss is the mean over
+// all rows of weight times cross-entropy, so weight 0 masks a row of padding.
+func (m *Model) SetTarget(sample, position, class int, weight float32) {
+	row := m.targets[m.row(sample, position)*m.Classes:][:m.Classes]
+	clear(row)
+	row[class] = weight
+}
+
+// Scores returns one prediction's logits. The machine must keep m.Logits.
+func (m *Model) Scores(sample, position int) []float32 {
+	return m.Logits.Value().(*tensor.Dense).Float32s()[m.row(sample, position)*m.Classes:][:m.Classes]
+}
+
+// LastLoss returns the loss of the latest run.
+func (m *Model) LastLoss() float64 { return float64(m.loss.Data().(float32)) }
+
+// Randomize fills the batch with noise.
+func (m *Model) Randomize(random *rand.Rand) {
+	for i := range m.features {
+		m.features[i] = float32(random.NormFloat64())
+	}
+	for i := range m.tokens {
+		m.tokens[i] = random.IntN(m.Classes)
+	}
+	for sample := range m.Batch {
+		for position := range m.Positions {
+			m.SetTarget(sample, position, random.IntN(m.Classes), 1)
+		}
+	}
+}
+
+func (m *Model) row(sample, position int) int {
+	if m.positionMajor {
+		return position*m.Batch + sample
+	}
+	return sample*m.Positions + position
+}
