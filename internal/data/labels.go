@@ -1,0 +1,134 @@
+package data
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
+)
+
+// exactWholeNumbers is where float64 starts to skip whole numbers.
+const exactWholeNumbers = 1 << 53
+
+// place is a line of a table or a sample of an array, counted from 1.
+type place struct {
+	unit   string
+	number int
+}
+
+func (p place) String() string { return fmt.Sprint(p.unit, " ", p.number) }
+
+// labels collects the label of each sample, as an index into spellings.
+type labels struct {
+	ids       []int32
+	spellings []spelling
+	index     map[string]int32
+}
+
+type spelling struct {
+	text  string
+	first place
+	count int
+}
+
+const labelAdvice = "labels must be classes, not measurements; check the label column (--label)"
+
+func (l *labels) add(text string, at place) error {
+	id, seen := l.index[text]
+	if !seen {
+		switch {
+		case len(text) > maxLabel:
+			return fmt.Errorf("the label is longer than the limit of %d bytes", maxLabel)
+		case !utf8.ValidString(text):
+			return fmt.Errorf("the label %q is not UTF-8: save the file as UTF-8", text)
+		case isMissing(text):
+			return fmt.Errorf("the label is missing (%q): fill it in or remove the sample", text)
+		case len(l.spellings) == maxClasses:
+			return fmt.Errorf("there are more labels than the limit of %d: %s", maxClasses, labelAdvice)
+		case l.index == nil:
+			l.index = map[string]int32{}
+		}
+		id, text = int32(len(l.spellings)), strings.Clone(text)
+		l.index[text] = id
+		l.spellings = append(l.spellings, spelling{text: norm.NFC.String(text), first: at})
+	}
+	l.spellings[id].count++
+	l.ids = append(l.ids, id)
+	return nil
+}
+
+// isMissing knows the marks that spreadsheets and data tools leave in a gap.
+// "NA" and "None" are not among them: both are real names of classes.
+func isMissing(text string) bool {
+	marks := []string{"", "?", "nan", "n/a", "<na>", "null", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!"}
+	return slices.Contains(marks, strings.ToLower(text))
+}
+
+// resolve sorts the classes, by value if all are numbers, and gives each
+// sample's. It takes over l.ids.
+func (l *labels) resolve() (names []string, classes []int32, err error) {
+	numeric := !slices.ContainsFunc(l.spellings, func(s spelling) bool { return !isNumber(s.text) })
+	compare := func(a, b spelling) int {
+		if !numeric {
+			return cmp.Compare(a.text, b.text)
+		}
+		x, _ := parseNumber(a.text)
+		y, _ := parseNumber(b.text)
+		// 1 and 1.0 are one class, but 1.1 and 1.10 may be two.
+		if x != y || x == math.Trunc(x) && math.Abs(x) < exactWholeNumbers {
+			return cmp.Compare(x, y)
+		}
+		return cmp.Compare(a.text, b.text)
+	}
+	distinct := slices.Clone(l.spellings)
+	slices.SortStableFunc(distinct, compare)
+	distinct = slices.CompactFunc(distinct, func(a, b spelling) bool { return compare(a, b) == 0 })
+	if err := checkClasses(distinct, len(l.ids)); err != nil {
+		return nil, nil, err
+	}
+	classOf := make([]int32, len(l.spellings))
+	for id, s := range l.spellings {
+		class, _ := slices.BinarySearchFunc(distinct, s, compare)
+		classOf[id] = int32(class)
+	}
+	for i, id := range l.ids {
+		l.ids[i] = classOf[id]
+	}
+	for _, s := range distinct {
+		names = append(names, s.text)
+	}
+	return names, l.ids, nil
+}
+
+func checkClasses(distinct []spelling, samples int) error {
+	switch {
+	case len(distinct) == 0:
+		return errors.New("it has no samples")
+	case len(distinct) == 1:
+		return fmt.Errorf("every sample has the label %q, but training needs two classes or more", distinct[0].text)
+	case len(distinct) > max(heldOutEvery, samples/2):
+		return fmt.Errorf("its %d samples have %d different labels, such as %q: %s", samples, len(distinct), distinct[0].text, labelAdvice)
+	}
+	similar := map[string]spelling{}
+	for _, s := range distinct {
+		// "a" and "A" are two classes to a reader of handwriting.
+		if utf8.RuneCountInString(s.text) == 1 {
+			continue
+		}
+		key := fold(strings.TrimRight(s.text, ".\x00"))
+		if other, found := similar[key]; found {
+			return fmt.Errorf("the labels %q (%v) and %q (%v) look like one class: spell them alike, or rename one", other.text, other.first, s.text, s.first)
+		}
+		similar[key] = s
+	}
+	return nil
+}
+
+// fold removes differences of case and of Unicode form.
+func fold(text string) string { return cases.Fold().String(norm.NFKC.String(text)) }
