@@ -1,0 +1,99 @@
+package allreduce
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/lockstep/lockstep/internal/comm"
+	"github.com/lockstep/lockstep/internal/comm/environ"
+)
+
+// Backend chooses what carries a group's data.
+type Backend string
+
+const (
+	// Auto uses shared memory between the ranks of a Linux host, and TCP otherwise.
+	Auto Backend = "auto"
+	// SharedMemory uses shared memory, and refuses a job whose ranks cannot all share it.
+	SharedMemory Backend = "shm"
+	// TCP uses TCP, even within a host.
+	TCP Backend = "tcp"
+	// MPI uses the system's MPI library. It needs a build with -tags mpi, started by mpirun.
+	MPI Backend = "mpi"
+)
+
+// Option is a setting of [Join]. Each overrides the environment variable that it names.
+type Option struct{ apply func(*comm.Config) }
+
+// WithBackend chooses the backend (DDP_BACKEND), the same on all ranks. The default is [Auto].
+func WithBackend(backend Backend) Option {
+	return Option{func(c *comm.Config) { c.Backend = comm.Backend(backend) }}
+}
+
+// WithLogger sets the logger. The default writes to standard error, from the
+// level in DDP_LOG_LEVEL, or warnings only.
+func WithLogger(logger zerolog.Logger) Option {
+	return Option{func(c *comm.Config) { c.Logger = logger }}
+}
+
+// WithJoinTimeout sets how long to wait for the other ranks to arrive
+// (DDP_JOIN_TIMEOUT). The default is five minutes.
+func WithJoinTimeout(timeout time.Duration) Option {
+	return Option{func(c *comm.Config) { c.JoinTimeout = timeout }}
+}
+
+// WithPeerTimeout sets how long a rank may send no heartbeat before the group
+// fails (DDP_PEER_TIMEOUT). A rank that is merely busy keeps sending them. The
+// default is ten seconds.
+func WithPeerTimeout(timeout time.Duration) Option {
+	return Option{func(c *comm.Config) { c.PeerTimeout = timeout }}
+}
+
+// WithInterface names the network interface, or the address, at which other
+// ranks reach this one (DDP_INTERFACE). The default is the address from which
+// this rank reached MASTER_ADDR.
+func WithInterface(name string) Option {
+	return Option{func(c *comm.Config) { c.Interface = name }}
+}
+
+func configure(opts []Option) (config comm.Config, err error) {
+	if config.Job, err = environ.Read(os.Getenv); err != nil {
+		return config, err
+	}
+	if config.JoinTimeout, err = durationVariable("DDP_JOIN_TIMEOUT", 5*time.Minute); err != nil {
+		return config, err
+	}
+	if config.PeerTimeout, err = durationVariable("DDP_PEER_TIMEOUT", 10*time.Second); err != nil {
+		return config, err
+	}
+	if config.Logger, err = environ.Logger(os.Getenv); err != nil {
+		return config, err
+	}
+	config.Backend, config.Interface = comm.Auto, os.Getenv("DDP_INTERFACE")
+	if name := os.Getenv("DDP_BACKEND"); name != "" {
+		if config.Backend = comm.Backend(name); config.Backend.Validate() != nil {
+			return config, fmt.Errorf("DDP_BACKEND: %w", config.Backend.Validate())
+		}
+	}
+	for _, opt := range opts {
+		if opt.apply != nil {
+			opt.apply(&config)
+		}
+	}
+	return config, nil
+}
+
+func durationVariable(name string, otherwise time.Duration) (time.Duration, error) {
+	text := os.Getenv(name)
+	if text == "" {
+		return otherwise, nil
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration <= 0 {
+		return 0, fmt.Errorf("%s is %q; it must be a positive duration, such as 30s or 10m", name, text)
+	}
+	return duration, nil
+}

@@ -1,0 +1,228 @@
+package comm
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lockstep/lockstep/internal/comm/link"
+	"github.com/lockstep/lockstep/internal/comm/mesh"
+)
+
+// engine decides which thread steps the exchange. A caller that waits does so
+// itself, which costs no wake-up. At all other times a goroutine does, and it
+// sleeps whenever nothing can move, so as to take little from the caller's core.
+type engine struct {
+	life    context.Context // ends when the group fails or is closed
+	mesh    *mesh.Mesh
+	poller  *link.Poller
+	crowded bool
+	stopped chan struct{}
+
+	queueMu     sync.Mutex
+	first, last *Request
+	queued      atomic.Int64 // requests in the list above
+	unfinished  atomic.Int64
+
+	mu           sync.Mutex
+	exchange     *exchange
+	stalledSince time.Time // since when a peer that has exited is awaited in vain
+
+	driven   atomic.Bool  // a waiter is stepping
+	blocked  atomic.Int32 // waiters that have gone to sleep
+	sleeping atomic.Bool  // the goroutine is in the poller
+	kicks    chan struct{}
+}
+
+// stallCheck is how often a sleeping engine looks for peers that have exited.
+const stallCheck = 100 * time.Millisecond
+
+// enqueue appends r, unless the group has ended.
+func (e *engine) enqueue(r *Request) bool {
+	e.queueMu.Lock()
+	defer e.queueMu.Unlock()
+	if e.life.Err() != nil {
+		return false
+	}
+	if e.first == nil {
+		e.first = r
+	} else {
+		e.last.next = r
+	}
+	e.last = r
+	e.queued.Add(1)
+	e.unfinished.Add(1)
+	return true
+}
+
+// dequeue removes requests for as long as take accepts them.
+func (e *engine) dequeue(take func(*Request) bool) {
+	e.queueMu.Lock()
+	defer e.queueMu.Unlock()
+	for e.first != nil {
+		next := e.first.next
+		if !take(e.first) {
+			return
+		}
+		e.first = next
+		e.queued.Add(-1)
+	}
+	e.last = nil
+}
+
+// kick tells the goroutine that there may be work.
+func (e *engine) kick() {
+	nudge(e.kicks)
+	if e.sleeping.Load() {
+		e.poller.Wake()
+	}
+}
+
+// advance steps the exchange once, and reports whether it moved. If it did
+// not and watch is set, the poller is told what the exchange waits for.
+func (e *engine) advance(watch bool) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	x := e.exchange
+	if e.life.Err() != nil {
+		e.drain()
+		return true
+	}
+	if e.queued.Load() > 0 {
+		e.dequeue(x.admit)
+	}
+	moved := x.step()
+	for x.oldestIsComplete() {
+		now := time.Now()
+		e.unfinished.Add(-1)
+		x.retire(now).finish(now, nil)
+	}
+	switch {
+	case x.odd != nil:
+		e.mesh.Fail(x.mismatch())
+	case x.broken != nil:
+		e.mesh.Fail(x.lost(x.broken, e.mesh.AwaitFarewell(x.broken.jobRank)))
+	case moved:
+		e.stalledSince = time.Time{}
+	case watch:
+		e.watch()
+		return false
+	default:
+		return false
+	}
+	return true
+}
+
+func (e *engine) watch() {
+	e.poller.Within(stallCheck)
+	for _, p := range e.exchange.peers {
+		p.link.Watch(e.poller)
+		how, left := e.mesh.Left(p.jobRank)
+		if !left || !p.starved {
+			continue
+		}
+		// Its heartbeats have ended, and its link may never report that.
+		if e.stalledSince.IsZero() {
+			e.stalledSince = time.Now()
+		} else if time.Since(e.stalledSince) > cmp.Or(p.link.Linger(), e.mesh.PeerTimeout()) {
+			e.mesh.Fail(e.exchange.lost(p, how))
+		}
+	}
+}
+
+// drain fails every unfinished request. The caller holds mu.
+func (e *engine) drain() {
+	now, err := time.Now(), context.Cause(e.life)
+	for x := e.exchange; x.retired < x.admitted; {
+		x.retire(now).finish(now, err)
+	}
+	e.dequeue(func(r *Request) bool {
+		r.Began = now
+		r.finish(now, err)
+		return true
+	})
+	e.unfinished.Store(0)
+}
+
+// run is the goroutine that makes progress while no caller waits.
+func (e *engine) run() {
+	defer close(e.stopped)
+	defer context.AfterFunc(e.life, e.kick)()
+	spin := spinner{crowded: e.crowded}
+	for e.life.Err() == nil {
+		if e.driven.Load() || e.unfinished.Load() == 0 {
+			<-e.kicks
+			continue
+		}
+		// Spinning is free only while the caller has nothing to compute.
+		mustSleep := e.blocked.Load() == 0 || !spin.again()
+		if e.advance(mustSleep) {
+			spin.reset()
+		} else if mustSleep {
+			e.sleep()
+		}
+	}
+	e.advance(false)
+}
+
+func (e *engine) sleep() {
+	e.sleeping.Store(true)
+	select {
+	case <-e.kicks:
+		e.poller.Within(0)
+	default:
+	}
+	e.poller.Wait()
+	e.sleeping.Store(false)
+}
+
+// wait returns once r has finished, or false once ctx has ended.
+func (e *engine) wait(ctx context.Context, r *Request) bool {
+	if e.driven.CompareAndSwap(false, true) {
+		e.drive(ctx, r)
+		e.driven.Store(false)
+	}
+	if r.Done() {
+		if e.unfinished.Load() > 0 {
+			e.kick()
+		}
+		return true
+	}
+	e.blocked.Add(1)
+	defer e.blocked.Add(-1)
+	e.kick()
+	for !r.Done() {
+		select {
+		case <-r.finished:
+		case <-ctx.Done():
+			return r.Done()
+		}
+	}
+	nudge(r.finished) // another goroutine may wait for the same request
+	return true
+}
+
+// drive steps the exchange until r finishes, ctx ends or nothing has moved for a while.
+func (e *engine) drive(ctx context.Context, r *Request) {
+	spin := spinner{crowded: e.crowded}
+	for !r.Done() && ctx.Err() == nil {
+		if e.advance(false) {
+			spin.reset()
+		} else if !spin.again() {
+			return
+		}
+	}
+}
+
+// close frees the links. The engine's life must have ended.
+func (e *engine) close() {
+	<-e.stopped
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, p := range e.exchange.peers {
+		_ = p.link.Close()
+	}
+	e.poller.Close()
+}

@@ -1,0 +1,18 @@
+//go:build !linux
+
+package comm
+
+import (
+	"math/big"
+	"os"
+	"runtime"
+)
+
+func yield() { runtime.Gosched() }
+
+func identifyHost() (machine, host string) {
+	name, _ := os.Hostname()
+	return name, name
+}
+
+func allowedCores() *big.Int { return everyCore() }

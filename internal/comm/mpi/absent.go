@@ -1,0 +1,20 @@
+//go:build !mpi || !cgo
+
+package mpi
+
+import "github.com/lockstep/lockstep/internal/comm/link"
+
+// Built reports whether this build has MPI.
+const Built = false
+
+// World cannot be opened in this build.
+type World struct{}
+
+// Open returns ErrNotBuilt.
+func Open(_, _ int) (*World, error) { return nil, ErrNotBuilt }
+
+// Links returns ErrNotBuilt.
+func (*World) Links(_, _ []int) ([]link.Link, error) { return nil, ErrNotBuilt }
+
+// Close does nothing.
+func (*World) Close(bool) {}
