@@ -185,4 +185,8 @@ const (
 	Backward
 	// Sync is the averaging of gradients and all that depends on it.
 	Sync
+	// Always runs in every step.
+	Always
+	// Idle runs only on a rank that has run out of data.
+	Idle
 )

@@ -1,0 +1,143 @@
+package autodiff
+
+import (
+	"fmt"
+
+	"github.com/lockstep/lockstep/internal/ir"
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
+)
+
+// propagate sends the gradient dy of n on to n's arguments.
+func (d *differentiator) propagate(n, dy *ir.Node) error {
+	if n.Op == ir.Input { // only its slices' gradients wait until here
+		d.Op(ir.Accumulate, n.Shape, ir.Attrs{Port: n.Port}, dy)
+		return nil
+	}
+	x := n.Args[0]
+	toX := func(build func() *ir.Node) { d.send(x, build) }
+	switch n.Op {
+	case ir.Apply:
+		for i, arg := range n.Args {
+			d.send(arg, func() *ir.Node { return d.slope(n, i, dy) })
+		}
+	case ir.Reshape, ir.Permute, ir.Expand, ir.Slice:
+		d.throughView(n, dy)
+	case ir.Tap:
+		toX(func() *ir.Node { return dy })
+	case ir.Sum:
+		toX(func() *ir.Node { return d.Broadcast(dy, x.Shape) })
+	case ir.Max: // ties share the gradient equally
+		toX(func() *ir.Node {
+			hits := d.Apply(prim.Equal, x, n)
+			return d.Mul(hits, d.Apply(prim.Div, dy, d.Reduce(ir.Sum, hits, n.Axes...)))
+		})
+	case ir.Overlay:
+		for i, arg := range n.Args {
+			d.send(arg, func() *ir.Node { return d.Slice(dy, n.Cuts[i], arg.Shape[n.Cuts[i].Axis]) })
+		}
+	case ir.MatMul:
+		y := n.Args[1]
+		d.weightFirst(x, func() *ir.Node { return d.MatMul(dy, d.Transpose(y)) },
+			y, func() *ir.Node { return d.MatMul(d.Transpose(x), dy) })
+	case ir.Conv:
+		filter := n.Args[1]
+		d.weightFirst(x, func() *ir.Node { return d.Op(ir.ConvImageGrad, x.Shape, n.Attrs, dy, filter) },
+			filter, func() *ir.Node { return d.Op(ir.ConvFilterGrad, filter.Shape, n.Attrs, x, dy) })
+	case ir.MaxPool:
+		toX(func() *ir.Node { return d.Op(ir.MaxPoolGrad, x.Shape, n.Attrs, x, dy) })
+	case ir.AvgPool:
+		toX(func() *ir.Node { return d.Op(ir.AvgPoolGrad, x.Shape, n.Attrs, dy) })
+	case ir.Gather:
+		toX(func() *ir.Node { return d.Op(ir.ScatterAdd, x.Shape, n.Attrs, dy, n.Args[1]) })
+	case ir.Softmax:
+		toX(func() *ir.Node { return d.Mul(n, d.Apply(prim.Sub, dy, d.Reduce(ir.Sum, d.Mul(dy, n), n.Axes...))) })
+	case ir.LogSoftmax:
+		toX(func() *ir.Node {
+			return d.Apply(prim.Sub, dy, d.Mul(d.Apply(prim.Exp, n), d.Reduce(ir.Sum, dy, n.Axes...)))
+		})
+	case ir.Normalize:
+		toX(func() *ir.Node { return d.normalizeGrad(n, dy) })
+	case ir.Pick:
+		d.attentionGrad(x, dy)
+	case ir.Host:
+		return d.hostGrad(n, dy)
+	default:
+		return fmt.Errorf("%s: %v has no gradient", n.Label, n.Op)
+	}
+	return nil
+}
+
+// weightFirst sends a parameter's gradient before the other operand's, so that
+// its all-reduce can start while that one is computed.
+func (d *differentiator) weightFirst(x *ir.Node, dx func() *ir.Node, y *ir.Node, dy func() *ir.Node) {
+	if parameterUnder(x) != nil {
+		x, dx, y, dy = y, dy, x, dx
+	}
+	d.send(y, dy)
+	d.send(x, dx)
+}
+
+func (d *differentiator) throughView(n, dy *ir.Node) {
+	x := n.Args[0]
+	if n.Op == ir.Slice {
+		s := d.sumOf(x)
+		s.parts, s.cuts = append(s.parts, dy), append(s.cuts, n.Cuts[0])
+		return
+	}
+	d.send(x, func() *ir.Node {
+		switch n.Op {
+		case ir.Reshape:
+			return d.Reshape(dy, x.Shape...)
+		case ir.Permute:
+			return d.Permute(dy, ir.Inverse(n.Axes)...)
+		}
+		var repeated []int
+		for axis, size := range x.Shape {
+			if size != n.Shape[axis] {
+				repeated = append(repeated, axis)
+			}
+		}
+		return d.Reduce(ir.Sum, dy, repeated...)
+	})
+}
+
+func (d *differentiator) normalizeGrad(n, dy *ir.Node) *ir.Node {
+	mean, covariance := d.Reduce(ir.Sum, dy, n.Axes...), d.Reduce(ir.Sum, d.Mul(dy, n), n.Axes...)
+	count := d.Fill(mean, float64(n.Count()/mean.Count()))
+	if n.Exchange != nil {
+		rows := mean.Shape[0]
+		both := d.AllReduce(d.Concat(0, mean, covariance), ir.Exchange{Scope: program.Replicas})
+		mean, covariance, count = d.Range(both, 0, 0, rows), d.Range(both, 0, rows, rows), n.Args[3]
+	}
+	centred := d.Apply(prim.Sub, dy, d.Apply(prim.Div, mean, count))
+	return d.Mul(d.Apply(prim.Sub, centred, d.Mul(n, d.Apply(prim.Div, covariance, count))), n.Args[2])
+}
+
+// attentionGrad takes the gradient of an Attention's first result. Nothing
+// forward uses the second, and the mask is never trained.
+func (d *differentiator) attentionGrad(attention, dy *ir.Node) {
+	q, k, v := attention.Args[0], attention.Args[1], attention.Args[2]
+	weights := d.Pick(attention, 1, ir.Resized(q.Shape, 3, k.Shape[2]))
+	grads := d.Op(ir.AttentionGrad, q.Shape, attention.Attrs, q, k, v, weights, dy)
+	for i, arg := range attention.Args[:3] {
+		d.send(arg, func() *ir.Node { return d.Pick(grads, i, arg.Shape) })
+	}
+}
+
+func (d *differentiator) hostGrad(n, dy *ir.Node) error {
+	wanted := make([]bool, len(n.Args))
+	for i, arg := range n.Args {
+		wanted[i] = d.wanted[arg] && n.Host.Flows[i]
+	}
+	grads, err := n.Host.Grad(d.Builder, n, dy, wanted)
+	if err != nil {
+		return err
+	}
+	for i, arg := range n.Args {
+		if wanted[i] {
+			d.send(arg, func() *ir.Node { return grads[i] })
+		}
+	}
+	return nil
+}

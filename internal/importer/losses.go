@@ -1,0 +1,154 @@
+package importer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/inspect"
+	"github.com/lockstep/lockstep/internal/values"
+	"gorgonia.org/gorgonia"
+)
+
+// findLosses recovers the arguments of Grad or Backpropagate: a loss is a
+// differentiated node that no other such node depends on.
+func (m *Model) findLosses(all gorgonia.Nodes) error {
+	if m.Config.Loss != nil {
+		m.Losses, m.seeds = gorgonia.Nodes{m.Config.Loss}, gorgonia.Nodes{nil}
+		return nil
+	}
+	used := map[*gorgonia.Node]bool{}
+	var constantSeeds []string
+	for _, n := range slices.Backward(all) {
+		if n.Deriv() != nil {
+			seed := n.Deriv()
+			if used[n] {
+				seed = innerSeed(n)
+			} else if inspect.Kind(seed) == inspect.KindScalarConstant {
+				constantSeeds = append(constantSeeds, n.Name())
+			}
+			if seed != nil {
+				m.Losses, m.seeds = append(m.Losses, n), append(m.seeds, seed)
+			}
+		}
+		if n.Deriv() != nil || used[n] {
+			for _, child := range inspect.Children(n) {
+				used[child] = true
+			}
+		}
+	}
+	switch {
+	case len(m.Losses) == 0:
+		return errors.New("the graph has no gradients: call gorgonia.Grad(cost, params...) first, or pass ddp.WithLoss(cost)")
+	case len(constantSeeds) > 1:
+		return fmt.Errorf("gorgonia.Grad was called on more than one cost, %q: name this machine's with ddp.WithLoss", constantSeeds)
+	}
+	return nil
+}
+
+// innerSeed returns the seed of a Backpropagate output that also feeds another
+// output. Its gradient is a sum whose first term is that seed.
+func innerSeed(n *gorgonia.Node) *gorgonia.Node {
+	term := n.Deriv()
+	for operationName(term) == "+" {
+		if term = inspect.Children(term)[0]; len(term.DerivOf()) > 0 {
+			return nil
+		}
+	}
+	if term != n.Deriv() && inspect.IsLeaf(term) {
+		return term
+	}
+	return nil
+}
+
+// findGradients maps each of Gorgonia's gradient nodes to a node that it is the
+// gradient of, by preference a parameter.
+func (m *Model) findGradients(all gorgonia.Nodes) {
+	m.gradients = map[*gorgonia.Node]*gorgonia.Node{}
+	for _, n := range slices.Concat(all, m.Config.Params) {
+		if deriv := n.Deriv(); deriv != nil && !inspect.IsLeaf(deriv) && inspect.Count(deriv) == inspect.Count(n) {
+			m.gradients[deriv] = n
+		}
+	}
+	// A seed that is computed from the forward values is one of them.
+	for _, seed := range m.seeds {
+		delete(m.gradients, seed)
+	}
+}
+
+// findResults lists the losses, the kept nodes, the targets of statements, and
+// the nodes that would hold a value after a run of the tape.
+func (m *Model) findResults(all gorgonia.Nodes) error {
+	backward, hasUser := map[*gorgonia.Node]bool{}, map[*gorgonia.Node]bool{}
+	var lastGradient int64
+	for _, n := range all {
+		if m.gradients[n] != nil {
+			backward[n], lastGradient = true, n.ID()
+		}
+		for _, child := range inspect.Children(n) {
+			hasUser[child], backward[n] = true, backward[n] || backward[child]
+		}
+	}
+	results := map[*gorgonia.Node]*Result{}
+	var failure error
+	publish := func(n *gorgonia.Node) *Result {
+		if results[n] == nil {
+			spec := values.SpecOf(n)
+			port, err := newPort(n.Name(), spec)
+			failure = errors.Join(failure, err)
+			results[n] = &Result{Node: n, Port: port, Spec: spec, NeedsBackward: backward[n]}
+			m.Results = append(m.Results, results[n])
+		}
+		return results[n]
+	}
+	for _, n := range slices.Concat(m.Losses, m.Config.Keep) {
+		publish(n)
+	}
+	for _, n := range all {
+		kind, children := inspect.Kind(n), inspect.Children(n)
+		switch {
+		case kind == inspect.KindRead:
+			fields := inspect.FieldsOf(n)
+			if into := fields.ReadTarget(); into != nil {
+				result := publish(children[0])
+				result.Reads = append(result.Reads, into)
+			}
+			failure = errors.Join(failure, fields.Err())
+		case kind == inspect.KindSet:
+			if inspect.Kind(children[0]) != inspect.KindInput || inspect.Count(children[0]) != inspect.Count(children[1]) {
+				return fmt.Errorf("the target of Set, %q, must be an input of the same shape as its new value", children[0].Name())
+			}
+			result := publish(children[1])
+			result.Sets = append(result.Sets, children[0])
+		case m.Config.Loss != nil: // the graph's other roots belong to other machines
+		case kind == inspect.KindInput:
+			if m.gradients[n.Deriv()] != nil && (m.leaves[n] == nil || m.leaves[n].Port.Gradient == nil) {
+				publish(n.Deriv())
+			}
+		case hasUser[n] || backward[n] || inspect.IsLeaf(n) || kind == inspect.KindSize:
+		case n.ID() < m.Losses[0].ID() || n.ID() > lastGradient: // between them lie Grad's leftovers
+			publish(n)
+		}
+	}
+	return failure
+}
+
+// forwardNodes lists what the losses and results need, stopping at gradient
+// nodes, which stand for our own gradients.
+func (m *Model) forwardNodes() gorgonia.Nodes {
+	var roots gorgonia.Nodes
+	for i, loss := range m.Losses {
+		if roots = append(roots, loss); m.seeds[i] != nil {
+			roots = append(roots, m.seeds[i])
+		}
+	}
+	for _, result := range m.Results {
+		roots = append(roots, result.Node)
+	}
+	return inspect.Reach(roots, func(n *gorgonia.Node) gorgonia.Nodes {
+		if of := m.gradients[n]; of != nil {
+			return gorgonia.Nodes{of}
+		}
+		return inspect.Children(n)
+	})
+}

@@ -1,0 +1,114 @@
+package lower
+
+import (
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
+)
+
+// lookBack bounds the search for a Map to join, and so keeps lowering linear.
+const lookBack = 12
+
+// mergeMaps joins each Map to an earlier one that walks the same memory, so
+// that the two take one pass, and then drops stores that nothing reads.
+func mergeMaps(instrs program.Program) program.Program {
+	merged := instrs[:0]
+	for _, in := range instrs {
+		if in.Op != program.Map || !joinEarlier(merged, in) {
+			merged = append(merged, in)
+		}
+	}
+	read := map[*program.Buffer]bool{}
+	for _, in := range merged {
+		for operand, isOutput := range in.Operands() {
+			read[operand.Buffer] = read[operand.Buffer] || !isOutput || in.Op == program.Start
+		}
+	}
+	for _, in := range merged {
+		for i := len(in.Out) - 1; in.Op == program.Map && i >= 0 && len(in.Out) > 1; i-- {
+			if buffer := in.Out[i].Buffer; buffer.Class == program.Temp && !read[buffer] {
+				in.Out, in.Expr.Results = slices.Delete(in.Out, i, i+1), slices.Delete(in.Expr.Results, i, i+1)
+			}
+		}
+	}
+	return merged
+}
+
+func joinEarlier(before program.Program, late *program.Instr) bool {
+	for _, early := range slices.Backward(before[max(0, len(before)-lookBack):]) {
+		if shareBuffer(late.Out, early.In) || shareBuffer(late.Out, early.Out) {
+			return false
+		}
+		if canJoin(early, late) {
+			join(early, late)
+			return true
+		}
+		if shareBuffer(late.In, early.Out) {
+			return false
+		}
+	}
+	return false
+}
+
+func shareBuffer(these, those []program.Operand) bool {
+	return slices.ContainsFunc(these, func(a program.Operand) bool {
+		return slices.ContainsFunc(those, func(b program.Operand) bool { return a.Buffer == b.Buffer })
+	})
+}
+
+func canJoin(early, late *program.Instr) bool {
+	if early.Op != program.Map || early.Phase != late.Phase || !slices.Equal(early.Out[0].Shape, late.Out[0].Shape) ||
+		len(early.Expr.Terms)+len(late.Expr.Terms) > program.MaxTerms ||
+		len(early.In)+len(early.Out)+len(late.In)+len(late.Out) > program.MaxOperands {
+		return false
+	}
+	if a, b := reducedStrides(early), reducedStrides(late); a != nil && b != nil &&
+		!slices.EqualFunc(a, b, func(x, y int) bool { return (x == 0) == (y == 0) }) {
+		return false
+	}
+	saves := false
+	for _, view := range late.In {
+		for i, out := range early.Out {
+			if out.Buffer != view.Buffer {
+				continue
+			}
+			if !out.SameView(view) || out.Mode != program.Overwrite || early.Expr.Results[i].Reduce != program.NoReduce {
+				return false
+			}
+			saves = true
+		}
+		saves = saves || !isBroadcast(view) && slices.ContainsFunc(early.In, view.SameView)
+	}
+	return saves
+}
+
+func reducedStrides(in *program.Instr) []int {
+	for i, result := range in.Expr.Results {
+		if result.Reduce != program.NoReduce {
+			return in.Out[i].Strides
+		}
+	}
+	return nil
+}
+
+func join(early, late *program.Instr) {
+	terms := make([]int, len(late.Expr.Terms))
+	for i, term := range late.Expr.Terms {
+		switch term.Fn {
+		case prim.Const:
+			terms[i] = early.Const(term.Value)
+		case prim.Load:
+			if out := slices.IndexFunc(early.Out, late.In[term.A].SameView); out >= 0 {
+				terms[i] = early.Expr.Results[out].Term
+			} else {
+				terms[i] = early.Load(late.In[term.A])
+			}
+		default:
+			terms[i] = early.Apply(term.Fn, []int{terms[term.A], terms[term.B]}[:term.Fn.Arity()]...)
+		}
+	}
+	for i, result := range late.Expr.Results {
+		early.Yield(late.Out[i], terms[result.Term], result.Reduce)
+	}
+}
