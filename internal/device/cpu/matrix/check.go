@@ -1,0 +1,128 @@
+package matrix
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lockstep/lockstep/internal/program"
+)
+
+// signature spells each operand's shape, a letter for each dimension. A leading
+// * stands for the batch dimensions, h and w for the window's size.
+type signature struct {
+	in, out  string
+	optional int // inputs at the end that may be left out
+}
+
+var signatures = map[program.Op]signature{
+	program.MatMul:         {"*MK *KN N", "*MN", 1},
+	program.Conv:           {"NHWC FChw F", "NYXF", 1},
+	program.ConvImageGrad:  {"NYXF FChw", "NHWC", 0},
+	program.ConvFilterGrad: {"NHWC NYXF", "FChw", 0},
+	program.MaxPool:        {"NHWC", "NYXC", 0},
+	program.MaxPoolGrad:    {"NHWC NYXC", "NHWC", 0},
+	program.AvgPool:        {"NHWC", "NYXC", 0},
+	program.AvgPoolGrad:    {"NYXC", "NHWC", 0},
+	program.Attention:      {"BHTD BHSD BHSE BHTS", "BHTE BHTS", 1},
+	program.AttentionGrad:  {"BHTD BHSD BHSE BHTS BHTE", "BHTD BHSD BHSE", 0},
+}
+
+// check refuses an instruction that breaks its op's contract, since the
+// kernels would read or write outside its operands.
+func check(instr *program.Instr, args int) error {
+	sig, ok := signatures[instr.Op]
+	if !ok {
+		return errors.New("not a matrix op")
+	}
+	in, out := strings.Fields(sig.in), strings.Fields(sig.out)
+	if len(instr.In) > len(in) || len(instr.In) < len(in)-sig.optional || len(instr.Out) != len(out) || args != len(instr.In)+len(out) {
+		return fmt.Errorf("%d inputs, %d outputs and %d addresses do not fit %s -> %s", len(instr.In), len(instr.Out), args, sig.in, sig.out)
+	}
+	var sizes [128]int
+	sizes['h'], sizes['w'] = instr.Window.Size[0], instr.Window.Size[1]
+	batch := instr.Out[0].Shape[:max(len(instr.Out[0].Shape)-2, 0)]
+	spellings := append(in[:len(instr.In)], out...)
+	for i, view := range slices.Concat(instr.In, instr.Out) {
+		if !view.DType().IsFloat() || view.DType() != instr.Out[0].DType() {
+			return fmt.Errorf("operand %d is %v, but all must be f32 or all f64", i, view.DType())
+		}
+		if !matches(view.Shape, spellings[i], batch, &sizes) {
+			return fmt.Errorf("operand %d has the shape %v, which does not fit %s -> %s", i, view.Shape, sig.in, sig.out)
+		}
+		if len(view.Strides) != len(view.Shape) || !readable(instr, view, spellings[i], i >= len(instr.In)) {
+			return fmt.Errorf("operand %d, of shape %v, may not have the strides %v", i, view.Shape, view.Strides)
+		}
+	}
+	mayAdd := instr.Op == program.ConvFilterGrad || instr.Op == program.MatMul && len(instr.In) == 2 && !instr.ReLU
+	if !mayAdd && slices.ContainsFunc(instr.Out, func(o program.Operand) bool { return o.Mode != program.Overwrite }) {
+		return errors.New("its outputs can only be overwritten")
+	}
+	if sizes['Y'] == 0 {
+		return nil
+	}
+	return checkWindow(instr, sizes['F'] == 0, [2]int{sizes['H'], sizes['W']}, [2]int{sizes['Y'], sizes['X']})
+}
+
+// matches compares a shape with its spelling, and learns the sizes of new letters.
+func matches(shape []int, spelling string, batch []int, sizes *[128]int) bool {
+	if slices.ContainsFunc(shape, func(size int) bool { return size < 1 }) {
+		return false
+	}
+	letters, batched := strings.CutPrefix(spelling, "*")
+	if batched {
+		if len(shape) < len(batch) || !slices.Equal(shape[:len(batch)], batch) {
+			return false
+		}
+		shape = shape[len(batch):]
+	}
+	if len(shape) != len(letters) {
+		return false
+	}
+	for axis, letter := range letters {
+		if sizes[letter] == 0 {
+			sizes[letter] = shape[axis]
+		}
+		if sizes[letter] != shape[axis] {
+			return false
+		}
+	}
+	return true
+}
+
+// readable reports whether an operand's strides are ones that the op allows.
+func readable(instr *program.Instr, view program.Operand, spelling string, output bool) bool {
+	last := len(view.Shape) - 1
+	unit := func(axis int) bool { return view.Shape[axis] == 1 || view.Strides[axis] == 1 }
+	attention := instr.Op == program.Attention || instr.Op == program.AttentionGrad
+	switch {
+	case slices.Min(view.Strides) < 0:
+		return false
+	case instr.Op == program.MatMul && last > 0 && !output:
+		return unit(last) || unit(last-1)
+	case instr.Op == program.MatMul, attention && (spelling != "BHTS" || !output):
+		return unit(last)
+	}
+	stride := 1
+	for axis, size := range slices.Backward(view.Shape) {
+		if size > 1 && view.Strides[axis] != stride {
+			return false
+		}
+		stride *= size
+	}
+	return true
+}
+
+func checkWindow(instr *program.Instr, pooling bool, in, out [2]int) error {
+	w := instr.Window
+	for axis := range 2 {
+		if w.Size[axis] < 1 || w.Stride[axis] < 1 || !pooling && w.Dilation[axis] < 1 {
+			return fmt.Errorf("the window %+v needs a size, stride and dilation of at least 1", w)
+		}
+		if pooling && (w.Dilation[axis] > 1 || w.Pad[axis] >= w.Size[axis] || (out[axis]-1)*w.Stride[axis]-w.Pad[axis] >= in[axis]) {
+			return fmt.Errorf("the window %+v is dilated, or holds only padding somewhere", w)
+		}
+	}
+	return nil
+}

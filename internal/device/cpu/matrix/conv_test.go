@@ -1,0 +1,132 @@
+package matrix
+
+import (
+	"math"
+	"testing"
+
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
+)
+
+// geometry is a window that slides over a batch of images.
+type geometry struct {
+	window                    prim.Window
+	images, channels, filters int
+	in, out                   [2]int
+}
+
+func same3x3(images, size, channels, filters int) geometry {
+	ones := [2]int{1, 1}
+	return geometry{prim.Window{Size: [2]int{3, 3}, Stride: ones, Pad: ones, Dilation: ones}, images, channels, filters, [2]int{size, size}, [2]int{size, size}}
+}
+
+// eachTap visits, row by row, the taps of every window that fall inside the image.
+func (g geometry) eachTap(visit func(pixel, result, tap int)) {
+	w := g.window
+	for result := range g.images * g.out[0] * g.out[1] {
+		for tap := range w.Size[0] * w.Size[1] {
+			y := result/g.out[1]%g.out[0]*w.Stride[0] - w.Pad[0] + tap/w.Size[1]*w.Dilation[0]
+			x := result%g.out[1]*w.Stride[1] - w.Pad[1] + tap%w.Size[1]*w.Dilation[1]
+			if y >= 0 && y < g.in[0] && x >= 0 && x < g.in[1] {
+				visit((result/(g.out[0]*g.out[1])*g.in[0]+y)*g.in[1]+x, result, tap)
+			}
+		}
+	}
+}
+
+var convolutions = []program.Op{program.Conv, program.ConvImageGrad, program.ConvFilterGrad}
+
+// conv makes one of the three convolutions. Each sums the products of two of
+// the image, the filter and the result into the third.
+func (d dice) conv(op program.Op, g geometry) *problem {
+	taps := g.window.Size[0] * g.window.Size[1]
+	tensors := [3]tensor{
+		d.contiguous(g.images, g.in[0], g.in[1], g.channels),
+		d.contiguous(g.filters, g.channels, g.window.Size[0], g.window.Size[1]),
+		d.contiguous(g.images, g.out[0], g.out[1], g.filters),
+	}
+	roles := map[program.Op][3]int{program.Conv: {0, 1, 2}, program.ConvImageGrad: {2, 1, 0}, program.ConvFilterGrad: {0, 2, 1}}[op]
+	p := &problem{
+		instr: program.Instr{Op: op, Window: g.window},
+		in:    []tensor{tensors[roles[0]], tensors[roles[1]]}, out: []tensor{tensors[roles[2]]},
+	}
+	p.reference = func(p *problem) [][]sum {
+		out := make([]sum, len(p.out[0].values))
+		g.eachTap(func(pixel, result, tap int) {
+			for f := range g.filters {
+				for c := range g.channels {
+					at := [3]int{pixel*g.channels + c, (f*g.channels+c)*taps + tap, result*g.filters + f}
+					out[at[roles[2]]].add(p.in[0].values[at[roles[0]]] * p.in[1].values[at[roles[1]]])
+				}
+			}
+		})
+		return p.epilogue(out)
+	}
+	return p
+}
+
+// anyConv draws the epilogue too.
+func (d dice) anyConv(op program.Op, g geometry) *problem {
+	p := d.conv(op, g)
+	switch op {
+	case program.Conv:
+		d.biasAndReLU(p, g.filters)
+	case program.ConvFilterGrad:
+		d.anyMode(p)
+	}
+	return p
+}
+
+// geometry draws a window whose last positions may stop short of the image's end, or pass it.
+func (d dice) geometry() geometry {
+	g := geometry{images: d.between(1, 4), channels: d.oneOf(1, 3, d.between(1, 20)), filters: d.oneOf(1, 16, d.between(1, 36))}
+	w := &g.window
+	for axis := range 2 {
+		w.Size[axis], w.Stride[axis] = d.oneOf(1, 2, 3, 3, 5), d.oneOf(1, 1, 2, 3, 4)
+		w.Pad[axis], w.Dilation[axis] = d.oneOf(0, 1, 1, 2, 4), d.oneOf(1, 1, 2, 3)
+		g.in[axis] = d.between(1, 13)
+		fitting := (g.in[axis]+2*w.Pad[axis]-(w.Size[axis]-1)*w.Dilation[axis]-1)/w.Stride[axis] + 1
+		g.out[axis] = max(fitting+d.oneOf(0, 0, -1, 2), 1)
+	}
+	return g
+}
+
+func eachOp(t *testing.T, ops []program.Op, test func(t *testing.T, op program.Op)) {
+	for _, op := range ops {
+		t.Run(op.String(), func(t *testing.T) { test(t, op) })
+	}
+}
+
+func TestConvAnyWindow(t *testing.T) {
+	eachOp(t, convolutions, func(t *testing.T, op program.Op) {
+		verify(t, draw(120, func(d dice) *problem { return d.anyConv(op, d.geometry()) })...)
+	})
+}
+
+func TestConvAcrossBands(t *testing.T) {
+	skipIfShort(t)
+	strided, wide, pointwise := same3x3(3, 40, 18, 20), same3x3(2, 3, 2, 9), same3x3(11, 7, 70, 80)
+	strided.window.Stride, strided.out = [2]int{2, 2}, [2]int{20, 20}
+	wide.in[1], wide.out[1] = 600, 600
+	pointwise.window.Size, pointwise.window.Pad = [2]int{1, 1}, [2]int{}
+	deep := same3x3(2, 5, 70, 200)
+	deep.window.Dilation = [2]int{2, 1}
+	eachOp(t, convolutions, func(t *testing.T, op program.Op) {
+		var problems []*problem
+		for i, g := range []geometry{same3x3(5, 28, 1, 32), same3x3(3, 32, 3, 16), same3x3(3, 14, 32, 64), strided, wide, pointwise, deep} {
+			problems = append(problems, newDice(uint64(i)).anyConv(op, g))
+		}
+		verify(t, problems...)
+	})
+}
+
+// Padding is multiplied like any zero, so only a NaN that never meets it has one right answer.
+func TestConvPassesNaNOn(t *testing.T) {
+	eachOp(t, convolutions, func(t *testing.T, op program.Op) {
+		verify(t, draw(20, func(d dice) *problem {
+			p := d.anyConv(op, d.geometry())
+			p.in[0].values[d.IntN(len(p.in[0].values))] = math.NaN()
+			return p
+		})...)
+	})
+}

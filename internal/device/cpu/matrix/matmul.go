@@ -1,0 +1,103 @@
+package matrix
+
+import (
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/kernels/gemm"
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
+)
+
+// matMul gives each task a run of a batch's products, or a rectangle of them.
+type matMul struct {
+	base
+	instr   *program.Instr
+	plan    gemm.Plan
+	m, n    int
+	a, b    gemm.Matrix
+	result  gemm.Output
+	flipped bool // a and b are the transposes of the second and first inputs
+	batch   []int
+	// The tasks form a grid.
+	batchParts, rowParts, colParts int
+}
+
+func newMatMul(b base, instr *program.Instr) *matMul {
+	out := instr.Out[0]
+	rank := len(out.Shape)
+	k := &matMul{
+		base: b, instr: instr, batch: out.Shape[:rank-2], m: out.Shape[rank-2], n: out.Shape[rank-1],
+		a: b.matrix(instr.In[0]), b: b.matrix(instr.In[1]),
+		result: gemm.Output{Row: out.Strides[rank-2] * b.size, ReLU: instr.ReLU},
+	}
+	// Vectors run along the result's rows, so a single column is better made as a row.
+	if k.n == 1 && k.result.Row == b.size && len(instr.In) == 2 {
+		k.flipped, k.m, k.n, k.a, k.b = true, 1, k.m, k.b.Transposed(), k.a.Transposed()
+	}
+	depth := instr.In[0].Shape[rank-1]
+	k.plan = b.engine.Plan(k.m, k.n, depth, k.a, k.b)
+	k.divide(b.threadsFor(out.Count() * depth))
+	return k
+}
+
+// matrix returns the strides of an operand's last two dimensions, one of which is an element.
+func (b *base) matrix(view program.Operand) gemm.Matrix {
+	last := len(view.Shape) - 1
+	m := gemm.Matrix{Row: view.Strides[last-1] * b.size, Col: view.Strides[last] * b.size}
+	if view.Shape[last-1] == 1 {
+		m.Row = b.size
+	}
+	if view.Shape[last] == 1 {
+		m.Col = b.size
+	}
+	return m
+}
+
+// divide picks the grid whose largest task costs least. Besides its arithmetic,
+// a task pays to read its rows of a and to pack its columns of b.
+func (k *matMul) divide(threads int) {
+	const readCost, packCost = 8, 16 // in multiply-adds for each element
+	products, best := prim.Count(k.batch), 0
+	for batchParts := min(products, threads); batchParts >= 1; batchParts-- {
+		for rowParts := 1; rowParts <= min(threads/batchParts, divideUp(k.m, 2)); rowParts++ {
+			colParts := min(threads/batchParts/rowParts, divideUp(k.n, k.engine.Lanes()))
+			rows, cols := divideUp(k.m, rowParts), prim.RoundUp(divideUp(k.n, colParts), k.engine.Lanes())
+			cost := divideUp(products, batchParts) * (rows*cols + readCost*rows + packCost*cols)
+			if best == 0 || cost < best {
+				best, k.batchParts, k.rowParts, k.colParts = cost, batchParts, rowParts, colParts
+			}
+		}
+	}
+}
+
+func (k *matMul) Launch(step *program.Step) {
+	k.locate()
+	k.result.Add, k.result.Bias = step.Adds(k.instr.Out[0].Mode), k.bias()
+	k.run(k.batchParts*k.rowParts*k.colParts, k.plan.ScratchBytes(), k)
+}
+
+func (k *matMul) Do(task, worker int) {
+	col, colEnd := share(k.n, k.engine.Lanes(), task%k.colParts, k.colParts)
+	row, rowEnd := share(k.m, 2, task/k.colParts%k.rowParts, k.rowParts)
+	first, end := share(prim.Count(k.batch), 1, task/k.colParts/k.rowParts, k.batchParts)
+	scratch := k.pool.Scratch(worker, k.plan.ScratchBytes())
+	a, b, out := k.a, k.b, k.result
+	for product := first; product < end; product++ {
+		a.At = k.batched(k.in[0].at, k.instr.In[0], product)
+		b.At = k.batched(k.in[1].at, k.instr.In[1], product)
+		out.At = k.batched(k.out[0].at, k.instr.Out[0], product)
+		if k.flipped {
+			a.At, b.At = b.At, a.At
+		}
+		k.plan.Multiply(k.engine.From(out, row, col), a.From(row, 0), b.From(0, col), rowEnd-row, colEnd-col, scratch)
+	}
+}
+
+// batched returns one of an operand's matrices, counted in row-major order.
+func (b *base) batched(at unsafe.Pointer, view program.Operand, index int) unsafe.Pointer {
+	for axis := len(view.Shape) - 3; index > 0; axis-- {
+		at = unsafe.Add(at, index%view.Shape[axis]*view.Strides[axis]*b.size)
+		index /= view.Shape[axis]
+	}
+	return at
+}

@@ -1,0 +1,78 @@
+// Command gemm writes the assembly of the packages gemm and gemm/spatial.
+package main
+
+import (
+	"flag"
+	"go/token"
+	"go/types"
+	"log"
+	"os"
+	"path/filepath"
+
+	"github.com/mmcloughlin/avo/attr"
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/gotypes"
+	. "github.com/mmcloughlin/avo/operand" //nolint:staticcheck // assembly reads best unqualified
+	"github.com/mmcloughlin/avo/pass"
+	"github.com/mmcloughlin/avo/printer"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+func main() {
+	dir := flag.String("dir", ".", "folder of the package gemm")
+	flag.Parse()
+	files := map[string]func(*gen){
+		"tile_avx2_amd64.s":       func(g *gen) { g.eachType(avx2, g.tiles) },
+		"tile_avx512_amd64.s":     func(g *gen) { g.eachType(avx512, g.tiles) },
+		"pack_amd64.s":            func(g *gen) { g.eachType(avx2, g.transpose); g.copyPanels() },
+		"spatial/pooling_amd64.s": func(g *gen) { g.eachType(avx2, g.poolings) },
+	}
+	for name, emit := range files {
+		if err := write(filepath.Join(*dir, name), emit); err != nil {
+			log.Fatalf("%s: %v", name, err)
+		}
+	}
+}
+
+func write(path string, emit func(*gen)) error {
+	g := &gen{Context: build.NewContext()}
+	emit(g)
+	file, err := g.Result()
+	if err != nil {
+		return err
+	}
+	file.Includes = append(file.Includes, "go_asm.h")
+	if err := pass.Compile.Execute(file); err != nil {
+		return err
+	}
+	text, err := printer.NewGoAsm(printer.Config{Name: "asmgen/gemm"}).Print(file)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, text, 0o644)
+}
+
+// argument holds the address of the one struct that every kernel takes.
+var argument = reg.RDI
+
+// function starts a kernel that takes a pointer to the named Go struct.
+func (g *gen) function(name, structName string) {
+	g.Function(name)
+	g.Attributes(attr.NOSPLIT)
+	named := types.NewNamed(types.NewTypeName(token.NoPos, nil, structName, nil), types.NewStruct(nil, nil), nil)
+	params := types.NewTuple(types.NewParam(token.NoPos, nil, "args", types.NewPointer(named)))
+	g.Signature(gotypes.NewSignature(nil, types.NewSignatureType(nil, nil, nil, params, nil, false)))
+	g.Load(g.Param("args"), argument)
+	g.structName, g.labels = structName, 0
+}
+
+// field addresses a field of the kernel's struct by its name in go_asm.h.
+func (g *gen) field(name string) Mem {
+	return Mem{Symbol: Symbol{Name: g.structName + "_" + name}, Base: argument}
+}
+
+// finish returns from a kernel.
+func (g *gen) finish() {
+	g.VZEROUPPER()
+	g.RET()
+}

@@ -1,0 +1,244 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/operand" //nolint:staticcheck // assembly reads best unqualified
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// unroll is the number of steps between prefetches; gemm.stepsPerPrefetch repeats it.
+const unroll = 4
+
+var (
+	rowPointers = []reg.Register{reg.R8, reg.R9, reg.R10, reg.R11, reg.R12, reg.R13, reg.R14, reg.R15}
+	stepOffset  = reg.RAX // also the spare register outside the inner loop
+	stepTable   = reg.RSI
+	right       = reg.RBX
+	rightStep   = reg.RBP
+	nextRow     = reg.RCX
+	ahead       = reg.RDX
+)
+
+// tile emits the kernel for one size of tile.
+type tile struct {
+	*gen
+	height, width int // in rows and vectors
+	frame
+}
+
+// frame holds the state of the loops around a tile.
+type frame struct {
+	rowTable, tilesLeft, outRow, panel, panelAt, column, unrolledEnd, end Mem
+}
+
+// tiles emits the function that runs a sweep, with a kernel for every size of tile.
+func (g *gen) tiles() {
+	g.function("sweep"+g.suffix(), "sweep")
+	var f frame
+	for _, local := range []*Mem{&f.rowTable, &f.tilesLeft, &f.outRow, &f.panel, &f.panelAt, &f.column, &f.unrolledEnd, &f.end} {
+		*local = g.AllocLocal(8)
+	}
+	g.move(g.field("rows"), f.rowTable)
+	g.move(g.field("tiles"), f.tilesLeft)
+	g.move(g.field("out"), f.outRow)
+	g.MOVQ(g.field("steps"), stepTable)
+	g.MOVQ(g.field("depth"), reg.RCX)
+	g.LEAQ(Mem{Base: stepTable, Index: reg.RCX, Scale: 8}, reg.RAX)
+	g.MOVQ(reg.RAX, f.end)
+	g.ANDQ(I8(-unroll), reg.RCX)
+	g.LEAQ(Mem{Base: stepTable, Index: reg.RCX, Scale: 8}, reg.RAX)
+	g.MOVQ(reg.RAX, f.unrolledEnd)
+	g.MOVQ(g.field("rightStep"), rightStep)
+	g.MOVQ(g.field("aheadAt"), ahead)
+	g.choose(g.field("vectors"), g.vectors, func(width int) {
+		g.choose(g.field("height"), g.rows, func(height int) {
+			tile{g, height, width, f}.sweep()
+		})
+	})
+}
+
+func (t tile) sum(row, col int) Op { return t.vector(row*t.width + col) }
+
+// spare returns one of the registers that never hold sums.
+func (t tile) spare(i int) Op { return t.vector(t.rows*t.vectors + i) }
+
+func (t tile) eachSum(body func(v Op)) {
+	for i := range t.height * t.width {
+		body(t.vector(i))
+	}
+}
+
+// sweep goes along each row of tiles, so that the left operand stays in L1.
+func (t tile) sweep() {
+	t.Commentf("%d rows by %d vectors", t.height, t.width)
+	eachRow := t.here("row")
+	t.MOVQ(t.rowTable, reg.RAX)
+	t.MOVQ(t.field("left"), reg.RCX)
+	for row, pointer := range rowPointers[:t.height] {
+		t.MOVQ(Mem{Base: reg.RAX, Disp: 8 * row}, pointer)
+		t.ADDQ(reg.RCX, pointer)
+	}
+	t.ADDQ(U8(8*t.height), t.rowTable)
+	t.move(t.field("right"), t.panelAt)
+	t.MOVQ(U32(0), t.panel)
+	t.MOVQ(U32(0), t.column)
+
+	eachPanel := t.here("panel")
+	t.prefetchOutput()
+	t.pickNextRow()
+	t.multiply()
+	t.epilogue()
+	t.MOVQ(t.field("rightNext"), reg.RAX)
+	t.ADDQ(reg.RAX, t.panelAt)
+	t.ADDQ(U32(t.width*t.bytes), t.column)
+	t.MOVQ(t.panel, reg.RAX)
+	t.INCQ(reg.RAX)
+	t.MOVQ(reg.RAX, t.panel)
+	t.CMPQ(reg.RAX, t.field("panels"))
+	t.JLT(eachPanel)
+
+	t.IMUL3Q(U8(t.height), t.field("outRow"), reg.RAX)
+	t.ADDQ(reg.RAX, t.outRow)
+	t.DECQ(t.tilesLeft)
+	t.JNZ(eachRow)
+	t.MOVQ(ahead, t.field("aheadAt"))
+	t.finish()
+}
+
+// eachOutputRow calls body with the address of each row of the tile's output.
+func (t tile) eachOutputRow(body func(row int, at Mem)) {
+	t.MOVQ(t.outRow, reg.RBX)
+	t.ADDQ(t.column, reg.RBX)
+	t.MOVQ(t.field("outRow"), reg.RCX)
+	for row := range t.height {
+		if row > 0 {
+			t.ADDQ(reg.RCX, reg.RBX)
+		}
+		body(row, Mem{Base: reg.RBX})
+	}
+}
+
+func (t tile) prefetchOutput() {
+	t.eachOutputRow(func(_ int, at Mem) {
+		for end := t.width * t.bytes; end > 0; end -= cacheLine {
+			t.PREFETCHT0(at.Offset(end - 1))
+		}
+	})
+}
+
+// pickNextRow has the n-th tile of a row prefetch the n-th row of the tiles
+// below. Where there is no such row it picks one that is already in use.
+func (t tile) pickNextRow() {
+	t.MOVQ(rowPointers[0], nextRow)
+	t.MOVQ(t.panel, reg.RBX)
+	t.CMPQ(reg.RBX, U8(t.height))
+	t.unless(t.JGE, func() {
+		t.CMPQ(t.tilesLeft, U8(1))
+		t.unless(t.JEQ, func() {
+			t.MOVQ(t.rowTable, reg.RAX)
+			t.MOVQ(Mem{Base: reg.RAX, Index: reg.RBX, Scale: 8}, nextRow)
+			t.ADDQ(t.field("left"), nextRow)
+		})
+	})
+}
+
+func (t tile) multiply() {
+	t.eachSum(t.zero)
+	t.MOVQ(t.panelAt, right)
+	t.MOVQ(t.field("steps"), stepTable)
+	t.CMPQ(stepTable, t.unrolledEnd)
+	t.unless(t.JEQ, func() {
+		loop := t.here("unrolled")
+		for i := range unroll {
+			t.step(i)
+		}
+		t.PREFETCHT0(Mem{Base: nextRow, Index: stepOffset, Scale: 1})
+		t.prefetchAhead()
+		t.ADDQ(U8(8*unroll), stepTable)
+		t.CMPQ(stepTable, t.unrolledEnd)
+		t.JNE(loop)
+	})
+	t.CMPQ(stepTable, t.end)
+	t.unless(t.JEQ, func() {
+		loop := t.here("single")
+		t.step(0)
+		t.ADDQ(U8(8), stepTable)
+		t.CMPQ(stepTable, t.end)
+		t.JNE(loop)
+	})
+}
+
+// step adds one outer product to the sums.
+func (t tile) step(i int) {
+	t.MOVQ(Mem{Base: stepTable, Disp: 8 * i}, stepOffset)
+	for col := range t.width {
+		t.VMOVUPS(Mem{Base: right, Disp: col * t.bytes}, t.spare(col))
+	}
+	t.ADDQ(rightStep, right)
+	for row, pointer := range rowPointers[:t.height] {
+		element := t.spare(t.vectors + row%2)
+		t.broadcast(Mem{Base: pointer, Index: stepOffset, Scale: 1}, element)
+		for col := range t.width {
+			t.multiplyAdd(t.spare(col), element, t.sum(row, col))
+		}
+	}
+}
+
+// prefetchAhead moves a cursor through the rows of the memory that is needed next.
+func (t tile) prefetchAhead() {
+	t.PREFETCHT1(Mem{Base: ahead})
+	t.ADDQ(t.field("aheadPace"), ahead)
+	t.CMPQ(ahead, t.field("aheadEnd"))
+	t.unless(t.JCS, func() {
+		t.MOVQ(t.field("aheadEnd"), ahead)
+		t.ADDQ(t.field("aheadRow"), ahead)
+		t.MOVQ(ahead, t.field("aheadEnd"))
+		t.SUBQ(t.field("aheadWidth"), ahead)
+	})
+}
+
+func (t tile) epilogue() {
+	last := t.width - 1
+	t.setMask()
+	t.CMPB(t.field("add"), U8(0))
+	t.unless(t.JEQ, func() {
+		t.eachOutputRow(func(row int, at Mem) {
+			for col := range t.width {
+				t.load(at.Offset(col*t.bytes), t.spare(0), col == last)
+				t.add(t.spare(0), t.sum(row, col), t.sum(row, col))
+			}
+		})
+	})
+	t.MOVQ(t.field("bias"), reg.RAX)
+	t.TESTQ(reg.RAX, reg.RAX)
+	t.unless(t.JEQ, func() {
+		t.ADDQ(t.column, reg.RAX)
+		for col := range t.width {
+			t.load(Mem{Base: reg.RAX, Disp: col * t.bytes}, t.spare(0), col == last)
+			for row := range t.height {
+				t.add(t.spare(0), t.sum(row, col), t.sum(row, col))
+			}
+		}
+	})
+	t.CMPB(t.field("relu"), U8(0))
+	t.unless(t.JEQ, func() {
+		t.negativeZero(t.spare(0))
+		t.eachSum(func(v Op) { t.relu(v, t.spare(0), t.spare(1)) })
+	})
+
+	// Masked stores are slow on AMD's AVX2, so whole vectors do without them.
+	store := func(partial bool) {
+		t.eachOutputRow(func(row int, at Mem) {
+			for col := range t.width {
+				t.store(t.sum(row, col), at.Offset(col*t.bytes), partial && col == last)
+			}
+		})
+	}
+	stored := t.label("stored")
+	t.CMPB(t.field("partial"), U8(0))
+	t.unless(t.JEQ, func() {
+		store(true)
+		t.JMP(stored)
+	})
+	store(false)
+	t.place(stored)
+}

@@ -1,0 +1,119 @@
+// Package gemm multiplies matrices on one thread.
+//
+// One kernel does all the arithmetic. It keeps a tile of the result in
+// registers, broadcasts elements of the left operand, which it finds through
+// two tables of offsets, and loads rows of the right operand from panels. The
+// tables let it read a plain, transposed or packed matrix, or the patches of an
+// image, in place.
+//
+// An element of a result is a chain of multiply-adds in order of depth, cut at
+// points that depend on the depth and the plan alone. So any division of rows
+// and columns among threads gives the same bits.
+//
+// Nothing here checks bounds: callers check their operands once.
+package gemm
+
+import (
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/prim"
+)
+
+//go:generate go run -C ../asmgen ./gemm -dir ../gemm
+
+const (
+	cacheLine = 64
+	intSize   = int(unsafe.Sizeof(0))
+)
+
+// Engine holds the kernels and block sizes for one instruction set and type.
+type Engine struct {
+	level isa.Level
+	size  int // bytes in an element
+	lanes int // elements in a vector
+	// The largest tile.
+	tileRows, tileVectors int
+	// A block of the right operand stays in L2 while the left one passes by.
+	blockDepth, blockBytes int
+}
+
+// For returns the engine of a level for Float32 or Float64.
+func For(level isa.Level, dtype prim.DType) *Engine { return &engines[level][dtype] }
+
+var engines = [...][2]Engine{
+	isa.Portable: {
+		prim.Float32: {isa.Portable, 4, portableLanes, portableRows, 1, 256, 128 << 10},
+		prim.Float64: {isa.Portable, 8, portableLanes, portableRows, 1, 256, 128 << 10},
+	},
+	isa.AVX2: {
+		prim.Float32: {isa.AVX2, 4, 8, 6, 2, 256, 256 << 10},
+		prim.Float64: {isa.AVX2, 8, 4, 6, 2, 256, 256 << 10},
+	},
+	isa.AVX512: {
+		prim.Float32: {isa.AVX512, 4, 16, 8, 3, 256, 384 << 10},
+		prim.Float64: {isa.AVX512, 8, 8, 8, 3, 256, 384 << 10},
+	},
+}
+
+// Size returns the bytes in an element.
+func (e *Engine) Size() int { return e.size }
+
+// TileRows returns the number of rows that are best multiplied together.
+func (e *Engine) TileRows() int { return e.tileRows }
+
+// Lanes returns the number of columns in a vector.
+func (e *Engine) Lanes() int { return e.lanes }
+
+// Left is the left operand of a product. Its element (i, k) lies
+// Rows[i]+Steps[k] bytes from At.
+type Left struct {
+	At          unsafe.Pointer
+	Rows, Steps []int
+}
+
+// Output says where a product goes. It is added to the old contents if Add is
+// set; then comes the Bias of each column, if not nil, and then prim.ReLU.
+type Output struct {
+	At   unsafe.Pointer
+	Row  int // bytes from one row to the next
+	Bias unsafe.Pointer
+	Add  bool
+	ReLU bool
+}
+
+// From returns the part of an output from a row and a column on.
+func (e *Engine) From(out Output, row, col int) Output {
+	out.At = unsafe.Add(out.At, row*out.Row+col*e.size)
+	if out.Bias != nil {
+		out.Bias = unsafe.Add(out.Bias, col*e.size)
+	}
+	return out
+}
+
+// stage returns the output for one of the blocks of depth that sum to a product.
+func (o Output) stage(first, last bool) Output {
+	o.Add = o.Add || !first
+	if !last {
+		o.Bias, o.ReLU = nil, false
+	}
+	return o
+}
+
+// Offsets fills a table with multiples of stride, and returns it.
+func Offsets(table []int, stride int) []int {
+	offset := 0
+	for i := range table {
+		table[i] = offset
+		offset += stride
+	}
+	return table
+}
+
+// evenBlock returns the multiple of unit that cuts n into as few blocks as
+// limit does, but of nearly equal size. The limit is a multiple of unit.
+func evenBlock(n, limit, unit int) int {
+	return prim.RoundUp(divideUp(n, divideUp(n, limit)), unit)
+}
+
+func divideUp(n, d int) int { return (n + d - 1) / d }

@@ -1,0 +1,163 @@
+package gemm
+
+import (
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/prim"
+)
+
+// Matrix is a strided matrix. Row and Col are in bytes.
+type Matrix struct {
+	At       unsafe.Pointer
+	Row, Col int
+}
+
+// From returns the part of the matrix from a row and a column on.
+func (m Matrix) From(row, col int) Matrix {
+	m.At = unsafe.Add(m.At, row*m.Row+col*m.Col)
+	return m
+}
+
+// Transposed returns the same memory with rows and columns exchanged.
+func (m Matrix) Transposed() Matrix { return Matrix{m.At, m.Col, m.Row} }
+
+// Region returns the memory of a matrix's first rows and columns.
+func (e *Engine) Region(m Matrix, rows, cols int) Region {
+	if m.Col == e.size {
+		return Region{m.At, rows, cols * e.size, m.Row}
+	}
+	return Region{m.At, cols, rows * e.size, m.Col}
+}
+
+// Panels is the right operand of a product, cut into strips as wide as a tile.
+// Its rows can be read in whole vectors; lanes past the last column hold anything.
+type Panels struct {
+	at          unsafe.Pointer
+	cols, width int // columns in all, and in a panel
+	step, next  int // bytes to the next row, and to the next panel
+}
+
+// Below returns the panels from a row on.
+func (p Panels) Below(row int) Panels {
+	p.at = unsafe.Add(p.at, row*p.step)
+	return p
+}
+
+// Columns returns count columns from the start of a panel on.
+func (p Panels) Columns(first, count int) Panels {
+	p.at, p.cols = unsafe.Add(p.at, first/p.width*p.next), count
+	return p
+}
+
+// Width returns the columns in a panel.
+func (p Panels) Width() int { return p.width }
+
+// panelWidth avoids a last panel of one vector where that would be a large share of the work.
+func (e *Engine) panelWidth(cols int) int {
+	vectors := divideUp(cols, e.lanes)
+	return evenBlock(vectors, e.tileVectors, 1) * e.lanes
+}
+
+// layout returns packed panels with no memory yet. A spare cache line after
+// each takes the overshoot of vector stores, and spreads them over cache sets.
+func (e *Engine) layout(depth, cols, width int) Panels {
+	step := width * e.size
+	return Panels{cols: cols, width: width, step: step, next: prim.RoundUp(depth*step, cacheLine) + cacheLine}
+}
+
+func (p Panels) bytes() int { return divideUp(p.cols, p.width) * p.next }
+
+// PanelBytes returns the memory that Panels needs, a multiple of the cache line.
+func (e *Engine) PanelBytes(depth, cols int) int {
+	return e.layout(depth, cols, e.panelWidth(cols)).bytes()
+}
+
+// Panels lays out a right operand in memory, for Pack to fill.
+func (e *Engine) Panels(memory []byte, depth, cols int) Panels {
+	p := e.layout(depth, cols, e.panelWidth(cols))
+	p.at = unsafe.Pointer(&memory[:p.bytes()][0])
+	return p
+}
+
+// InPlace views a matrix as panels. Its rows must be contiguous, and readable
+// up to a whole number of vectors.
+func (e *Engine) InPlace(m Matrix, cols int) Panels {
+	width := e.panelWidth(cols)
+	return Panels{at: m.At, cols: cols, width: width, step: m.Row, next: width * e.size}
+}
+
+// panelCopy is the argument of the routine that packs contiguous rows.
+type panelCopy struct {
+	dst, src                unsafe.Pointer
+	rows, panels            int
+	srcRow, dstRow, dstNext int
+	width, vectors          int // bytes and AVX2 vectors in a row of a panel
+	mask                    *int32
+}
+
+// transposition is the argument of the routine that packs contiguous columns.
+type transposition struct {
+	dst, src       unsafe.Pointer
+	rows, depth    int
+	srcRow, dstRow int
+}
+
+// packBytes is the size of the vectors that pack.
+const packBytes = 32
+
+// Pack copies the first rows of a matrix into panels.
+func (e *Engine) Pack(dst Panels, src Matrix, depth int) {
+	switch {
+	case e.level != isa.Portable && src.Col == e.size:
+		e.copyRows(dst, src, depth)
+	case e.level != isa.Portable && src.Row == e.size && depth*e.size >= packBytes/2:
+		e.transposeColumns(dst, src, depth)
+	case e.size == 4:
+		gather[uint32](dst, src, depth)
+	default:
+		gather[uint64](dst, src, depth)
+	}
+}
+
+func gather[T uint32 | uint64](dst Panels, src Matrix, depth int) {
+	for col := 0; col < dst.cols; col += dst.width {
+		panel := dst.Columns(col, min(dst.width, dst.cols-col))
+		for k := range depth {
+			row, from := unsafe.Slice((*T)(panel.Below(k).at), panel.cols), src.From(k, col).At
+			for i := range row {
+				row[i] = *(*T)(unsafe.Add(from, i*src.Col))
+			}
+		}
+	}
+}
+
+func (e *Engine) copyRows(dst Panels, src Matrix, depth int) {
+	for col := 0; col < dst.cols; {
+		width := min(dst.width, dst.cols-col)
+		c := panelCopy{
+			dst: dst.Columns(col, width).at, src: src.From(0, col).At,
+			rows: depth, panels: (dst.cols - col) / width,
+			srcRow: src.Row, dstRow: dst.step, dstNext: dst.next,
+			width: width * e.size, vectors: divideUp(width*e.size, packBytes),
+		}
+		c.mask = maskOf(c.width - (c.vectors-1)*packBytes)
+		copyPanelsAVX2(&c)
+		col += c.panels * width
+	}
+}
+
+func (e *Engine) transposeColumns(dst Panels, src Matrix, depth int) {
+	group := packBytes / e.size
+	t := transposition{depth: depth, srcRow: src.Col, dstRow: dst.step}
+	for col, panel := 0, 0; col < dst.cols; panel += dst.next {
+		for lane := 0; lane < dst.width && col < dst.cols; lane, col = lane+group, col+group {
+			t.dst, t.src, t.rows = unsafe.Add(dst.at, panel+lane*e.size), src.From(0, col).At, dst.cols-col
+			if e.size == 4 {
+				transposeAVX2F32(&t)
+			} else {
+				transposeAVX2F64(&t)
+			}
+		}
+	}
+}
