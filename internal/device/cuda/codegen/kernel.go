@@ -1,0 +1,148 @@
+package codegen
+
+import (
+	"embed"
+	"fmt"
+	"math"
+	"math/bits"
+	"strings"
+
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
+)
+
+// Threads is the size of every kernel's blocks.
+const Threads = 256
+
+// narrowLimit bounds what 32-bit indices are used for. It leaves them room to
+// step past an end.
+const narrowLimit = 1 << 30
+
+//go:embed kernels
+var files embed.FS
+
+// Kernel is one launch of a one-dimensional grid.
+type Kernel struct {
+	// Name is the function that Source defines.
+	Name   string
+	Source string
+	Blocks int
+	Params []Param
+}
+
+// Param is an 8-byte argument: the address Ref if that is set, or the result
+// of OfStep if that is, or else Bits. A narrower argument is in the low bytes.
+type Param struct {
+	Bits   uint64
+	Ref    *Ref
+	OfStep func(*program.Step) uint64
+}
+
+// Unit completes a kernel's Source into a translation unit, which includes no
+// header.
+func Unit(source string) string {
+	return fmt.Sprintf("#define THREADS %d\n#define UNROLL %d\n%s\n%s", Threads, unroll, text("prelude.cuh"), source)
+}
+
+func text(name string) string {
+	content, err := files.ReadFile("kernels/" + name)
+	if err != nil {
+		panic(err) // the names are constants of this package
+	}
+	return string(content)
+}
+
+var cTypes = map[prim.DType]string{
+	prim.Float32: "float", prim.Float64: "double", prim.Float16: "Half", prim.BFloat16: "BFloat", prim.Int64: "i64",
+}
+
+// builder writes a kernel, declaring each parameter together with its value so
+// that the two cannot disagree. In the source, T is the float type and I the
+// index type.
+type builder struct {
+	name   string
+	dtype  prim.DType
+	wide   bool
+	decls  []string
+	params []Param
+	body   strings.Builder
+}
+
+func (b *builder) line(format string, args ...any) { fmt.Fprintf(&b.body, format+"\n", args...) }
+
+func (b *builder) param(ctype, name string, value Param) {
+	b.decls = append(b.decls, ctype+" "+name)
+	b.params = append(b.params, value)
+}
+
+// reach notes that indices go up to n.
+func (b *builder) reach(n int) { b.wide = b.wide || n >= narrowLimit }
+
+func (b *builder) integer(name string, n int) {
+	b.reach(n)
+	b.param("I", name, Param{Bits: uint64(n)})
+}
+
+// divisor declares an integer that PEEL can divide by.
+func (b *builder) divisor(name string, n int) {
+	b.integer(name, n)
+	b.param("u64", name+"_magic", Param{Bits: magic(n)})
+}
+
+// magic packs the multiplier and shift that divide a 31-bit number by d
+// (Granlund and Montgomery, 1994). Kernels with 64-bit indices ignore it.
+func magic(d int) uint64 {
+	if d >= narrowLimit {
+		return 0
+	}
+	shift := uint64(bits.Len(uint(d - 1)))
+	return shift<<32 | ((1<<shift-uint64(d))<<32/uint64(d) + 1)
+}
+
+func (b *builder) pointer(name string, v view) {
+	b.reach(v.span())
+	b.param(cTypes[v.dtype]+"*", name, Param{Ref: &v.Ref})
+}
+
+// adds declares whether an output in the mode is added to in this step.
+func (b *builder) adds(name string, mode program.Mode) {
+	b.flag(name, func(step *program.Step) bool { return step.Adds(mode) })
+}
+
+func (b *builder) flag(name string, holds func(*program.Step) bool) {
+	b.param("int", name, Param{OfStep: func(step *program.Step) uint64 {
+		if holds(step) {
+			return 1
+		}
+		return 0
+	}})
+}
+
+// FloatBits returns x as an argument of the given float type.
+func FloatBits(dtype prim.DType, x float64) uint64 {
+	if dtype == prim.Float32 {
+		return uint64(math.Float32bits(float32(x)))
+	}
+	return math.Float64bits(x)
+}
+
+// launch adds the kernel to the plan.
+func (p *Plan) launch(b *builder, blocks int) {
+	index := "int"
+	if b.wide {
+		index = "i64"
+	}
+	source := fmt.Sprintf("typedef %s T;\ntypedef %s I;\nextern \"C\" __global__ void __launch_bounds__(THREADS) %s(%s) {\n%s}\n",
+		cTypes[b.dtype], index, b.name, strings.Join(b.decls, ", "), b.body.String())
+	p.Calls = append(p.Calls, Call{Kernel: &Kernel{Name: b.name, Source: source, Blocks: blocks, Params: b.params}})
+}
+
+// launchEach runs the file named after the kernel in one thread for each
+// point below count.
+func (p *Plan) launchEach(b *builder, count int) {
+	b.integer("points", count)
+	b.line("I point = (I)blockIdx.x * THREADS + (I)threadIdx.x;")
+	b.line("if (point >= points) return;")
+	b.body.WriteString(text(b.name + ".cu"))
+	p.launch(b, ceilDiv(count, Threads))
+}

@@ -1,0 +1,1 @@
+assign(out[point], widen(in[point]));

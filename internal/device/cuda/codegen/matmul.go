@@ -1,0 +1,107 @@
+package codegen
+
+import (
+	"math"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
+)
+
+// Gemm is a strided batched product in cuBLAS's column-major terms:
+// C[M, N] = A[M, K] × B[K, N], Batch times. Mode says whether it adds to C.
+type Gemm struct {
+	DType          prim.DType
+	M, N, K, Batch int
+	A, B, C        Matrix
+	Mode           program.Mode
+}
+
+// Matrix is an operand of a Gemm. Lead is the elements from one stored column
+// to the next, and Stride those from one matrix of the batch to the next.
+type Matrix struct {
+	Ref
+	Transposed   bool
+	Lead, Stride int
+}
+
+func (g *Gemm) fitsInt32() bool {
+	return max(g.M, g.N, g.K, g.Batch, g.A.Lead, g.B.Lead, g.C.Lead) <= math.MaxInt32
+}
+
+// multiply plans out = left × right over any batch axes. Row-major memory is
+// the transpose in cuBLAS's terms, so it is asked for rightᵀ × leftᵀ.
+func (p *Plan) multiply(left, right, out view) {
+	left, right = p.pack(left), p.pack(right)
+	rank := len(out.shape)
+	g := Gemm{DType: out.dtype, M: out.shape[rank-1], N: out.shape[rank-2], K: left.shape[rank-1], Batch: 1, Mode: out.mode}
+	g.A, _ = matrixOf(right)
+	g.B, _ = matrixOf(left)
+	g.C = Matrix{Ref: out.Ref, Lead: g.M}
+	if g.N > 1 {
+		g.C.Lead = out.strides[rank-2]
+	}
+
+	// cuBLAS takes one batch stride: it gets the longest axis, and the others
+	// become separate calls.
+	batch := spaceOf([]view{right, left, out}, func(axis int) bool { return axis < rank-2 }).along(2)
+	slices.SortStableFunc(batch, func(a, b axis) int { return b.size - a.size })
+	if len(batch) > 0 {
+		g.Batch, g.A.Stride, g.B.Stride, g.C.Stride = batch[0].size, batch[0].strides[0], batch[0].strides[1], batch[0].strides[2]
+		batch = batch[1:]
+	}
+	for rest := range batch.count() {
+		call := g
+		for _, a := range batch {
+			for j, matrix := range []*Matrix{&call.A, &call.B, &call.C} {
+				matrix.Offset += rest % a.size * a.strides[j] * g.DType.Size()
+			}
+			rest /= a.size
+		}
+		p.Calls = append(p.Calls, Call{Gemm: &call})
+	}
+}
+
+// matrixOf describes a view's last two axes to cuBLAS, which takes no matrix
+// whose rows overlap or repeat.
+func matrixOf(v view) (m Matrix, ok bool) {
+	rank := len(v.shape)
+	for _, order := range [][2]int{{rank - 2, rank - 1}, {rank - 1, rank - 2}} {
+		outer, inner := order[0], order[1]
+		lead := v.strides[outer]
+		if v.shape[outer] == 1 {
+			lead = v.shape[inner]
+		}
+		if (v.shape[inner] == 1 || v.strides[inner] == 1) && lead >= v.shape[inner] {
+			return Matrix{Ref: v.Ref, Transposed: inner < outer, Lead: lead}, true
+		}
+	}
+	return Matrix{}, false
+}
+
+// pack copies a view to working memory if cuBLAS cannot read it as it is.
+func (p *Plan) pack(v view) view {
+	if _, ok := matrixOf(v); ok {
+		return v
+	}
+	packed := p.temporary(v.dtype, v.shape...)
+	p.copy(v, packed)
+	return packed
+}
+
+// finishProduct adds the bias, if there is one, and applies ReLU, in place.
+func (p *Plan) finishProduct(out view, bias []view, relu bool) {
+	terms, in := []program.Term{{Fn: prim.Load}}, []view{out}
+	for _, b := range bias {
+		b.shape, b.strides = out.shape, make([]int, len(out.shape))
+		b.strides[len(b.strides)-1] = 1
+		in = append(in, b)
+		terms = append(terms, program.Term{Fn: prim.Load, A: 1}, program.Term{Fn: prim.Add, B: 1})
+	}
+	if relu {
+		terms = append(terms, program.Term{Fn: prim.ReLU, A: len(terms) - 1})
+	}
+	if len(terms) > 1 {
+		p.evaluate(&program.Expr{Terms: terms, Results: []program.Result{{Term: len(terms) - 1}}}, in, []view{out})
+	}
+}
