@@ -48,7 +48,7 @@ func (j *job) newComm(ctx context.Context, parent *Comm, id string, members []in
 		p.scatter, p.gather = p.link.Streams()
 	}
 	c.engine = &engine{
-		life: c.life, mesh: j.mesh, poller: poller, crowded: j.crowded, exchange: newExchange(c.rank, j.rank, peers),
+		life: c.life, mesh: j.mesh, poller: poller, crowded: j.crowded, whole: parent == nil, exchange: newExchange(c.rank, j.rank, peers),
 		stopped: make(chan struct{}), kicks: make(chan struct{}, 1),
 	}
 	reserveProcs(procsPerEngine)
@@ -57,30 +57,31 @@ func (j *job) newComm(ctx context.Context, parent *Comm, id string, members []in
 }
 
 func (j *job) link(ctx context.Context, c *Comm, peers []*peer, poller *link.Poller) error {
-	if j.mpi != nil {
-		jobRanks := make([]int, len(peers))
-		for i, p := range peers {
-			jobRanks[i] = p.jobRank
-		}
-		links, err := j.mpi.Links(c.members, jobRanks)
-		for i := range links {
-			peers[i].link = links[i]
-		}
-		return err
-	}
+	size := bufferSize(len(peers))
 	return eachPeer(ctx, peers, func(ctx context.Context, p *peer) (err error) {
-		if p.sharesMemory {
-			p.link, err = j.linkMemory(ctx, c.id, p, len(peers))
-		} else {
-			p.link, err = j.linkSockets(ctx, c.id, p, len(peers), poller)
+		switch {
+		case j.mpi != nil:
+			p.link, err = j.linkMPI(ctx, c.id, p, size)
+		case p.sharesMemory:
+			p.link, err = j.linkMemory(ctx, c.id, p, size)
+		default:
+			p.link, err = j.linkSockets(ctx, c.id, p, size, poller)
 		}
 		return err
 	})
 }
 
+func (j *job) linkMPI(ctx context.Context, id string, p *peer, size int) (link.Link, error) {
+	conn, err := j.mesh.Connect(ctx, p.jobRank, id+"/mpi")
+	if err != nil {
+		return nil, err
+	}
+	return j.mpi.Link(conn, p.jobRank, size)
+}
+
 // bufferSize divides a budget among the peers, in powers of two.
-func bufferSize(budget, peers int) int {
-	const least = 64 << 10
+func bufferSize(peers int) int {
+	const budget, least = 512 << 10, 64 << 10
 	size := budget
 	for size > least && size*peers > budget {
 		size /= 2
@@ -88,16 +89,16 @@ func bufferSize(budget, peers int) int {
 	return size
 }
 
-func (j *job) linkMemory(ctx context.Context, id string, p *peer, peers int) (link.Link, error) {
+func (j *job) linkMemory(ctx context.Context, id string, p *peer, size int) (link.Link, error) {
 	conn, err := j.mesh.ConnectLocal(ctx, p.jobRank, id+"/rings")
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	return shm.NewLink(conn, j.rank < p.jobRank, bufferSize(512<<10, peers))
+	return shm.NewLink(conn, j.rank < p.jobRank, size)
 }
 
-func (j *job) linkSockets(ctx context.Context, id string, p *peer, peers int, poller *link.Poller) (link.Link, error) {
+func (j *job) linkSockets(ctx context.Context, id string, p *peer, size int, poller *link.Poller) (link.Link, error) {
 	scatter, err := j.mesh.Connect(ctx, p.jobRank, id+"/scatter")
 	if err != nil {
 		return nil, err
@@ -107,7 +108,7 @@ func (j *job) linkSockets(ctx context.Context, id string, p *peer, peers int, po
 		_ = scatter.Close()
 		return nil, err
 	}
-	return tcp.NewLink(scatter, gather, bufferSize(512<<10, peers), poller.Wake)
+	return tcp.NewLink(scatter, gather, size, poller.Wake)
 }
 
 func eachPeer(ctx context.Context, peers []*peer, do func(context.Context, *peer) error) error {

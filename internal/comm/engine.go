@@ -1,7 +1,6 @@
 package comm
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -19,6 +18,7 @@ type engine struct {
 	mesh    *mesh.Mesh
 	poller  *link.Poller
 	crowded bool
+	whole   bool // the group is the whole job, not a subgroup
 	stopped chan struct{}
 
 	queueMu     sync.Mutex
@@ -97,6 +97,9 @@ func (e *engine) advance(watch bool) bool {
 	for x.oldestIsComplete() {
 		now := time.Now()
 		e.unfinished.Add(-1)
+		if e.whole {
+			e.mesh.Completed(x.retired + 1)
+		}
 		x.retire(now).finish(now, nil)
 	}
 	switch {
@@ -126,7 +129,7 @@ func (e *engine) watch() {
 		// Its heartbeats have ended, and its link may never report that.
 		if e.stalledSince.IsZero() {
 			e.stalledSince = time.Now()
-		} else if time.Since(e.stalledSince) > cmp.Or(p.link.Linger(), e.mesh.PeerTimeout()) {
+		} else if time.Since(e.stalledSince) > e.mesh.PeerTimeout() {
 			e.mesh.Fail(e.exchange.lost(p, how))
 		}
 	}

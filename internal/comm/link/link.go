@@ -3,8 +3,6 @@
 // sleep until one of them can move.
 package link
 
-import "time"
-
 // Align is the granule of a stream. Callers send and consume a message in
 // multiples of Align, except for its last piece or where a stream itself moved
 // less, so a transport may pad messages to keep them aligned.
@@ -33,9 +31,6 @@ type Link interface {
 	Streams() (scatter, gather Stream)
 	// Watch asks p to wake when a call that could not move since the last Watch can.
 	Watch(p *Poller)
-	// Linger is the longest pause in what a peer had sent before it exited,
-	// or zero if only the peer timeout bounds it.
-	Linger() time.Duration
 	// Close frees the link.
 	Close() error
 }

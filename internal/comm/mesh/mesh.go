@@ -10,6 +10,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -38,9 +39,10 @@ type Mesh struct {
 	mu       sync.Mutex
 	arrivals map[call]chan net.Conn
 
-	failOnce sync.Once
-	closing  chan struct{}
-	running  sync.WaitGroup
+	completed atomic.Uint64
+	failOnce  sync.Once
+	closing   chan struct{}
+	running   sync.WaitGroup
 }
 
 // call says who opens a connection, and what for.

@@ -15,7 +15,8 @@ const (
 	beatsPerTimeout = 10
 	slowestBeat     = time.Second
 	// farewellTimeout is how long a broken link waits for its peer's explanation.
-	farewellTimeout = 300 * time.Millisecond
+	farewellTimeout = 500 * time.Millisecond
+	catchUpTimeout  = 300 * time.Millisecond
 	announceTimeout = 200 * time.Millisecond
 )
 
@@ -23,7 +24,10 @@ const (
 var heartbeat [4]byte
 
 // news is a peer's last message: a failure, or else a goodbye.
-type news struct{ Failure *fault.Report }
+type news struct {
+	Failure   *fault.Report
+	Completed uint64
+}
 
 type peer struct {
 	rank    int
@@ -48,9 +52,22 @@ func (m *Mesh) listenTo(p *peer, conn io.Reader) {
 	}
 	last, err := wire.ReadBody[news](conn, binary.LittleEndian.Uint32(length[:]), wire.SmallMessage)
 	if err == nil && last.Failure != nil {
+		m.catchUp(last.Completed)
 		m.Fail(last.Failure.Decode())
 	}
 	p.closed.Store(err == nil)
+}
+
+// Completed records how many of the whole job's collectives this rank has completed.
+func (m *Mesh) Completed(n uint64) { m.completed.Store(n) }
+
+// catchUp gives this rank a moment to finish the collectives that a failing
+// peer had completed, so that a failure does not reach back in time.
+func (m *Mesh) catchUp(completed uint64) {
+	deadline := time.Now().Add(catchUpTimeout)
+	for m.completed.Load() < completed && m.life.Err() == nil && time.Now().Before(deadline) {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // beat sends heartbeats and misses those of others.
@@ -87,7 +104,7 @@ func (m *Mesh) beat() {
 func (m *Mesh) Fail(failure *fault.Error) {
 	m.failOnce.Do(func() {
 		m.seat.Report(failure)
-		m.announce(news{Failure: fault.Encode(failure)})
+		m.announce(news{Failure: fault.Encode(failure), Completed: m.completed.Load()})
 		m.end(failure)
 	})
 }

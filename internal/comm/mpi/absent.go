@@ -2,7 +2,11 @@
 
 package mpi
 
-import "github.com/lockstep/lockstep/internal/comm/link"
+import (
+	"net"
+
+	"github.com/lockstep/lockstep/internal/comm/link"
+)
 
 // Built reports whether this build has MPI.
 const Built = false
@@ -13,8 +17,8 @@ type World struct{}
 // Open returns ErrNotBuilt.
 func Open(_, _ int) (*World, error) { return nil, ErrNotBuilt }
 
-// Links returns ErrNotBuilt.
-func (*World) Links(_, _ []int) ([]link.Link, error) { return nil, ErrNotBuilt }
+// Link returns ErrNotBuilt.
+func (*World) Link(_ net.Conn, _, _ int) (link.Link, error) { return nil, ErrNotBuilt }
 
 // Close does nothing.
 func (*World) Close(bool) {}

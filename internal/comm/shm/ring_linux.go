@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -105,8 +104,6 @@ func agreeOnMemory(conn *net.UnixConn, leads bool, size int) ([]byte, error) {
 }
 
 func (l *rings) Streams() (scatter, gather link.Stream) { return &l.scatter, &l.gather }
-
-func (l *rings) Linger() time.Duration { return 0 }
 
 func (l *rings) Close() error {
 	Unmap(l.memory)

@@ -3,7 +3,6 @@ package tcp
 
 import (
 	"errors"
-	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/link"
 )
@@ -22,7 +21,5 @@ func (p *pair) Watch(poller *link.Poller) {
 	p.scatter.watch(poller)
 	p.gather.watch(poller)
 }
-
-func (p *pair) Linger() time.Duration { return 0 }
 
 func (p *pair) Close() error { return errors.Join(p.scatter.close(), p.gather.close()) }
