@@ -14,7 +14,7 @@ func SumInOrder[T Float](dst []T, srcs [][]T, scale T) { For[T](active).SumInOrd
 // dst may be exactly one of them.
 func (k Kernels[T]) SumInOrder(dst []T, srcs [][]T, scale T) {
 	first, rest := srcs[0][:len(dst)], srcs[1:]
-	if k.set.level >= isa.Portable {
+	if k.set.level == isa.Portable {
 		for i, sum := range first {
 			for _, src := range rest {
 				sum += src[i]

@@ -1,0 +1,176 @@
+package main
+
+import "math"
+
+func (g *gen) signBit() bundle { return g.constant(math.Copysign(0, -1)) }
+
+func (g *gen) abs(x bundle) bundle { return g.binary("VANDN", g.signBit(), x) }
+
+func (g *gen) sqrt(x bundle) bundle { return g.each(g.packed("VSQRT"), x) }
+
+func (g *gen) truth(mask bundle) bundle { return g.choose(mask, g.constant(1), g.constant(0)) }
+
+func (g *gen) sign(x bundle) bundle {
+	zero := g.constant(0)
+	return g.sub(g.truth(g.compare(x, greater, zero)), g.truth(g.compare(x, less, zero)))
+}
+
+func (g *gen) relu(x bundle) bundle {
+	x = g.inRegisters(x)
+	return g.choose(g.compare(x, less, g.constant(0)), g.signBit(), g.abs(x))
+}
+
+// VMAX and VMIN give their second operand for a NaN or for two zeros, so these
+// ask both ways round.
+
+func (g *gen) maximum(a, b bundle) bundle {
+	a, b = g.inRegisters(a), g.inRegisters(b)
+	larger := g.binary("VAND", g.binary("VMAX", a, b), g.binary("VMAX", b, a))
+	return g.choose(g.compare(a, unordered, b), g.constant(math.NaN()), larger)
+}
+
+func (g *gen) minimum(a, b bundle) bundle {
+	a, b = g.inRegisters(a), g.inRegisters(b)
+	return g.binary("VOR", g.binary("VMIN", a, b), g.binary("VMIN", b, a))
+}
+
+// atLeast and atMost pass a NaN in x on.
+
+func (g *gen) atLeast(x bundle, limit float64) bundle { return g.binary("VMAX", g.constant(limit), x) }
+
+func (g *gen) atMost(x bundle, limit float64) bundle { return g.binary("VMIN", g.constant(limit), x) }
+
+// transcendentals lists the functions that have assembly for float32 alone. The
+// polynomials are those of Stephen Moshier's Cephes library.
+func (g *gen) transcendentals() []elementwise {
+	of := func(f func(bundle) bundle) func(...bundle) bundle {
+		return func(x ...bundle) bundle { return f(x[0]) }
+	}
+	return []elementwise{
+		{"prim.Exp", unary, 4, of(g.exp)},
+		{"prim.Expm1", unary, 4, of(g.expm1)},
+		{"prim.Tanh", unary, 4, of(g.tanh)},
+		{"prim.Sigmoid", unary, 4, of(g.sigmoid)},
+		{"prim.Log", unary, 3, of(g.log)},
+		{"prim.Log1p", unary, 2, of(g.log1p)},
+		{"prim.Softplus", unary, 2, of(g.softplus)},
+	}
+}
+
+const (
+	mantissaBits = 23
+	exponentBias = 127
+	// ln2High has so few bits that its product with an exponent is exact.
+	ln2High = 0.693359375
+	ln2Low  = math.Ln2 - ln2High
+)
+
+// expTail approximates (exp(r) - 1 - r)/r² for |r| ≤ ln(2)/2, highest power first.
+var expTail = []float64{1.9875691500e-4, 1.3981999507e-3, 8.3334519073e-3, 4.1665795894e-2, 1.6666665459e-1, 5.0000001201e-1}
+
+func (g *gen) polynomial(x bundle, coefficients ...float64) bundle {
+	sum := g.constant(coefficients[0])
+	for _, c := range coefficients[1:] {
+		sum = g.mulAdd(sum, x, g.constant(c))
+	}
+	return sum
+}
+
+// splitExponent writes x as n·ln(2) + r, over x. The low bits of exponent hold
+// the integer n + bias.
+func (g *gen) splitExponent(x bundle, bias int) (exponent, r bundle) {
+	rounder := g.constant(float64(3<<(mantissaBits-1) + bias))
+	exponent = g.accumulate(rounder, x, g.constant(math.Log2E))
+	n := g.sub(exponent, rounder)
+	r = g.accumulate(x, n, g.constant(-ln2High))
+	return exponent, g.accumulate(r, n, g.constant(-ln2Low))
+}
+
+func (g *gen) powerOfTwo(biased bundle) bundle {
+	return g.each("VPSLLD", immediate(mantissaBits), biased)
+}
+
+func (g *gen) expNearZero(r bundle) bundle { return g.polynomial(r, append(expTail, 1, 1)...) }
+
+func (g *gen) expm1NearZero(r bundle) bundle {
+	tail := g.mul(g.polynomial(r, expTail...), r)
+	return g.accumulate(r, tail, r)
+}
+
+// exp scales in two steps, since 2ⁿ may be out of range when the result is not.
+func (g *gen) exp(x bundle) bundle {
+	exponent, r := g.splitExponent(g.atMost(g.atLeast(x, -105), 89), 2*exponentBias)
+	y := g.expNearZero(r)
+	half := g.each("VPSRLD", immediate(1), exponent)
+	rest := g.each("VPSUBD", half, exponent)
+	return g.mul(g.mul(y, g.powerOfTwo(half)), g.powerOfTwo(rest))
+}
+
+// expNonPositive is quicker than exp, and gives 0 for most denormal results.
+func (g *gen) expNonPositive(x bundle) bundle {
+	exponent, r := g.splitExponent(g.atLeast(x, -88), exponentBias)
+	return g.mul(g.expNearZero(r), g.powerOfTwo(exponent))
+}
+
+// scaledExpm1 computes 2ᵏ·(exp(x) - 1) over x.
+func (g *gen) scaledExpm1(x bundle, k int) bundle {
+	exponent, r := g.splitExponent(x, exponentBias+k)
+	y := g.expm1NearZero(r)
+	scale := g.powerOfTwo(exponent)
+	return g.mulAdd(y, scale, g.sub(scale, g.constant(math.Ldexp(1, k))))
+}
+
+// expm1 works on half the result, which cannot overflow early. Below tiny it
+// returns x, whose half could be a denormal.
+func (g *gen) expm1(x bundle) bundle {
+	const tiny = 0x1p-30
+	half := g.scaledExpm1(g.atMost(g.atLeast(x, -20), 89), -1)
+	y := g.add(half, half)
+	return g.choose(g.compare(g.abs(x), less, g.constant(tiny)), x, y)
+}
+
+// tanh is e/(e + 2) for e = expm1(2|x|), which keeps its precision near 0.
+func (g *gen) tanh(x bundle) bundle {
+	magnitude := g.atMost(g.abs(x), 10)
+	e := g.scaledExpm1(g.add(magnitude, magnitude), 0)
+	y := g.div(e, g.add(e, g.constant(2)))
+	return g.binary("VOR", y, g.binary("VAND", g.signBit(), x))
+}
+
+func (g *gen) expMinusAbs(x bundle) bundle { return g.expNonPositive(g.binary("VOR", g.signBit(), x)) }
+
+func (g *gen) sigmoid(x bundle) bundle {
+	e, one := g.expMinusAbs(x), g.constant(1)
+	return g.div(g.choose(g.signs(x), e, one), g.add(e, one))
+}
+
+func (g *gen) softplus(x bundle) bundle {
+	y := g.log1p(g.expMinusAbs(x))
+	return g.add(y, g.atLeast(x, 0))
+}
+
+// log writes x as 2ⁿ·(1 + f), with 1 + f between √½ and √2.
+func (g *gen) log(x bundle) bundle {
+	exponent := g.each("VPSRAD", immediate(mantissaBits), g.each("VPSUBD", g.constant(math.Sqrt2/2), g.inRegisters(x)))
+	f := g.sub(g.each("VPSUBD", g.powerOfTwo(exponent), g.inRegisters(x)), g.constant(1))
+	n := g.each("VCVTDQ2PS", exponent)
+	y := g.polynomial(f, 7.0376836292e-2, -1.1514610310e-1, 1.1676998740e-1, -1.2420140846e-1, 1.4249322787e-1,
+		-1.6668057665e-1, 2.0000714765e-1, -2.4999993993e-1, 3.3333331174e-1, -0.5)
+	y = g.accumulate(g.mul(g.mul(y, f), f), n, g.constant(ln2Low))
+	y = g.accumulate(g.add(y, f), n, g.constant(ln2High))
+
+	const leastNormal = 0x1p-126
+	x = g.inRegisters(x)
+	y = g.choose(g.compare(x, less, g.constant(leastNormal)), g.constant(math.Inf(-1)), y)
+	y = g.choose(g.compare(x, less, g.constant(0)), g.constant(math.NaN()), y)
+	return g.choose(g.compare(x, notLess, g.constant(math.Inf(1))), x, y)
+}
+
+// log1p makes up for the rounding of 1 + x. The correction is NaN only where the
+// logarithm is not finite, and VMIN then turns it into 1, which does no harm.
+func (g *gen) log1p(x bundle) bundle {
+	one := g.constant(1)
+	u := g.add(x, one)
+	correction := g.binary("VMIN", g.div(g.sub(x, g.sub(u, one)), u), one)
+	return g.add(g.log(u), correction)
+}
