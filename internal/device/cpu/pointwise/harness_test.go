@@ -123,3 +123,11 @@ func (f *formula) result(term int, reduce program.Reduce) {
 func (f *formula) instr(in []program.Operand, out ...program.Operand) *program.Instr {
 	return &program.Instr{Op: program.Map, Expr: &f.Expr, In: in, Out: out}
 }
+
+func (m memory) requireNoAllocation(t *testing.T, pools []*workers.Pool, instr *program.Instr, step *program.Step) {
+	t.Helper()
+	kernel := m.clone().compile(t, instr, pools[1], isa.Active())
+	if n := testing.AllocsPerRun(5, func() { kernel.Launch(step) }); n != 0 {
+		t.Errorf("%v %s: %v allocations a launch", instr.Op, instr.Label, n)
+	}
+}
