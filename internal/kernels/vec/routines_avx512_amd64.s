@@ -137,18 +137,18 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS bits8000000080000000<>+0(SB), Z0
-	VXORPS  (DX)(SI*1), Z0, Z1
-	VXORPS  64(DX)(SI*1), Z0, Z2
-	VXORPS  128(DX)(SI*1), Z0, Z3
-	VXORPS  192(DX)(SI*1), Z0, Z0
-	VMOVUPS Z1, (CX)(SI*1)
-	VMOVUPS Z2, 64(CX)(SI*1)
-	VMOVUPS Z3, 128(CX)(SI*1)
-	VMOVUPS Z0, 192(CX)(SI*1)
-	ADDQ    $0x00000100, SI
-	CMPQ    SI, DI
-	JLE     loop4
+	VBROADCASTSD bits8000000080000000<>+0(SB), Z0
+	VXORPS       (DX)(SI*1), Z0, Z1
+	VXORPS       64(DX)(SI*1), Z0, Z2
+	VXORPS       128(DX)(SI*1), Z0, Z3
+	VXORPS       192(DX)(SI*1), Z0, Z0
+	VMOVUPS      Z1, (CX)(SI*1)
+	VMOVUPS      Z2, 64(CX)(SI*1)
+	VMOVUPS      Z3, 128(CX)(SI*1)
+	VMOVUPS      Z0, 192(CX)(SI*1)
+	ADDQ         $0x00000100, SI
+	CMPQ         SI, DI
+	JLE          loop4
 
 rest3:
 	CMPQ SI, AX
@@ -158,26 +158,26 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS bits8000000080000000<>+0(SB), Z0
-	VXORPS  (DX)(SI*1), Z0, Z0
-	VMOVUPS Z0, (CX)(SI*1)
-	ADDQ    $0x00000040, SI
-	CMPQ    SI, DI
-	JLE     loop6
+	VBROADCASTSD bits8000000080000000<>+0(SB), Z0
+	VXORPS       (DX)(SI*1), Z0, Z0
+	VMOVUPS      Z0, (CX)(SI*1)
+	ADDQ         $0x00000040, SI
+	CMPQ         SI, DI
+	JLE          loop6
 
 rest5:
-	CMPQ      SI, AX
-	JEQ       done2
-	MOVQ      AX, DI
-	SUBQ      SI, DI
-	SHRQ      $0x02, DI
-	MOVQ      $-1, R8
-	BZHIQ     DI, R8, R8
-	KMOVW     R8, K1
-	VMOVUPS.Z (DX)(SI*1), K1, Z0
-	VMOVUPS   bits8000000080000000<>+0(SB), Z1
-	VXORPS    Z0, Z1, Z0
-	VMOVUPS   Z0, K1, (CX)(SI*1)
+	CMPQ         SI, AX
+	JEQ          done2
+	MOVQ         AX, DI
+	SUBQ         SI, DI
+	SHRQ         $0x02, DI
+	MOVQ         $-1, R8
+	BZHIQ        DI, R8, R8
+	KMOVW        R8, K1
+	VMOVUPS.Z    (DX)(SI*1), K1, Z0
+	VBROADCASTSD bits8000000080000000<>+0(SB), Z1
+	VXORPS       Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -188,14 +188,7 @@ done2:
 	RET
 
 DATA bits8000000080000000<>+0(SB)/8, $0x8000000080000000
-DATA bits8000000080000000<>+8(SB)/8, $0x8000000080000000
-DATA bits8000000080000000<>+16(SB)/8, $0x8000000080000000
-DATA bits8000000080000000<>+24(SB)/8, $0x8000000080000000
-DATA bits8000000080000000<>+32(SB)/8, $0x8000000080000000
-DATA bits8000000080000000<>+40(SB)/8, $0x8000000080000000
-DATA bits8000000080000000<>+48(SB)/8, $0x8000000080000000
-DATA bits8000000080000000<>+56(SB)/8, $0x8000000080000000
-GLOBL bits8000000080000000<>(SB), RODATA|NOPTR, $64
+GLOBL bits8000000080000000<>(SB), RODATA|NOPTR, $8
 
 // func tileAbsVAVX512Float32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -213,18 +206,18 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS bits8000000080000000<>+0(SB), Z0
-	VANDNPS (DX)(SI*1), Z0, Z1
-	VANDNPS 64(DX)(SI*1), Z0, Z2
-	VANDNPS 128(DX)(SI*1), Z0, Z3
-	VANDNPS 192(DX)(SI*1), Z0, Z0
-	VMOVUPS Z1, (CX)(SI*1)
-	VMOVUPS Z2, 64(CX)(SI*1)
-	VMOVUPS Z3, 128(CX)(SI*1)
-	VMOVUPS Z0, 192(CX)(SI*1)
-	ADDQ    $0x00000100, SI
-	CMPQ    SI, DI
-	JLE     loop4
+	VBROADCASTSD bits8000000080000000<>+0(SB), Z0
+	VANDNPS      (DX)(SI*1), Z0, Z1
+	VANDNPS      64(DX)(SI*1), Z0, Z2
+	VANDNPS      128(DX)(SI*1), Z0, Z3
+	VANDNPS      192(DX)(SI*1), Z0, Z0
+	VMOVUPS      Z1, (CX)(SI*1)
+	VMOVUPS      Z2, 64(CX)(SI*1)
+	VMOVUPS      Z3, 128(CX)(SI*1)
+	VMOVUPS      Z0, 192(CX)(SI*1)
+	ADDQ         $0x00000100, SI
+	CMPQ         SI, DI
+	JLE          loop4
 
 rest3:
 	CMPQ SI, AX
@@ -234,26 +227,26 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS bits8000000080000000<>+0(SB), Z0
-	VANDNPS (DX)(SI*1), Z0, Z0
-	VMOVUPS Z0, (CX)(SI*1)
-	ADDQ    $0x00000040, SI
-	CMPQ    SI, DI
-	JLE     loop6
+	VBROADCASTSD bits8000000080000000<>+0(SB), Z0
+	VANDNPS      (DX)(SI*1), Z0, Z0
+	VMOVUPS      Z0, (CX)(SI*1)
+	ADDQ         $0x00000040, SI
+	CMPQ         SI, DI
+	JLE          loop6
 
 rest5:
-	CMPQ      SI, AX
-	JEQ       done2
-	MOVQ      AX, DI
-	SUBQ      SI, DI
-	SHRQ      $0x02, DI
-	MOVQ      $-1, R8
-	BZHIQ     DI, R8, R8
-	KMOVW     R8, K1
-	VMOVUPS.Z (DX)(SI*1), K1, Z0
-	VMOVUPS   bits8000000080000000<>+0(SB), Z1
-	VANDNPS   Z0, Z1, Z0
-	VMOVUPS   Z0, K1, (CX)(SI*1)
+	CMPQ         SI, AX
+	JEQ          done2
+	MOVQ         AX, DI
+	SUBQ         SI, DI
+	SHRQ         $0x02, DI
+	MOVQ         $-1, R8
+	BZHIQ        DI, R8, R8
+	KMOVW        R8, K1
+	VMOVUPS.Z    (DX)(SI*1), K1, Z0
+	VBROADCASTSD bits8000000080000000<>+0(SB), Z1
+	VANDNPS      Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -279,27 +272,27 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(SI*1), Z0
-	VMOVUPS   64(DX)(SI*1), Z1
-	VCMPPS    $0x1e, bits0000000000000000<>+0(SB), Z0, K1
-	VCMPPS    $0x1e, bits0000000000000000<>+0(SB), Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   (DX)(SI*1), Z2
-	VMOVUPS   64(DX)(SI*1), Z3
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z2, K1
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z3, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z2, K1, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z2, K2, Z2
-	VSUBPS    Z3, Z1, Z1
-	VSUBPS    Z2, Z0, Z0
-	VMOVUPS   Z1, (CX)(SI*1)
-	VMOVUPS   Z0, 64(CX)(SI*1)
-	ADDQ      $0x00000080, SI
-	CMPQ      SI, DI
-	JLE       loop4
+	VMOVUPS        (DX)(SI*1), Z0
+	VMOVUPS        64(DX)(SI*1), Z1
+	VCMPPS.BCST    $0x1e, bits0000000000000000<>+0(SB), Z0, K1
+	VCMPPS.BCST    $0x1e, bits0000000000000000<>+0(SB), Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        (DX)(SI*1), Z2
+	VMOVUPS        64(DX)(SI*1), Z3
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z2, K1
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z3, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z2, K1, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z2, K2, Z2
+	VSUBPS         Z3, Z1, Z1
+	VSUBPS         Z2, Z0, Z0
+	VMOVUPS        Z1, (CX)(SI*1)
+	VMOVUPS        Z0, 64(CX)(SI*1)
+	ADDQ           $0x00000080, SI
+	CMPQ           SI, DI
+	JLE            loop4
 
 rest3:
 	CMPQ SI, AX
@@ -309,38 +302,38 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(SI*1), Z0
-	VCMPPS    $0x1e, bits0000000000000000<>+0(SB), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   (DX)(SI*1), Z1
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z1
-	VSUBPS    Z1, Z0, Z0
-	VMOVUPS   Z0, (CX)(SI*1)
-	ADDQ      $0x00000040, SI
-	CMPQ      SI, DI
-	JLE       loop6
+	VMOVUPS        (DX)(SI*1), Z0
+	VCMPPS.BCST    $0x1e, bits0000000000000000<>+0(SB), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        (DX)(SI*1), Z1
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z1
+	VSUBPS         Z1, Z0, Z0
+	VMOVUPS        Z0, (CX)(SI*1)
+	ADDQ           $0x00000040, SI
+	CMPQ           SI, DI
+	JLE            loop6
 
 rest5:
-	CMPQ      SI, AX
-	JEQ       done2
-	MOVQ      AX, DI
-	SUBQ      SI, DI
-	SHRQ      $0x02, DI
-	MOVQ      $-1, R8
-	BZHIQ     DI, R8, R8
-	KMOVW     R8, K1
-	VMOVUPS.Z (DX)(SI*1), K1, Z0
-	VCMPPS    $0x1e, bits0000000000000000<>+0(SB), Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K2, Z1
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VSUBPS    Z0, Z1, Z0
-	VMOVUPS   Z0, K1, (CX)(SI*1)
+	CMPQ           SI, AX
+	JEQ            done2
+	MOVQ           AX, DI
+	SUBQ           SI, DI
+	SHRQ           $0x02, DI
+	MOVQ           $-1, R8
+	BZHIQ          DI, R8, R8
+	KMOVW          R8, K1
+	VMOVUPS.Z      (DX)(SI*1), K1, Z0
+	VCMPPS.BCST    $0x1e, bits0000000000000000<>+0(SB), Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K2, Z1
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VSUBPS         Z0, Z1, Z0
+	VMOVUPS        Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -351,24 +344,10 @@ done2:
 	RET
 
 DATA bits0000000000000000<>+0(SB)/8, $0x0000000000000000
-DATA bits0000000000000000<>+8(SB)/8, $0x0000000000000000
-DATA bits0000000000000000<>+16(SB)/8, $0x0000000000000000
-DATA bits0000000000000000<>+24(SB)/8, $0x0000000000000000
-DATA bits0000000000000000<>+32(SB)/8, $0x0000000000000000
-DATA bits0000000000000000<>+40(SB)/8, $0x0000000000000000
-DATA bits0000000000000000<>+48(SB)/8, $0x0000000000000000
-DATA bits0000000000000000<>+56(SB)/8, $0x0000000000000000
-GLOBL bits0000000000000000<>(SB), RODATA|NOPTR, $64
+GLOBL bits0000000000000000<>(SB), RODATA|NOPTR, $8
 
 DATA bits3f8000003f800000<>+0(SB)/8, $0x3f8000003f800000
-DATA bits3f8000003f800000<>+8(SB)/8, $0x3f8000003f800000
-DATA bits3f8000003f800000<>+16(SB)/8, $0x3f8000003f800000
-DATA bits3f8000003f800000<>+24(SB)/8, $0x3f8000003f800000
-DATA bits3f8000003f800000<>+32(SB)/8, $0x3f8000003f800000
-DATA bits3f8000003f800000<>+40(SB)/8, $0x3f8000003f800000
-DATA bits3f8000003f800000<>+48(SB)/8, $0x3f8000003f800000
-DATA bits3f8000003f800000<>+56(SB)/8, $0x3f8000003f800000
-GLOBL bits3f8000003f800000<>(SB), RODATA|NOPTR, $64
+GLOBL bits3f8000003f800000<>(SB), RODATA|NOPTR, $8
 
 // func tileFloorVAVX512Float32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -571,30 +550,30 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(SI*1), Z0
-	VMOVUPS   64(DX)(SI*1), Z1
-	VMOVUPS   128(DX)(SI*1), Z2
-	VMOVUPS   192(DX)(SI*1), Z3
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z0, K1
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z1, K2
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z2, K3
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z3, K4
-	VMOVUPS   bits8000000080000000<>+0(SB), Z4
-	VANDNPS   Z0, Z4, Z0
-	VANDNPS   Z1, Z4, Z1
-	VANDNPS   Z2, Z4, Z2
-	VANDNPS   Z3, Z4, Z3
-	VBLENDMPS bits8000000080000000<>+0(SB), Z0, K1, Z0
-	VBLENDMPS bits8000000080000000<>+0(SB), Z1, K2, Z1
-	VBLENDMPS bits8000000080000000<>+0(SB), Z2, K3, Z2
-	VBLENDMPS bits8000000080000000<>+0(SB), Z3, K4, Z3
-	VMOVUPS   Z0, (CX)(SI*1)
-	VMOVUPS   Z1, 64(CX)(SI*1)
-	VMOVUPS   Z2, 128(CX)(SI*1)
-	VMOVUPS   Z3, 192(CX)(SI*1)
-	ADDQ      $0x00000100, SI
-	CMPQ      SI, DI
-	JLE       loop4
+	VMOVUPS        (DX)(SI*1), Z0
+	VMOVUPS        64(DX)(SI*1), Z1
+	VMOVUPS        128(DX)(SI*1), Z2
+	VMOVUPS        192(DX)(SI*1), Z3
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z0, K1
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z1, K2
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z2, K3
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z3, K4
+	VBROADCASTSD   bits8000000080000000<>+0(SB), Z4
+	VANDNPS        Z0, Z4, Z0
+	VANDNPS        Z1, Z4, Z1
+	VANDNPS        Z2, Z4, Z2
+	VANDNPS        Z3, Z4, Z3
+	VBLENDMPS.BCST bits8000000080000000<>+0(SB), Z0, K1, Z0
+	VBLENDMPS.BCST bits8000000080000000<>+0(SB), Z1, K2, Z1
+	VBLENDMPS.BCST bits8000000080000000<>+0(SB), Z2, K3, Z2
+	VBLENDMPS.BCST bits8000000080000000<>+0(SB), Z3, K4, Z3
+	VMOVUPS        Z0, (CX)(SI*1)
+	VMOVUPS        Z1, 64(CX)(SI*1)
+	VMOVUPS        Z2, 128(CX)(SI*1)
+	VMOVUPS        Z3, 192(CX)(SI*1)
+	ADDQ           $0x00000100, SI
+	CMPQ           SI, DI
+	JLE            loop4
 
 rest3:
 	CMPQ SI, AX
@@ -604,31 +583,31 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(SI*1), Z0
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z0, K1
-	VMOVUPS   bits8000000080000000<>+0(SB), Z1
-	VANDNPS   Z0, Z1, Z0
-	VBLENDMPS bits8000000080000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(SI*1)
-	ADDQ      $0x00000040, SI
-	CMPQ      SI, DI
-	JLE       loop6
+	VMOVUPS        (DX)(SI*1), Z0
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z0, K1
+	VBROADCASTSD   bits8000000080000000<>+0(SB), Z1
+	VANDNPS        Z0, Z1, Z0
+	VBLENDMPS.BCST bits8000000080000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(SI*1)
+	ADDQ           $0x00000040, SI
+	CMPQ           SI, DI
+	JLE            loop6
 
 rest5:
-	CMPQ      SI, AX
-	JEQ       done2
-	MOVQ      AX, DI
-	SUBQ      SI, DI
-	SHRQ      $0x02, DI
-	MOVQ      $-1, R8
-	BZHIQ     DI, R8, R8
-	KMOVW     R8, K1
-	VMOVUPS.Z (DX)(SI*1), K1, Z0
-	VCMPPS    $0x11, bits0000000000000000<>+0(SB), Z0, K2
-	VMOVUPS   bits8000000080000000<>+0(SB), Z1
-	VANDNPS   Z0, Z1, Z0
-	VBLENDMPS bits8000000080000000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(SI*1)
+	CMPQ           SI, AX
+	JEQ            done2
+	MOVQ           AX, DI
+	SUBQ           SI, DI
+	SHRQ           $0x02, DI
+	MOVQ           $-1, R8
+	BZHIQ          DI, R8, R8
+	KMOVW          R8, K1
+	VMOVUPS.Z      (DX)(SI*1), K1, Z0
+	VCMPPS.BCST    $0x11, bits0000000000000000<>+0(SB), Z0, K2
+	VBROADCASTSD   bits8000000080000000<>+0(SB), Z1
+	VANDNPS        Z0, Z1, Z0
+	VBLENDMPS.BCST bits8000000080000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -1339,25 +1318,25 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   (BX)(DI*1), Z2
-	VMOVUPS   64(BX)(DI*1), Z3
-	VMAXPS    Z2, Z0, Z4
-	VMAXPS    Z3, Z1, Z5
-	VMAXPS    Z0, Z2, Z6
-	VMAXPS    Z1, Z3, Z7
-	VANDPS    Z6, Z4, Z4
-	VANDPS    Z7, Z5, Z5
-	VCMPPS    $0x03, Z2, Z0, K1
-	VCMPPS    $0x03, Z3, Z1, K2
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z4, K1, Z0
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z5, K2, Z1
-	VMOVUPS   Z0, (CX)(DI*1)
-	VMOVUPS   Z1, 64(CX)(DI*1)
-	ADDQ      $0x00000080, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        (BX)(DI*1), Z2
+	VMOVUPS        64(BX)(DI*1), Z3
+	VMAXPS         Z2, Z0, Z4
+	VMAXPS         Z3, Z1, Z5
+	VMAXPS         Z0, Z2, Z6
+	VMAXPS         Z1, Z3, Z7
+	VANDPS         Z6, Z4, Z4
+	VANDPS         Z7, Z5, Z5
+	VCMPPS         $0x03, Z2, Z0, K1
+	VCMPPS         $0x03, Z3, Z1, K2
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z4, K1, Z0
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z5, K2, Z1
+	VMOVUPS        Z0, (CX)(DI*1)
+	VMOVUPS        Z1, 64(CX)(DI*1)
+	ADDQ           $0x00000080, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -1367,35 +1346,35 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   (BX)(DI*1), Z1
-	VMAXPS    Z1, Z0, Z2
-	VMAXPS    Z0, Z1, Z3
-	VANDPS    Z3, Z2, Z2
-	VCMPPS    $0x03, Z1, Z0, K1
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        (BX)(DI*1), Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z0
-	VMOVUPS.Z (BX)(DI*1), K1, Z1
-	VMAXPS    Z1, Z0, Z2
-	VMAXPS    Z0, Z1, Z3
-	VANDPS    Z3, Z2, Z2
-	VCMPPS    $0x03, Z1, Z0, K2
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z2, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z0
+	VMOVUPS.Z      (BX)(DI*1), K1, Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K2
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -1407,14 +1386,7 @@ done2:
 	RET
 
 DATA bits7fc000007fc00000<>+0(SB)/8, $0x7fc000007fc00000
-DATA bits7fc000007fc00000<>+8(SB)/8, $0x7fc000007fc00000
-DATA bits7fc000007fc00000<>+16(SB)/8, $0x7fc000007fc00000
-DATA bits7fc000007fc00000<>+24(SB)/8, $0x7fc000007fc00000
-DATA bits7fc000007fc00000<>+32(SB)/8, $0x7fc000007fc00000
-DATA bits7fc000007fc00000<>+40(SB)/8, $0x7fc000007fc00000
-DATA bits7fc000007fc00000<>+48(SB)/8, $0x7fc000007fc00000
-DATA bits7fc000007fc00000<>+56(SB)/8, $0x7fc000007fc00000
-GLOBL bits7fc000007fc00000<>(SB), RODATA|NOPTR, $64
+GLOBL bits7fc000007fc00000<>(SB), RODATA|NOPTR, $8
 
 // func tileMaxVSAVX512Float32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -1434,23 +1406,23 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMAXPS    Z0, Z1, Z3
-	VMAXPS    Z0, Z2, Z4
-	VMAXPS    Z1, Z0, Z5
-	VMAXPS    Z2, Z0, Z6
-	VANDPS    Z5, Z3, Z3
-	VANDPS    Z6, Z4, Z4
-	VCMPPS    $0x03, Z0, Z1, K1
-	VCMPPS    $0x03, Z0, Z2, K2
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z3, K1, Z1
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z4, K2, Z2
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	ADDQ      $0x00000080, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMAXPS         Z0, Z1, Z3
+	VMAXPS         Z0, Z2, Z4
+	VMAXPS         Z1, Z0, Z5
+	VMAXPS         Z2, Z0, Z6
+	VANDPS         Z5, Z3, Z3
+	VANDPS         Z6, Z4, Z4
+	VCMPPS         $0x03, Z0, Z1, K1
+	VCMPPS         $0x03, Z0, Z2, K2
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z3, K1, Z1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z4, K2, Z2
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	ADDQ           $0x00000080, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -1460,33 +1432,33 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMAXPS    Z0, Z1, Z2
-	VMAXPS    Z1, Z0, Z3
-	VANDPS    Z3, Z2, Z2
-	VCMPPS    $0x03, Z0, Z1, K1
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z2, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VMAXPS         Z0, Z1, Z2
+	VMAXPS         Z1, Z0, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z0, Z1, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z1
-	VMAXPS    Z0, Z1, Z2
-	VMAXPS    Z1, Z0, Z3
-	VANDPS    Z3, Z2, Z2
-	VCMPPS    $0x03, Z0, Z1, K2
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z2, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z1
+	VMAXPS         Z0, Z1, Z2
+	VMAXPS         Z1, Z0, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z0, Z1, K2
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -1663,26 +1635,26 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VCMPPS    $0x11, (BX)(DI*1), Z0, K1
-	VCMPPS    $0x11, 64(BX)(DI*1), Z1, K2
-	VCMPPS    $0x11, 128(BX)(DI*1), Z2, K3
-	VCMPPS    $0x11, 192(BX)(DI*1), Z3, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K3, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K4, Z0
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z0, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VCMPPS         $0x11, (BX)(DI*1), Z0, K1
+	VCMPPS         $0x11, 64(BX)(DI*1), Z1, K2
+	VCMPPS         $0x11, 128(BX)(DI*1), Z2, K3
+	VCMPPS         $0x11, 192(BX)(DI*1), Z3, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K3, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K4, Z0
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z0, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -1692,30 +1664,30 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VCMPPS    $0x11, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VCMPPS         $0x11, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z0
-	VMOVUPS.Z (BX)(DI*1), K1, Z1
-	VCMPPS    $0x11, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z0
+	VMOVUPS.Z      (BX)(DI*1), K1, Z1
+	VCMPPS         $0x11, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -1744,26 +1716,26 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VCMPPS    $0x11, Z0, Z1, K1
-	VCMPPS    $0x11, Z0, Z2, K2
-	VCMPPS    $0x11, Z0, Z3, K3
-	VCMPPS    $0x11, Z0, Z4, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K2, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K3, Z4
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VCMPPS         $0x11, Z0, Z1, K1
+	VCMPPS         $0x11, Z0, Z2, K2
+	VCMPPS         $0x11, Z0, Z3, K3
+	VCMPPS         $0x11, Z0, Z4, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K2, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K3, Z4
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -1773,29 +1745,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VCMPPS    $0x11, Z0, Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VCMPPS         $0x11, Z0, Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z1
-	VCMPPS    $0x11, Z0, Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z1
+	VCMPPS         $0x11, Z0, Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -1824,22 +1796,22 @@ row1:
 	JG           rest3
 
 loop4:
-	VCMPPS    $0x11, (BX)(DI*1), Z0, K1
-	VCMPPS    $0x11, 64(BX)(DI*1), Z0, K2
-	VCMPPS    $0x11, 128(BX)(DI*1), Z0, K3
-	VCMPPS    $0x11, 192(BX)(DI*1), Z0, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K2, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K3, Z4
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VCMPPS         $0x11, (BX)(DI*1), Z0, K1
+	VCMPPS         $0x11, 64(BX)(DI*1), Z0, K2
+	VCMPPS         $0x11, 128(BX)(DI*1), Z0, K3
+	VCMPPS         $0x11, 192(BX)(DI*1), Z0, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K2, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K3, Z4
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -1849,28 +1821,28 @@ rest3:
 	JG   rest5
 
 loop6:
-	VCMPPS    $0x11, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VCMPPS         $0x11, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (BX)(DI*1), K1, Z1
-	VCMPPS    $0x11, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (BX)(DI*1), K1, Z1
+	VCMPPS         $0x11, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -1898,26 +1870,26 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VCMPPS    $0x12, (BX)(DI*1), Z0, K1
-	VCMPPS    $0x12, 64(BX)(DI*1), Z1, K2
-	VCMPPS    $0x12, 128(BX)(DI*1), Z2, K3
-	VCMPPS    $0x12, 192(BX)(DI*1), Z3, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K3, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K4, Z0
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z0, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VCMPPS         $0x12, (BX)(DI*1), Z0, K1
+	VCMPPS         $0x12, 64(BX)(DI*1), Z1, K2
+	VCMPPS         $0x12, 128(BX)(DI*1), Z2, K3
+	VCMPPS         $0x12, 192(BX)(DI*1), Z3, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K3, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K4, Z0
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z0, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -1927,30 +1899,30 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VCMPPS    $0x12, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VCMPPS         $0x12, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z0
-	VMOVUPS.Z (BX)(DI*1), K1, Z1
-	VCMPPS    $0x12, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z0
+	VMOVUPS.Z      (BX)(DI*1), K1, Z1
+	VCMPPS         $0x12, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -1979,26 +1951,26 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VCMPPS    $0x12, Z0, Z1, K1
-	VCMPPS    $0x12, Z0, Z2, K2
-	VCMPPS    $0x12, Z0, Z3, K3
-	VCMPPS    $0x12, Z0, Z4, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K2, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K3, Z4
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VCMPPS         $0x12, Z0, Z1, K1
+	VCMPPS         $0x12, Z0, Z2, K2
+	VCMPPS         $0x12, Z0, Z3, K3
+	VCMPPS         $0x12, Z0, Z4, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K2, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K3, Z4
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -2008,29 +1980,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VCMPPS    $0x12, Z0, Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VCMPPS         $0x12, Z0, Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z1
-	VCMPPS    $0x12, Z0, Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z1
+	VCMPPS         $0x12, Z0, Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -2059,22 +2031,22 @@ row1:
 	JG           rest3
 
 loop4:
-	VCMPPS    $0x12, (BX)(DI*1), Z0, K1
-	VCMPPS    $0x12, 64(BX)(DI*1), Z0, K2
-	VCMPPS    $0x12, 128(BX)(DI*1), Z0, K3
-	VCMPPS    $0x12, 192(BX)(DI*1), Z0, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K2, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K3, Z4
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VCMPPS         $0x12, (BX)(DI*1), Z0, K1
+	VCMPPS         $0x12, 64(BX)(DI*1), Z0, K2
+	VCMPPS         $0x12, 128(BX)(DI*1), Z0, K3
+	VCMPPS         $0x12, 192(BX)(DI*1), Z0, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K2, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K3, Z4
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -2084,28 +2056,28 @@ rest3:
 	JG   rest5
 
 loop6:
-	VCMPPS    $0x12, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VCMPPS         $0x12, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (BX)(DI*1), K1, Z1
-	VCMPPS    $0x12, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (BX)(DI*1), K1, Z1
+	VCMPPS         $0x12, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -2133,26 +2105,26 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VCMPPS    $0x00, (BX)(DI*1), Z0, K1
-	VCMPPS    $0x00, 64(BX)(DI*1), Z1, K2
-	VCMPPS    $0x00, 128(BX)(DI*1), Z2, K3
-	VCMPPS    $0x00, 192(BX)(DI*1), Z3, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K3, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K4, Z0
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z0, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VCMPPS         $0x00, (BX)(DI*1), Z0, K1
+	VCMPPS         $0x00, 64(BX)(DI*1), Z1, K2
+	VCMPPS         $0x00, 128(BX)(DI*1), Z2, K3
+	VCMPPS         $0x00, 192(BX)(DI*1), Z3, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K3, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K4, Z0
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z0, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -2162,30 +2134,30 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VCMPPS    $0x00, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VCMPPS         $0x00, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z0
-	VMOVUPS.Z (BX)(DI*1), K1, Z1
-	VCMPPS    $0x00, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z0
+	VMOVUPS.Z      (BX)(DI*1), K1, Z1
+	VCMPPS         $0x00, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -2214,26 +2186,26 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VCMPPS    $0x00, Z0, Z1, K1
-	VCMPPS    $0x00, Z0, Z2, K2
-	VCMPPS    $0x00, Z0, Z3, K3
-	VCMPPS    $0x00, Z0, Z4, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K2, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K3, Z4
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VCMPPS         $0x00, Z0, Z1, K1
+	VCMPPS         $0x00, Z0, Z2, K2
+	VCMPPS         $0x00, Z0, Z3, K3
+	VCMPPS         $0x00, Z0, Z4, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K2, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K3, Z4
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -2243,29 +2215,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VCMPPS    $0x00, Z0, Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VCMPPS         $0x00, Z0, Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z1
-	VCMPPS    $0x00, Z0, Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z1
+	VCMPPS         $0x00, Z0, Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -2293,26 +2265,26 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VCMPPS    $0x04, (BX)(DI*1), Z0, K1
-	VCMPPS    $0x04, 64(BX)(DI*1), Z1, K2
-	VCMPPS    $0x04, 128(BX)(DI*1), Z2, K3
-	VCMPPS    $0x04, 192(BX)(DI*1), Z3, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K3, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K4, Z0
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z0, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VCMPPS         $0x04, (BX)(DI*1), Z0, K1
+	VCMPPS         $0x04, 64(BX)(DI*1), Z1, K2
+	VCMPPS         $0x04, 128(BX)(DI*1), Z2, K3
+	VCMPPS         $0x04, 192(BX)(DI*1), Z3, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K3, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K4, Z0
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z0, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -2322,30 +2294,30 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VCMPPS    $0x04, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VCMPPS         $0x04, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z0
-	VMOVUPS.Z (BX)(DI*1), K1, Z1
-	VCMPPS    $0x04, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z0
+	VMOVUPS.Z      (BX)(DI*1), K1, Z1
+	VCMPPS         $0x04, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -2374,26 +2346,26 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VCMPPS    $0x04, Z0, Z1, K1
-	VCMPPS    $0x04, Z0, Z2, K2
-	VCMPPS    $0x04, Z0, Z3, K3
-	VCMPPS    $0x04, Z0, Z4, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z2
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K2, Z3
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K3, Z4
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VCMPPS         $0x04, Z0, Z1, K1
+	VCMPPS         $0x04, Z0, Z2, K2
+	VCMPPS         $0x04, Z0, Z3, K3
+	VCMPPS         $0x04, Z0, Z4, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z2
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K2, Z3
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K3, Z4
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -2403,29 +2375,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VCMPPS    $0x04, Z0, Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VCMPPS         $0x04, Z0, Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z1
-	VCMPPS    $0x04, Z0, Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPS bits3f8000003f800000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z1
+	VCMPPS         $0x04, Z0, Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPS.BCST bits3f8000003f800000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -2453,29 +2425,29 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VPMOVD2M  Z0, K1
-	VPMOVD2M  Z1, K2
-	VPMOVD2M  Z2, K3
-	VPMOVD2M  Z3, K4
-	VMOVUPS   (BX)(DI*1), Z0
-	VMOVUPS   64(BX)(DI*1), Z1
-	VMOVUPS   128(BX)(DI*1), Z2
-	VMOVUPS   192(BX)(DI*1), Z3
-	VBLENDMPS bits0000000000000000<>+0(SB), Z0, K1, Z0
-	VBLENDMPS bits0000000000000000<>+0(SB), Z1, K2, Z1
-	VBLENDMPS bits0000000000000000<>+0(SB), Z2, K3, Z2
-	VBLENDMPS bits0000000000000000<>+0(SB), Z3, K4, Z3
-	VMOVUPS   Z0, (CX)(DI*1)
-	VMOVUPS   Z1, 64(CX)(DI*1)
-	VMOVUPS   Z2, 128(CX)(DI*1)
-	VMOVUPS   Z3, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VPMOVD2M       Z0, K1
+	VPMOVD2M       Z1, K2
+	VPMOVD2M       Z2, K3
+	VPMOVD2M       Z3, K4
+	VMOVUPS        (BX)(DI*1), Z0
+	VMOVUPS        64(BX)(DI*1), Z1
+	VMOVUPS        128(BX)(DI*1), Z2
+	VMOVUPS        192(BX)(DI*1), Z3
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z0, K1, Z0
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z1, K2, Z1
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z2, K3, Z2
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z3, K4, Z3
+	VMOVUPS        Z0, (CX)(DI*1)
+	VMOVUPS        Z1, 64(CX)(DI*1)
+	VMOVUPS        Z2, 128(CX)(DI*1)
+	VMOVUPS        Z3, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -2485,29 +2457,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VPMOVD2M  Z0, K1
-	VMOVUPS   (BX)(DI*1), Z0
-	VBLENDMPS bits0000000000000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VPMOVD2M       Z0, K1
+	VMOVUPS        (BX)(DI*1), Z0
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z0
-	VMOVUPS.Z (BX)(DI*1), K1, Z1
-	VPMOVD2M  Z0, K2
-	VBLENDMPS bits0000000000000000<>+0(SB), Z1, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z0
+	VMOVUPS.Z      (BX)(DI*1), K1, Z1
+	VPMOVD2M       Z0, K2
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z1, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -2536,25 +2508,25 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VPMOVD2M  Z1, K1
-	VPMOVD2M  Z2, K2
-	VPMOVD2M  Z3, K3
-	VPMOVD2M  Z4, K4
-	VBLENDMPS bits0000000000000000<>+0(SB), Z0, K1, Z1
-	VBLENDMPS bits0000000000000000<>+0(SB), Z0, K2, Z2
-	VBLENDMPS bits0000000000000000<>+0(SB), Z0, K3, Z3
-	VBLENDMPS bits0000000000000000<>+0(SB), Z0, K4, Z4
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z4, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VPMOVD2M       Z1, K1
+	VPMOVD2M       Z2, K2
+	VPMOVD2M       Z3, K3
+	VPMOVD2M       Z4, K4
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z0, K1, Z1
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z0, K2, Z2
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z0, K3, Z3
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z0, K4, Z4
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z4, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -2564,27 +2536,27 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VPMOVD2M  Z1, K1
-	VBLENDMPS bits0000000000000000<>+0(SB), Z0, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VPMOVD2M       Z1, K1
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z0, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z1
-	VPMOVD2M  Z1, K2
-	VBLENDMPS bits0000000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z1
+	VPMOVD2M       Z1, K2
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -2613,22 +2585,22 @@ row1:
 	JG           rest3
 
 loop4:
-	VPMOVD2M  Z0, K1
-	VMOVUPS   (BX)(DI*1), Z1
-	VMOVUPS   64(BX)(DI*1), Z2
-	VMOVUPS   128(BX)(DI*1), Z3
-	VMOVUPS   192(BX)(DI*1), Z4
-	VBLENDMPS bits0000000000000000<>+0(SB), Z1, K1, Z1
-	VBLENDMPS bits0000000000000000<>+0(SB), Z2, K1, Z2
-	VBLENDMPS bits0000000000000000<>+0(SB), Z3, K1, Z3
-	VBLENDMPS bits0000000000000000<>+0(SB), Z4, K1, Z4
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z4, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VPMOVD2M       Z0, K1
+	VMOVUPS        (BX)(DI*1), Z1
+	VMOVUPS        64(BX)(DI*1), Z2
+	VMOVUPS        128(BX)(DI*1), Z3
+	VMOVUPS        192(BX)(DI*1), Z4
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z1, K1, Z1
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z2, K1, Z2
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z3, K1, Z3
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z4, K1, Z4
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z4, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -2638,27 +2610,27 @@ rest3:
 	JG   rest5
 
 loop6:
-	VPMOVD2M  Z0, K1
-	VMOVUPS   (BX)(DI*1), Z1
-	VBLENDMPS bits0000000000000000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VPMOVD2M       Z0, K1
+	VMOVUPS        (BX)(DI*1), Z1
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (BX)(DI*1), K1, Z1
-	VPMOVD2M  Z0, K2
-	VBLENDMPS bits0000000000000000<>+0(SB), Z1, K2, Z0
-	VMOVUPS   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (BX)(DI*1), K1, Z1
+	VPMOVD2M       Z0, K2
+	VBLENDMPS.BCST bits0000000000000000<>+0(SB), Z1, K2, Z0
+	VMOVUPS        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -5166,99 +5138,99 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS     bitsc2d20000c2d20000<>+0(SB), Z0
-	VMAXPS      (DX)(SI*1), Z0, Z1
-	VMAXPS      64(DX)(SI*1), Z0, Z2
-	VMAXPS      128(DX)(SI*1), Z0, Z3
-	VMAXPS      192(DX)(SI*1), Z0, Z0
-	VMOVUPS     bits42b2000042b20000<>+0(SB), Z4
-	VMINPS      Z1, Z4, Z1
-	VMINPS      Z2, Z4, Z2
-	VMINPS      Z3, Z4, Z3
-	VMINPS      Z0, Z4, Z0
-	VMOVUPS     bits4b4000fe4b4000fe<>+0(SB), Z4
-	VMOVUPS     bits4b4000fe4b4000fe<>+0(SB), Z5
-	VMOVUPS     bits4b4000fe4b4000fe<>+0(SB), Z6
-	VMOVUPS     bits4b4000fe4b4000fe<>+0(SB), Z7
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z4
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z5
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z6
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z7
-	VSUBPS      bits4b4000fe4b4000fe<>+0(SB), Z4, Z8
-	VSUBPS      bits4b4000fe4b4000fe<>+0(SB), Z5, Z9
-	VSUBPS      bits4b4000fe4b4000fe<>+0(SB), Z6, Z10
-	VSUBPS      bits4b4000fe4b4000fe<>+0(SB), Z7, Z11
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z8, Z1
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z9, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z10, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z11, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z8, Z1
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z9, Z2
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z10, Z3
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z11, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z8
-	VMOVUPS     bits3950696739506967<>+0(SB), Z9
-	VMOVUPS     bits3950696739506967<>+0(SB), Z10
-	VMOVUPS     bits3950696739506967<>+0(SB), Z11
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z1, Z8
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z2, Z9
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z3, Z10
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z11
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z1, Z8
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z2, Z9
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z3, Z10
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z11
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z8
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z9
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z10
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z11
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z8
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z9
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z10
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z11
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z1, Z8
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z2, Z9
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z3, Z10
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z11
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z8
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z2, Z9
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z3, Z10
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z11
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z8
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z2, Z9
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z3, Z10
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z11
-	VPSRLD      $0x01, Z4, Z0
-	VPSRLD      $0x01, Z5, Z1
-	VPSRLD      $0x01, Z6, Z2
-	VPSRLD      $0x01, Z7, Z3
-	VPSUBD      Z0, Z4, Z4
-	VPSUBD      Z1, Z5, Z5
-	VPSUBD      Z2, Z6, Z6
-	VPSUBD      Z3, Z7, Z7
-	VPSLLD      $0x17, Z0, Z0
-	VPSLLD      $0x17, Z1, Z1
-	VPSLLD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z3, Z3
-	VMULPS      Z0, Z8, Z0
-	VMULPS      Z1, Z9, Z1
-	VMULPS      Z2, Z10, Z2
-	VMULPS      Z3, Z11, Z3
-	VPSLLD      $0x17, Z4, Z4
-	VPSLLD      $0x17, Z5, Z5
-	VPSLLD      $0x17, Z6, Z6
-	VPSLLD      $0x17, Z7, Z7
-	VMULPS      Z4, Z0, Z0
-	VMULPS      Z5, Z1, Z1
-	VMULPS      Z6, Z2, Z2
-	VMULPS      Z7, Z3, Z3
-	VMOVUPS     Z0, (CX)(SI*1)
-	VMOVUPS     Z1, 64(CX)(SI*1)
-	VMOVUPS     Z2, 128(CX)(SI*1)
-	VMOVUPS     Z3, 192(CX)(SI*1)
-	ADDQ        $0x00000100, SI
-	CMPQ        SI, DI
-	JLE         loop4
+	VBROADCASTSD     bitsc2d20000c2d20000<>+0(SB), Z0
+	VMAXPS           (DX)(SI*1), Z0, Z1
+	VMAXPS           64(DX)(SI*1), Z0, Z2
+	VMAXPS           128(DX)(SI*1), Z0, Z3
+	VMAXPS           192(DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bits42b2000042b20000<>+0(SB), Z4
+	VMINPS           Z1, Z4, Z1
+	VMINPS           Z2, Z4, Z2
+	VMINPS           Z3, Z4, Z3
+	VMINPS           Z0, Z4, Z0
+	VBROADCASTSD     bits4b4000fe4b4000fe<>+0(SB), Z4
+	VBROADCASTSD     bits4b4000fe4b4000fe<>+0(SB), Z5
+	VBROADCASTSD     bits4b4000fe4b4000fe<>+0(SB), Z6
+	VBROADCASTSD     bits4b4000fe4b4000fe<>+0(SB), Z7
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z4
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z5
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z6
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z7
+	VSUBPS.BCST      bits4b4000fe4b4000fe<>+0(SB), Z4, Z8
+	VSUBPS.BCST      bits4b4000fe4b4000fe<>+0(SB), Z5, Z9
+	VSUBPS.BCST      bits4b4000fe4b4000fe<>+0(SB), Z6, Z10
+	VSUBPS.BCST      bits4b4000fe4b4000fe<>+0(SB), Z7, Z11
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z8, Z1
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z9, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z10, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z11, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z8, Z1
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z9, Z2
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z10, Z3
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z11, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z8
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z9
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z10
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z11
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z11
+	VPSRLD           $0x01, Z4, Z0
+	VPSRLD           $0x01, Z5, Z1
+	VPSRLD           $0x01, Z6, Z2
+	VPSRLD           $0x01, Z7, Z3
+	VPSUBD           Z0, Z4, Z4
+	VPSUBD           Z1, Z5, Z5
+	VPSUBD           Z2, Z6, Z6
+	VPSUBD           Z3, Z7, Z7
+	VPSLLD           $0x17, Z0, Z0
+	VPSLLD           $0x17, Z1, Z1
+	VPSLLD           $0x17, Z2, Z2
+	VPSLLD           $0x17, Z3, Z3
+	VMULPS           Z0, Z8, Z0
+	VMULPS           Z1, Z9, Z1
+	VMULPS           Z2, Z10, Z2
+	VMULPS           Z3, Z11, Z3
+	VPSLLD           $0x17, Z4, Z4
+	VPSLLD           $0x17, Z5, Z5
+	VPSLLD           $0x17, Z6, Z6
+	VPSLLD           $0x17, Z7, Z7
+	VMULPS           Z4, Z0, Z0
+	VMULPS           Z5, Z1, Z1
+	VMULPS           Z6, Z2, Z2
+	VMULPS           Z7, Z3, Z3
+	VMOVUPS          Z0, (CX)(SI*1)
+	VMOVUPS          Z1, 64(CX)(SI*1)
+	VMOVUPS          Z2, 128(CX)(SI*1)
+	VMOVUPS          Z3, 192(CX)(SI*1)
+	ADDQ             $0x00000100, SI
+	CMPQ             SI, DI
+	JLE              loop4
 
 rest3:
 	CMPQ SI, AX
@@ -5268,68 +5240,68 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS     bitsc2d20000c2d20000<>+0(SB), Z0
-	VMAXPS      (DX)(SI*1), Z0, Z0
-	VMOVUPS     bits42b2000042b20000<>+0(SB), Z1
-	VMINPS      Z0, Z1, Z0
-	VMOVUPS     bits4b4000fe4b4000fe<>+0(SB), Z1
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
-	VSUBPS      bits4b4000fe4b4000fe<>+0(SB), Z1, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z2, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z2, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z2
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z2
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z2
-	VPSRLD      $0x01, Z1, Z0
-	VPSUBD      Z0, Z1, Z1
-	VPSLLD      $0x17, Z0, Z0
-	VMULPS      Z0, Z2, Z0
-	VPSLLD      $0x17, Z1, Z1
-	VMULPS      Z1, Z0, Z0
-	VMOVUPS     Z0, (CX)(SI*1)
-	ADDQ        $0x00000040, SI
-	CMPQ        SI, DI
-	JLE         loop6
+	VBROADCASTSD     bitsc2d20000c2d20000<>+0(SB), Z0
+	VMAXPS           (DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bits42b2000042b20000<>+0(SB), Z1
+	VMINPS           Z0, Z1, Z0
+	VBROADCASTSD     bits4b4000fe4b4000fe<>+0(SB), Z1
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
+	VSUBPS.BCST      bits4b4000fe4b4000fe<>+0(SB), Z1, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z2, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z2, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z2
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z2
+	VPSRLD           $0x01, Z1, Z0
+	VPSUBD           Z0, Z1, Z1
+	VPSLLD           $0x17, Z0, Z0
+	VMULPS           Z0, Z2, Z0
+	VPSLLD           $0x17, Z1, Z1
+	VMULPS           Z1, Z0, Z0
+	VMOVUPS          Z0, (CX)(SI*1)
+	ADDQ             $0x00000040, SI
+	CMPQ             SI, DI
+	JLE              loop6
 
 rest5:
-	CMPQ        SI, AX
-	JEQ         done2
-	MOVQ        AX, DI
-	SUBQ        SI, DI
-	SHRQ        $0x02, DI
-	MOVQ        $-1, R8
-	BZHIQ       DI, R8, R8
-	KMOVW       R8, K1
-	VMOVUPS.Z   (DX)(SI*1), K1, Z0
-	VMOVUPS     bitsc2d20000c2d20000<>+0(SB), Z1
-	VMAXPS      Z0, Z1, Z0
-	VMOVUPS     bits42b2000042b20000<>+0(SB), Z1
-	VMINPS      Z0, Z1, Z0
-	VMOVUPS     bits4b4000fe4b4000fe<>+0(SB), Z1
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
-	VSUBPS      bits4b4000fe4b4000fe<>+0(SB), Z1, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z2, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z2, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z2
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z2
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z2
-	VPSRLD      $0x01, Z1, Z0
-	VPSUBD      Z0, Z1, Z1
-	VPSLLD      $0x17, Z0, Z0
-	VMULPS      Z0, Z2, Z0
-	VPSLLD      $0x17, Z1, Z1
-	VMULPS      Z1, Z0, Z0
-	VMOVUPS     Z0, K1, (CX)(SI*1)
+	CMPQ             SI, AX
+	JEQ              done2
+	MOVQ             AX, DI
+	SUBQ             SI, DI
+	SHRQ             $0x02, DI
+	MOVQ             $-1, R8
+	BZHIQ            DI, R8, R8
+	KMOVW            R8, K1
+	VMOVUPS.Z        (DX)(SI*1), K1, Z0
+	VBROADCASTSD     bitsc2d20000c2d20000<>+0(SB), Z1
+	VMAXPS           Z0, Z1, Z0
+	VBROADCASTSD     bits42b2000042b20000<>+0(SB), Z1
+	VMINPS           Z0, Z1, Z0
+	VBROADCASTSD     bits4b4000fe4b4000fe<>+0(SB), Z1
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
+	VSUBPS.BCST      bits4b4000fe4b4000fe<>+0(SB), Z1, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z2, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z2, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z2
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z2
+	VPSRLD           $0x01, Z1, Z0
+	VPSUBD           Z0, Z1, Z1
+	VPSLLD           $0x17, Z0, Z0
+	VMULPS           Z0, Z2, Z0
+	VPSLLD           $0x17, Z1, Z1
+	VMULPS           Z1, Z0, Z0
+	VMOVUPS          Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -5340,124 +5312,40 @@ done2:
 	RET
 
 DATA bitsc2d20000c2d20000<>+0(SB)/8, $0xc2d20000c2d20000
-DATA bitsc2d20000c2d20000<>+8(SB)/8, $0xc2d20000c2d20000
-DATA bitsc2d20000c2d20000<>+16(SB)/8, $0xc2d20000c2d20000
-DATA bitsc2d20000c2d20000<>+24(SB)/8, $0xc2d20000c2d20000
-DATA bitsc2d20000c2d20000<>+32(SB)/8, $0xc2d20000c2d20000
-DATA bitsc2d20000c2d20000<>+40(SB)/8, $0xc2d20000c2d20000
-DATA bitsc2d20000c2d20000<>+48(SB)/8, $0xc2d20000c2d20000
-DATA bitsc2d20000c2d20000<>+56(SB)/8, $0xc2d20000c2d20000
-GLOBL bitsc2d20000c2d20000<>(SB), RODATA|NOPTR, $64
+GLOBL bitsc2d20000c2d20000<>(SB), RODATA|NOPTR, $8
 
 DATA bits42b2000042b20000<>+0(SB)/8, $0x42b2000042b20000
-DATA bits42b2000042b20000<>+8(SB)/8, $0x42b2000042b20000
-DATA bits42b2000042b20000<>+16(SB)/8, $0x42b2000042b20000
-DATA bits42b2000042b20000<>+24(SB)/8, $0x42b2000042b20000
-DATA bits42b2000042b20000<>+32(SB)/8, $0x42b2000042b20000
-DATA bits42b2000042b20000<>+40(SB)/8, $0x42b2000042b20000
-DATA bits42b2000042b20000<>+48(SB)/8, $0x42b2000042b20000
-DATA bits42b2000042b20000<>+56(SB)/8, $0x42b2000042b20000
-GLOBL bits42b2000042b20000<>(SB), RODATA|NOPTR, $64
+GLOBL bits42b2000042b20000<>(SB), RODATA|NOPTR, $8
 
 DATA bits4b4000fe4b4000fe<>+0(SB)/8, $0x4b4000fe4b4000fe
-DATA bits4b4000fe4b4000fe<>+8(SB)/8, $0x4b4000fe4b4000fe
-DATA bits4b4000fe4b4000fe<>+16(SB)/8, $0x4b4000fe4b4000fe
-DATA bits4b4000fe4b4000fe<>+24(SB)/8, $0x4b4000fe4b4000fe
-DATA bits4b4000fe4b4000fe<>+32(SB)/8, $0x4b4000fe4b4000fe
-DATA bits4b4000fe4b4000fe<>+40(SB)/8, $0x4b4000fe4b4000fe
-DATA bits4b4000fe4b4000fe<>+48(SB)/8, $0x4b4000fe4b4000fe
-DATA bits4b4000fe4b4000fe<>+56(SB)/8, $0x4b4000fe4b4000fe
-GLOBL bits4b4000fe4b4000fe<>(SB), RODATA|NOPTR, $64
+GLOBL bits4b4000fe4b4000fe<>(SB), RODATA|NOPTR, $8
 
 DATA bits3fb8aa3b3fb8aa3b<>+0(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA bits3fb8aa3b3fb8aa3b<>+8(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA bits3fb8aa3b3fb8aa3b<>+16(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA bits3fb8aa3b3fb8aa3b<>+24(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA bits3fb8aa3b3fb8aa3b<>+32(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA bits3fb8aa3b3fb8aa3b<>+40(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA bits3fb8aa3b3fb8aa3b<>+48(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA bits3fb8aa3b3fb8aa3b<>+56(SB)/8, $0x3fb8aa3b3fb8aa3b
-GLOBL bits3fb8aa3b3fb8aa3b<>(SB), RODATA|NOPTR, $64
+GLOBL bits3fb8aa3b3fb8aa3b<>(SB), RODATA|NOPTR, $8
 
 DATA bitsbf318000bf318000<>+0(SB)/8, $0xbf318000bf318000
-DATA bitsbf318000bf318000<>+8(SB)/8, $0xbf318000bf318000
-DATA bitsbf318000bf318000<>+16(SB)/8, $0xbf318000bf318000
-DATA bitsbf318000bf318000<>+24(SB)/8, $0xbf318000bf318000
-DATA bitsbf318000bf318000<>+32(SB)/8, $0xbf318000bf318000
-DATA bitsbf318000bf318000<>+40(SB)/8, $0xbf318000bf318000
-DATA bitsbf318000bf318000<>+48(SB)/8, $0xbf318000bf318000
-DATA bitsbf318000bf318000<>+56(SB)/8, $0xbf318000bf318000
-GLOBL bitsbf318000bf318000<>(SB), RODATA|NOPTR, $64
+GLOBL bitsbf318000bf318000<>(SB), RODATA|NOPTR, $8
 
 DATA bits395e8083395e8083<>+0(SB)/8, $0x395e8083395e8083
-DATA bits395e8083395e8083<>+8(SB)/8, $0x395e8083395e8083
-DATA bits395e8083395e8083<>+16(SB)/8, $0x395e8083395e8083
-DATA bits395e8083395e8083<>+24(SB)/8, $0x395e8083395e8083
-DATA bits395e8083395e8083<>+32(SB)/8, $0x395e8083395e8083
-DATA bits395e8083395e8083<>+40(SB)/8, $0x395e8083395e8083
-DATA bits395e8083395e8083<>+48(SB)/8, $0x395e8083395e8083
-DATA bits395e8083395e8083<>+56(SB)/8, $0x395e8083395e8083
-GLOBL bits395e8083395e8083<>(SB), RODATA|NOPTR, $64
+GLOBL bits395e8083395e8083<>(SB), RODATA|NOPTR, $8
 
 DATA bits3950696739506967<>+0(SB)/8, $0x3950696739506967
-DATA bits3950696739506967<>+8(SB)/8, $0x3950696739506967
-DATA bits3950696739506967<>+16(SB)/8, $0x3950696739506967
-DATA bits3950696739506967<>+24(SB)/8, $0x3950696739506967
-DATA bits3950696739506967<>+32(SB)/8, $0x3950696739506967
-DATA bits3950696739506967<>+40(SB)/8, $0x3950696739506967
-DATA bits3950696739506967<>+48(SB)/8, $0x3950696739506967
-DATA bits3950696739506967<>+56(SB)/8, $0x3950696739506967
-GLOBL bits3950696739506967<>(SB), RODATA|NOPTR, $64
+GLOBL bits3950696739506967<>(SB), RODATA|NOPTR, $8
 
 DATA bits3ab743ce3ab743ce<>+0(SB)/8, $0x3ab743ce3ab743ce
-DATA bits3ab743ce3ab743ce<>+8(SB)/8, $0x3ab743ce3ab743ce
-DATA bits3ab743ce3ab743ce<>+16(SB)/8, $0x3ab743ce3ab743ce
-DATA bits3ab743ce3ab743ce<>+24(SB)/8, $0x3ab743ce3ab743ce
-DATA bits3ab743ce3ab743ce<>+32(SB)/8, $0x3ab743ce3ab743ce
-DATA bits3ab743ce3ab743ce<>+40(SB)/8, $0x3ab743ce3ab743ce
-DATA bits3ab743ce3ab743ce<>+48(SB)/8, $0x3ab743ce3ab743ce
-DATA bits3ab743ce3ab743ce<>+56(SB)/8, $0x3ab743ce3ab743ce
-GLOBL bits3ab743ce3ab743ce<>(SB), RODATA|NOPTR, $64
+GLOBL bits3ab743ce3ab743ce<>(SB), RODATA|NOPTR, $8
 
 DATA bits3c0889083c088908<>+0(SB)/8, $0x3c0889083c088908
-DATA bits3c0889083c088908<>+8(SB)/8, $0x3c0889083c088908
-DATA bits3c0889083c088908<>+16(SB)/8, $0x3c0889083c088908
-DATA bits3c0889083c088908<>+24(SB)/8, $0x3c0889083c088908
-DATA bits3c0889083c088908<>+32(SB)/8, $0x3c0889083c088908
-DATA bits3c0889083c088908<>+40(SB)/8, $0x3c0889083c088908
-DATA bits3c0889083c088908<>+48(SB)/8, $0x3c0889083c088908
-DATA bits3c0889083c088908<>+56(SB)/8, $0x3c0889083c088908
-GLOBL bits3c0889083c088908<>(SB), RODATA|NOPTR, $64
+GLOBL bits3c0889083c088908<>(SB), RODATA|NOPTR, $8
 
 DATA bits3d2aa9c13d2aa9c1<>+0(SB)/8, $0x3d2aa9c13d2aa9c1
-DATA bits3d2aa9c13d2aa9c1<>+8(SB)/8, $0x3d2aa9c13d2aa9c1
-DATA bits3d2aa9c13d2aa9c1<>+16(SB)/8, $0x3d2aa9c13d2aa9c1
-DATA bits3d2aa9c13d2aa9c1<>+24(SB)/8, $0x3d2aa9c13d2aa9c1
-DATA bits3d2aa9c13d2aa9c1<>+32(SB)/8, $0x3d2aa9c13d2aa9c1
-DATA bits3d2aa9c13d2aa9c1<>+40(SB)/8, $0x3d2aa9c13d2aa9c1
-DATA bits3d2aa9c13d2aa9c1<>+48(SB)/8, $0x3d2aa9c13d2aa9c1
-DATA bits3d2aa9c13d2aa9c1<>+56(SB)/8, $0x3d2aa9c13d2aa9c1
-GLOBL bits3d2aa9c13d2aa9c1<>(SB), RODATA|NOPTR, $64
+GLOBL bits3d2aa9c13d2aa9c1<>(SB), RODATA|NOPTR, $8
 
 DATA bits3e2aaaaa3e2aaaaa<>+0(SB)/8, $0x3e2aaaaa3e2aaaaa
-DATA bits3e2aaaaa3e2aaaaa<>+8(SB)/8, $0x3e2aaaaa3e2aaaaa
-DATA bits3e2aaaaa3e2aaaaa<>+16(SB)/8, $0x3e2aaaaa3e2aaaaa
-DATA bits3e2aaaaa3e2aaaaa<>+24(SB)/8, $0x3e2aaaaa3e2aaaaa
-DATA bits3e2aaaaa3e2aaaaa<>+32(SB)/8, $0x3e2aaaaa3e2aaaaa
-DATA bits3e2aaaaa3e2aaaaa<>+40(SB)/8, $0x3e2aaaaa3e2aaaaa
-DATA bits3e2aaaaa3e2aaaaa<>+48(SB)/8, $0x3e2aaaaa3e2aaaaa
-DATA bits3e2aaaaa3e2aaaaa<>+56(SB)/8, $0x3e2aaaaa3e2aaaaa
-GLOBL bits3e2aaaaa3e2aaaaa<>(SB), RODATA|NOPTR, $64
+GLOBL bits3e2aaaaa3e2aaaaa<>(SB), RODATA|NOPTR, $8
 
 DATA bits3f0000003f000000<>+0(SB)/8, $0x3f0000003f000000
-DATA bits3f0000003f000000<>+8(SB)/8, $0x3f0000003f000000
-DATA bits3f0000003f000000<>+16(SB)/8, $0x3f0000003f000000
-DATA bits3f0000003f000000<>+24(SB)/8, $0x3f0000003f000000
-DATA bits3f0000003f000000<>+32(SB)/8, $0x3f0000003f000000
-DATA bits3f0000003f000000<>+40(SB)/8, $0x3f0000003f000000
-DATA bits3f0000003f000000<>+48(SB)/8, $0x3f0000003f000000
-DATA bits3f0000003f000000<>+56(SB)/8, $0x3f0000003f000000
-GLOBL bits3f0000003f000000<>(SB), RODATA|NOPTR, $64
+GLOBL bits3f0000003f000000<>(SB), RODATA|NOPTR, $8
 
 // func tileExpm1VAVX512Float32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -5475,104 +5363,104 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS     bitsc1a00000c1a00000<>+0(SB), Z0
-	VMAXPS      (DX)(SI*1), Z0, Z1
-	VMAXPS      64(DX)(SI*1), Z0, Z2
-	VMAXPS      128(DX)(SI*1), Z0, Z3
-	VMAXPS      192(DX)(SI*1), Z0, Z0
-	VMOVUPS     bits42b2000042b20000<>+0(SB), Z4
-	VMINPS      Z1, Z4, Z1
-	VMINPS      Z2, Z4, Z2
-	VMINPS      Z3, Z4, Z3
-	VMINPS      Z0, Z4, Z0
-	VMOVUPS     bits4b40007e4b40007e<>+0(SB), Z4
-	VMOVUPS     bits4b40007e4b40007e<>+0(SB), Z5
-	VMOVUPS     bits4b40007e4b40007e<>+0(SB), Z6
-	VMOVUPS     bits4b40007e4b40007e<>+0(SB), Z7
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z4
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z5
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z6
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z7
-	VSUBPS      bits4b40007e4b40007e<>+0(SB), Z4, Z8
-	VSUBPS      bits4b40007e4b40007e<>+0(SB), Z5, Z9
-	VSUBPS      bits4b40007e4b40007e<>+0(SB), Z6, Z10
-	VSUBPS      bits4b40007e4b40007e<>+0(SB), Z7, Z11
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z8, Z1
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z9, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z10, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z11, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z8, Z1
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z9, Z2
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z10, Z3
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z11, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z8
-	VMOVUPS     bits3950696739506967<>+0(SB), Z9
-	VMOVUPS     bits3950696739506967<>+0(SB), Z10
-	VMOVUPS     bits3950696739506967<>+0(SB), Z11
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z1, Z8
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z2, Z9
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z3, Z10
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z11
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z1, Z8
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z2, Z9
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z3, Z10
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z11
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z8
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z9
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z10
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z11
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z8
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z9
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z10
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z11
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z1, Z8
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z2, Z9
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z3, Z10
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z11
-	VMULPS      Z1, Z8, Z8
-	VMULPS      Z2, Z9, Z9
-	VMULPS      Z3, Z10, Z10
-	VMULPS      Z0, Z11, Z11
-	VFMADD231PS Z1, Z8, Z1
-	VFMADD231PS Z2, Z9, Z2
-	VFMADD231PS Z3, Z10, Z3
-	VFMADD231PS Z0, Z11, Z0
-	VPSLLD      $0x17, Z4, Z4
-	VPSLLD      $0x17, Z5, Z5
-	VPSLLD      $0x17, Z6, Z6
-	VPSLLD      $0x17, Z7, Z7
-	VSUBPS      bits3f0000003f000000<>+0(SB), Z4, Z8
-	VSUBPS      bits3f0000003f000000<>+0(SB), Z5, Z9
-	VSUBPS      bits3f0000003f000000<>+0(SB), Z6, Z10
-	VSUBPS      bits3f0000003f000000<>+0(SB), Z7, Z11
-	VFMADD213PS Z8, Z4, Z1
-	VFMADD213PS Z9, Z5, Z2
-	VFMADD213PS Z10, Z6, Z3
-	VFMADD213PS Z11, Z7, Z0
-	VADDPS      Z1, Z1, Z1
-	VADDPS      Z2, Z2, Z2
-	VADDPS      Z3, Z3, Z3
-	VADDPS      Z0, Z0, Z0
-	VMOVUPS     bits8000000080000000<>+0(SB), Z4
-	VANDNPS     (DX)(SI*1), Z4, Z5
-	VANDNPS     64(DX)(SI*1), Z4, Z6
-	VANDNPS     128(DX)(SI*1), Z4, Z7
-	VANDNPS     192(DX)(SI*1), Z4, Z4
-	VCMPPS      $0x11, bits3080000030800000<>+0(SB), Z5, K1
-	VCMPPS      $0x11, bits3080000030800000<>+0(SB), Z6, K2
-	VCMPPS      $0x11, bits3080000030800000<>+0(SB), Z7, K3
-	VCMPPS      $0x11, bits3080000030800000<>+0(SB), Z4, K4
-	VBLENDMPS   (DX)(SI*1), Z1, K1, Z1
-	VBLENDMPS   64(DX)(SI*1), Z2, K2, Z2
-	VBLENDMPS   128(DX)(SI*1), Z3, K3, Z3
-	VBLENDMPS   192(DX)(SI*1), Z0, K4, Z0
-	VMOVUPS     Z1, (CX)(SI*1)
-	VMOVUPS     Z2, 64(CX)(SI*1)
-	VMOVUPS     Z3, 128(CX)(SI*1)
-	VMOVUPS     Z0, 192(CX)(SI*1)
-	ADDQ        $0x00000100, SI
-	CMPQ        SI, DI
-	JLE         loop4
+	VBROADCASTSD     bitsc1a00000c1a00000<>+0(SB), Z0
+	VMAXPS           (DX)(SI*1), Z0, Z1
+	VMAXPS           64(DX)(SI*1), Z0, Z2
+	VMAXPS           128(DX)(SI*1), Z0, Z3
+	VMAXPS           192(DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bits42b2000042b20000<>+0(SB), Z4
+	VMINPS           Z1, Z4, Z1
+	VMINPS           Z2, Z4, Z2
+	VMINPS           Z3, Z4, Z3
+	VMINPS           Z0, Z4, Z0
+	VBROADCASTSD     bits4b40007e4b40007e<>+0(SB), Z4
+	VBROADCASTSD     bits4b40007e4b40007e<>+0(SB), Z5
+	VBROADCASTSD     bits4b40007e4b40007e<>+0(SB), Z6
+	VBROADCASTSD     bits4b40007e4b40007e<>+0(SB), Z7
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z4
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z5
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z6
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z7
+	VSUBPS.BCST      bits4b40007e4b40007e<>+0(SB), Z4, Z8
+	VSUBPS.BCST      bits4b40007e4b40007e<>+0(SB), Z5, Z9
+	VSUBPS.BCST      bits4b40007e4b40007e<>+0(SB), Z6, Z10
+	VSUBPS.BCST      bits4b40007e4b40007e<>+0(SB), Z7, Z11
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z8, Z1
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z9, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z10, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z11, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z8, Z1
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z9, Z2
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z10, Z3
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z11, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z8
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z9
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z10
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z11
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z11
+	VMULPS           Z1, Z8, Z8
+	VMULPS           Z2, Z9, Z9
+	VMULPS           Z3, Z10, Z10
+	VMULPS           Z0, Z11, Z11
+	VFMADD231PS      Z1, Z8, Z1
+	VFMADD231PS      Z2, Z9, Z2
+	VFMADD231PS      Z3, Z10, Z3
+	VFMADD231PS      Z0, Z11, Z0
+	VPSLLD           $0x17, Z4, Z4
+	VPSLLD           $0x17, Z5, Z5
+	VPSLLD           $0x17, Z6, Z6
+	VPSLLD           $0x17, Z7, Z7
+	VSUBPS.BCST      bits3f0000003f000000<>+0(SB), Z4, Z8
+	VSUBPS.BCST      bits3f0000003f000000<>+0(SB), Z5, Z9
+	VSUBPS.BCST      bits3f0000003f000000<>+0(SB), Z6, Z10
+	VSUBPS.BCST      bits3f0000003f000000<>+0(SB), Z7, Z11
+	VFMADD213PS      Z8, Z4, Z1
+	VFMADD213PS      Z9, Z5, Z2
+	VFMADD213PS      Z10, Z6, Z3
+	VFMADD213PS      Z11, Z7, Z0
+	VADDPS           Z1, Z1, Z1
+	VADDPS           Z2, Z2, Z2
+	VADDPS           Z3, Z3, Z3
+	VADDPS           Z0, Z0, Z0
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z4
+	VANDNPS          (DX)(SI*1), Z4, Z5
+	VANDNPS          64(DX)(SI*1), Z4, Z6
+	VANDNPS          128(DX)(SI*1), Z4, Z7
+	VANDNPS          192(DX)(SI*1), Z4, Z4
+	VCMPPS.BCST      $0x11, bits3080000030800000<>+0(SB), Z5, K1
+	VCMPPS.BCST      $0x11, bits3080000030800000<>+0(SB), Z6, K2
+	VCMPPS.BCST      $0x11, bits3080000030800000<>+0(SB), Z7, K3
+	VCMPPS.BCST      $0x11, bits3080000030800000<>+0(SB), Z4, K4
+	VBLENDMPS        (DX)(SI*1), Z1, K1, Z1
+	VBLENDMPS        64(DX)(SI*1), Z2, K2, Z2
+	VBLENDMPS        128(DX)(SI*1), Z3, K3, Z3
+	VBLENDMPS        192(DX)(SI*1), Z0, K4, Z0
+	VMOVUPS          Z1, (CX)(SI*1)
+	VMOVUPS          Z2, 64(CX)(SI*1)
+	VMOVUPS          Z3, 128(CX)(SI*1)
+	VMOVUPS          Z0, 192(CX)(SI*1)
+	ADDQ             $0x00000100, SI
+	CMPQ             SI, DI
+	JLE              loop4
 
 rest3:
 	CMPQ SI, AX
@@ -5582,72 +5470,72 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS     bitsc1a00000c1a00000<>+0(SB), Z0
-	VMAXPS      (DX)(SI*1), Z0, Z0
-	VMOVUPS     bits42b2000042b20000<>+0(SB), Z1
-	VMINPS      Z0, Z1, Z0
-	VMOVUPS     bits4b40007e4b40007e<>+0(SB), Z1
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
-	VSUBPS      bits4b40007e4b40007e<>+0(SB), Z1, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z2, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z2, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z2
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z2
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z2
-	VMULPS      Z0, Z2, Z2
-	VFMADD231PS Z0, Z2, Z0
-	VPSLLD      $0x17, Z1, Z1
-	VSUBPS      bits3f0000003f000000<>+0(SB), Z1, Z2
-	VFMADD213PS Z2, Z1, Z0
-	VADDPS      Z0, Z0, Z0
-	VMOVUPS     bits8000000080000000<>+0(SB), Z1
-	VANDNPS     (DX)(SI*1), Z1, Z1
-	VCMPPS      $0x11, bits3080000030800000<>+0(SB), Z1, K1
-	VBLENDMPS   (DX)(SI*1), Z0, K1, Z0
-	VMOVUPS     Z0, (CX)(SI*1)
-	ADDQ        $0x00000040, SI
-	CMPQ        SI, DI
-	JLE         loop6
+	VBROADCASTSD     bitsc1a00000c1a00000<>+0(SB), Z0
+	VMAXPS           (DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bits42b2000042b20000<>+0(SB), Z1
+	VMINPS           Z0, Z1, Z0
+	VBROADCASTSD     bits4b40007e4b40007e<>+0(SB), Z1
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
+	VSUBPS.BCST      bits4b40007e4b40007e<>+0(SB), Z1, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z2, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z2, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z2
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z2
+	VMULPS           Z0, Z2, Z2
+	VFMADD231PS      Z0, Z2, Z0
+	VPSLLD           $0x17, Z1, Z1
+	VSUBPS.BCST      bits3f0000003f000000<>+0(SB), Z1, Z2
+	VFMADD213PS      Z2, Z1, Z0
+	VADDPS           Z0, Z0, Z0
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z1
+	VANDNPS          (DX)(SI*1), Z1, Z1
+	VCMPPS.BCST      $0x11, bits3080000030800000<>+0(SB), Z1, K1
+	VBLENDMPS        (DX)(SI*1), Z0, K1, Z0
+	VMOVUPS          Z0, (CX)(SI*1)
+	ADDQ             $0x00000040, SI
+	CMPQ             SI, DI
+	JLE              loop6
 
 rest5:
-	CMPQ        SI, AX
-	JEQ         done2
-	MOVQ        AX, DI
-	SUBQ        SI, DI
-	SHRQ        $0x02, DI
-	MOVQ        $-1, R8
-	BZHIQ       DI, R8, R8
-	KMOVW       R8, K1
-	VMOVUPS.Z   (DX)(SI*1), K1, Z0
-	VMOVUPS     bitsc1a00000c1a00000<>+0(SB), Z1
-	VMAXPS      Z0, Z1, Z1
-	VMOVUPS     bits42b2000042b20000<>+0(SB), Z2
-	VMINPS      Z1, Z2, Z1
-	VMOVUPS     bits4b40007e4b40007e<>+0(SB), Z2
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
-	VSUBPS      bits4b40007e4b40007e<>+0(SB), Z2, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z3, Z1
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z3, Z1
-	VMOVUPS     bits3950696739506967<>+0(SB), Z3
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z1, Z3
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z1, Z3
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z3
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z3
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z1, Z3
-	VMULPS      Z1, Z3, Z3
-	VFMADD231PS Z1, Z3, Z1
-	VPSLLD      $0x17, Z2, Z2
-	VSUBPS      bits3f0000003f000000<>+0(SB), Z2, Z3
-	VFMADD213PS Z3, Z2, Z1
-	VADDPS      Z1, Z1, Z1
-	VMOVUPS     bits8000000080000000<>+0(SB), Z2
-	VANDNPS     Z0, Z2, Z2
-	VCMPPS      $0x11, bits3080000030800000<>+0(SB), Z2, K2
-	VBLENDMPS   Z0, Z1, K2, Z0
-	VMOVUPS     Z0, K1, (CX)(SI*1)
+	CMPQ             SI, AX
+	JEQ              done2
+	MOVQ             AX, DI
+	SUBQ             SI, DI
+	SHRQ             $0x02, DI
+	MOVQ             $-1, R8
+	BZHIQ            DI, R8, R8
+	KMOVW            R8, K1
+	VMOVUPS.Z        (DX)(SI*1), K1, Z0
+	VBROADCASTSD     bitsc1a00000c1a00000<>+0(SB), Z1
+	VMAXPS           Z0, Z1, Z1
+	VBROADCASTSD     bits42b2000042b20000<>+0(SB), Z2
+	VMINPS           Z1, Z2, Z1
+	VBROADCASTSD     bits4b40007e4b40007e<>+0(SB), Z2
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
+	VSUBPS.BCST      bits4b40007e4b40007e<>+0(SB), Z2, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z3, Z1
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z3, Z1
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z3
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z1, Z3
+	VMULPS           Z1, Z3, Z3
+	VFMADD231PS      Z1, Z3, Z1
+	VPSLLD           $0x17, Z2, Z2
+	VSUBPS.BCST      bits3f0000003f000000<>+0(SB), Z2, Z3
+	VFMADD213PS      Z3, Z2, Z1
+	VADDPS           Z1, Z1, Z1
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z2
+	VANDNPS          Z0, Z2, Z2
+	VCMPPS.BCST      $0x11, bits3080000030800000<>+0(SB), Z2, K2
+	VBLENDMPS        Z0, Z1, K2, Z0
+	VMOVUPS          Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -5658,34 +5546,13 @@ done2:
 	RET
 
 DATA bitsc1a00000c1a00000<>+0(SB)/8, $0xc1a00000c1a00000
-DATA bitsc1a00000c1a00000<>+8(SB)/8, $0xc1a00000c1a00000
-DATA bitsc1a00000c1a00000<>+16(SB)/8, $0xc1a00000c1a00000
-DATA bitsc1a00000c1a00000<>+24(SB)/8, $0xc1a00000c1a00000
-DATA bitsc1a00000c1a00000<>+32(SB)/8, $0xc1a00000c1a00000
-DATA bitsc1a00000c1a00000<>+40(SB)/8, $0xc1a00000c1a00000
-DATA bitsc1a00000c1a00000<>+48(SB)/8, $0xc1a00000c1a00000
-DATA bitsc1a00000c1a00000<>+56(SB)/8, $0xc1a00000c1a00000
-GLOBL bitsc1a00000c1a00000<>(SB), RODATA|NOPTR, $64
+GLOBL bitsc1a00000c1a00000<>(SB), RODATA|NOPTR, $8
 
 DATA bits4b40007e4b40007e<>+0(SB)/8, $0x4b40007e4b40007e
-DATA bits4b40007e4b40007e<>+8(SB)/8, $0x4b40007e4b40007e
-DATA bits4b40007e4b40007e<>+16(SB)/8, $0x4b40007e4b40007e
-DATA bits4b40007e4b40007e<>+24(SB)/8, $0x4b40007e4b40007e
-DATA bits4b40007e4b40007e<>+32(SB)/8, $0x4b40007e4b40007e
-DATA bits4b40007e4b40007e<>+40(SB)/8, $0x4b40007e4b40007e
-DATA bits4b40007e4b40007e<>+48(SB)/8, $0x4b40007e4b40007e
-DATA bits4b40007e4b40007e<>+56(SB)/8, $0x4b40007e4b40007e
-GLOBL bits4b40007e4b40007e<>(SB), RODATA|NOPTR, $64
+GLOBL bits4b40007e4b40007e<>(SB), RODATA|NOPTR, $8
 
 DATA bits3080000030800000<>+0(SB)/8, $0x3080000030800000
-DATA bits3080000030800000<>+8(SB)/8, $0x3080000030800000
-DATA bits3080000030800000<>+16(SB)/8, $0x3080000030800000
-DATA bits3080000030800000<>+24(SB)/8, $0x3080000030800000
-DATA bits3080000030800000<>+32(SB)/8, $0x3080000030800000
-DATA bits3080000030800000<>+40(SB)/8, $0x3080000030800000
-DATA bits3080000030800000<>+48(SB)/8, $0x3080000030800000
-DATA bits3080000030800000<>+56(SB)/8, $0x3080000030800000
-GLOBL bits3080000030800000<>(SB), RODATA|NOPTR, $64
+GLOBL bits3080000030800000<>(SB), RODATA|NOPTR, $8
 
 // func tileTanhVAVX512Float32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -5703,108 +5570,108 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS     bits8000000080000000<>+0(SB), Z0
-	VANDNPS     (DX)(SI*1), Z0, Z1
-	VANDNPS     64(DX)(SI*1), Z0, Z2
-	VANDNPS     128(DX)(SI*1), Z0, Z3
-	VANDNPS     192(DX)(SI*1), Z0, Z0
-	VMOVUPS     bits4120000041200000<>+0(SB), Z4
-	VMINPS      Z1, Z4, Z1
-	VMINPS      Z2, Z4, Z2
-	VMINPS      Z3, Z4, Z3
-	VMINPS      Z0, Z4, Z0
-	VADDPS      Z1, Z1, Z1
-	VADDPS      Z2, Z2, Z2
-	VADDPS      Z3, Z3, Z3
-	VADDPS      Z0, Z0, Z0
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z4
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z5
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z6
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z7
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z4
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z5
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z6
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z7
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z4, Z8
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z5, Z9
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z6, Z10
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z7, Z11
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z8, Z1
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z9, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z10, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z11, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z8, Z1
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z9, Z2
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z10, Z3
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z11, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z8
-	VMOVUPS     bits3950696739506967<>+0(SB), Z9
-	VMOVUPS     bits3950696739506967<>+0(SB), Z10
-	VMOVUPS     bits3950696739506967<>+0(SB), Z11
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z1, Z8
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z2, Z9
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z3, Z10
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z11
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z1, Z8
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z2, Z9
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z3, Z10
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z11
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z8
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z9
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z10
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z11
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z8
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z9
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z10
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z11
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z1, Z8
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z2, Z9
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z3, Z10
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z11
-	VMULPS      Z1, Z8, Z8
-	VMULPS      Z2, Z9, Z9
-	VMULPS      Z3, Z10, Z10
-	VMULPS      Z0, Z11, Z11
-	VFMADD231PS Z1, Z8, Z1
-	VFMADD231PS Z2, Z9, Z2
-	VFMADD231PS Z3, Z10, Z3
-	VFMADD231PS Z0, Z11, Z0
-	VPSLLD      $0x17, Z4, Z4
-	VPSLLD      $0x17, Z5, Z5
-	VPSLLD      $0x17, Z6, Z6
-	VPSLLD      $0x17, Z7, Z7
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z4, Z8
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z5, Z9
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z6, Z10
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z7, Z11
-	VFMADD213PS Z8, Z4, Z1
-	VFMADD213PS Z9, Z5, Z2
-	VFMADD213PS Z10, Z6, Z3
-	VFMADD213PS Z11, Z7, Z0
-	VADDPS      bits4000000040000000<>+0(SB), Z1, Z4
-	VADDPS      bits4000000040000000<>+0(SB), Z2, Z5
-	VADDPS      bits4000000040000000<>+0(SB), Z3, Z6
-	VADDPS      bits4000000040000000<>+0(SB), Z0, Z7
-	VDIVPS      Z4, Z1, Z1
-	VDIVPS      Z5, Z2, Z2
-	VDIVPS      Z6, Z3, Z3
-	VDIVPS      Z7, Z0, Z0
-	VMOVUPS     bits8000000080000000<>+0(SB), Z4
-	VANDPS      (DX)(SI*1), Z4, Z5
-	VANDPS      64(DX)(SI*1), Z4, Z6
-	VANDPS      128(DX)(SI*1), Z4, Z7
-	VANDPS      192(DX)(SI*1), Z4, Z4
-	VORPS       Z5, Z1, Z1
-	VORPS       Z6, Z2, Z2
-	VORPS       Z7, Z3, Z3
-	VORPS       Z4, Z0, Z0
-	VMOVUPS     Z1, (CX)(SI*1)
-	VMOVUPS     Z2, 64(CX)(SI*1)
-	VMOVUPS     Z3, 128(CX)(SI*1)
-	VMOVUPS     Z0, 192(CX)(SI*1)
-	ADDQ        $0x00000100, SI
-	CMPQ        SI, DI
-	JLE         loop4
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z0
+	VANDNPS          (DX)(SI*1), Z0, Z1
+	VANDNPS          64(DX)(SI*1), Z0, Z2
+	VANDNPS          128(DX)(SI*1), Z0, Z3
+	VANDNPS          192(DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bits4120000041200000<>+0(SB), Z4
+	VMINPS           Z1, Z4, Z1
+	VMINPS           Z2, Z4, Z2
+	VMINPS           Z3, Z4, Z3
+	VMINPS           Z0, Z4, Z0
+	VADDPS           Z1, Z1, Z1
+	VADDPS           Z2, Z2, Z2
+	VADDPS           Z3, Z3, Z3
+	VADDPS           Z0, Z0, Z0
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z4
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z5
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z6
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z7
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z4
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z5
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z6
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z7
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z4, Z8
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z5, Z9
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z6, Z10
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z7, Z11
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z8, Z1
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z9, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z10, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z11, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z8, Z1
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z9, Z2
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z10, Z3
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z11, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z8
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z9
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z10
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z11
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z11
+	VMULPS           Z1, Z8, Z8
+	VMULPS           Z2, Z9, Z9
+	VMULPS           Z3, Z10, Z10
+	VMULPS           Z0, Z11, Z11
+	VFMADD231PS      Z1, Z8, Z1
+	VFMADD231PS      Z2, Z9, Z2
+	VFMADD231PS      Z3, Z10, Z3
+	VFMADD231PS      Z0, Z11, Z0
+	VPSLLD           $0x17, Z4, Z4
+	VPSLLD           $0x17, Z5, Z5
+	VPSLLD           $0x17, Z6, Z6
+	VPSLLD           $0x17, Z7, Z7
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z4, Z8
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z5, Z9
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z6, Z10
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z7, Z11
+	VFMADD213PS      Z8, Z4, Z1
+	VFMADD213PS      Z9, Z5, Z2
+	VFMADD213PS      Z10, Z6, Z3
+	VFMADD213PS      Z11, Z7, Z0
+	VADDPS.BCST      bits4000000040000000<>+0(SB), Z1, Z4
+	VADDPS.BCST      bits4000000040000000<>+0(SB), Z2, Z5
+	VADDPS.BCST      bits4000000040000000<>+0(SB), Z3, Z6
+	VADDPS.BCST      bits4000000040000000<>+0(SB), Z0, Z7
+	VDIVPS           Z4, Z1, Z1
+	VDIVPS           Z5, Z2, Z2
+	VDIVPS           Z6, Z3, Z3
+	VDIVPS           Z7, Z0, Z0
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z4
+	VANDPS           (DX)(SI*1), Z4, Z5
+	VANDPS           64(DX)(SI*1), Z4, Z6
+	VANDPS           128(DX)(SI*1), Z4, Z7
+	VANDPS           192(DX)(SI*1), Z4, Z4
+	VORPS            Z5, Z1, Z1
+	VORPS            Z6, Z2, Z2
+	VORPS            Z7, Z3, Z3
+	VORPS            Z4, Z0, Z0
+	VMOVUPS          Z1, (CX)(SI*1)
+	VMOVUPS          Z2, 64(CX)(SI*1)
+	VMOVUPS          Z3, 128(CX)(SI*1)
+	VMOVUPS          Z0, 192(CX)(SI*1)
+	ADDQ             $0x00000100, SI
+	CMPQ             SI, DI
+	JLE              loop4
 
 rest3:
 	CMPQ SI, AX
@@ -5814,74 +5681,74 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS     bits8000000080000000<>+0(SB), Z0
-	VANDNPS     (DX)(SI*1), Z0, Z0
-	VMOVUPS     bits4120000041200000<>+0(SB), Z1
-	VMINPS      Z0, Z1, Z0
-	VADDPS      Z0, Z0, Z0
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z1
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z1, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z2, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z2, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z2
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z2
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z2
-	VMULPS      Z0, Z2, Z2
-	VFMADD231PS Z0, Z2, Z0
-	VPSLLD      $0x17, Z1, Z1
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z1, Z2
-	VFMADD213PS Z2, Z1, Z0
-	VADDPS      bits4000000040000000<>+0(SB), Z0, Z1
-	VDIVPS      Z1, Z0, Z0
-	VMOVUPS     bits8000000080000000<>+0(SB), Z1
-	VANDPS      (DX)(SI*1), Z1, Z1
-	VORPS       Z1, Z0, Z0
-	VMOVUPS     Z0, (CX)(SI*1)
-	ADDQ        $0x00000040, SI
-	CMPQ        SI, DI
-	JLE         loop6
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z0
+	VANDNPS          (DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bits4120000041200000<>+0(SB), Z1
+	VMINPS           Z0, Z1, Z0
+	VADDPS           Z0, Z0, Z0
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z1
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z1, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z2, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z2, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z2
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z2
+	VMULPS           Z0, Z2, Z2
+	VFMADD231PS      Z0, Z2, Z0
+	VPSLLD           $0x17, Z1, Z1
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z2
+	VFMADD213PS      Z2, Z1, Z0
+	VADDPS.BCST      bits4000000040000000<>+0(SB), Z0, Z1
+	VDIVPS           Z1, Z0, Z0
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z1
+	VANDPS           (DX)(SI*1), Z1, Z1
+	VORPS            Z1, Z0, Z0
+	VMOVUPS          Z0, (CX)(SI*1)
+	ADDQ             $0x00000040, SI
+	CMPQ             SI, DI
+	JLE              loop6
 
 rest5:
-	CMPQ        SI, AX
-	JEQ         done2
-	MOVQ        AX, DI
-	SUBQ        SI, DI
-	SHRQ        $0x02, DI
-	MOVQ        $-1, R8
-	BZHIQ       DI, R8, R8
-	KMOVW       R8, K1
-	VMOVUPS.Z   (DX)(SI*1), K1, Z0
-	VMOVUPS     bits8000000080000000<>+0(SB), Z1
-	VANDNPS     Z0, Z1, Z1
-	VMOVUPS     bits4120000041200000<>+0(SB), Z2
-	VMINPS      Z1, Z2, Z1
-	VADDPS      Z1, Z1, Z1
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z2
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z2, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z3, Z1
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z3, Z1
-	VMOVUPS     bits3950696739506967<>+0(SB), Z3
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z1, Z3
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z1, Z3
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z3
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z3
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z1, Z3
-	VMULPS      Z1, Z3, Z3
-	VFMADD231PS Z1, Z3, Z1
-	VPSLLD      $0x17, Z2, Z2
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z2, Z3
-	VFMADD213PS Z3, Z2, Z1
-	VADDPS      bits4000000040000000<>+0(SB), Z1, Z2
-	VDIVPS      Z2, Z1, Z1
-	VMOVUPS     bits8000000080000000<>+0(SB), Z2
-	VANDPS      Z0, Z2, Z0
-	VORPS       Z0, Z1, Z0
-	VMOVUPS     Z0, K1, (CX)(SI*1)
+	CMPQ             SI, AX
+	JEQ              done2
+	MOVQ             AX, DI
+	SUBQ             SI, DI
+	SHRQ             $0x02, DI
+	MOVQ             $-1, R8
+	BZHIQ            DI, R8, R8
+	KMOVW            R8, K1
+	VMOVUPS.Z        (DX)(SI*1), K1, Z0
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z1
+	VANDNPS          Z0, Z1, Z1
+	VBROADCASTSD     bits4120000041200000<>+0(SB), Z2
+	VMINPS           Z1, Z2, Z1
+	VADDPS           Z1, Z1, Z1
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z2
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z2, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z3, Z1
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z3, Z1
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z3
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z1, Z3
+	VMULPS           Z1, Z3, Z3
+	VFMADD231PS      Z1, Z3, Z1
+	VPSLLD           $0x17, Z2, Z2
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z2, Z3
+	VFMADD213PS      Z3, Z2, Z1
+	VADDPS.BCST      bits4000000040000000<>+0(SB), Z1, Z2
+	VDIVPS           Z2, Z1, Z1
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z2
+	VANDPS           Z0, Z2, Z0
+	VORPS            Z0, Z1, Z0
+	VMOVUPS          Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -5892,34 +5759,13 @@ done2:
 	RET
 
 DATA bits4120000041200000<>+0(SB)/8, $0x4120000041200000
-DATA bits4120000041200000<>+8(SB)/8, $0x4120000041200000
-DATA bits4120000041200000<>+16(SB)/8, $0x4120000041200000
-DATA bits4120000041200000<>+24(SB)/8, $0x4120000041200000
-DATA bits4120000041200000<>+32(SB)/8, $0x4120000041200000
-DATA bits4120000041200000<>+40(SB)/8, $0x4120000041200000
-DATA bits4120000041200000<>+48(SB)/8, $0x4120000041200000
-DATA bits4120000041200000<>+56(SB)/8, $0x4120000041200000
-GLOBL bits4120000041200000<>(SB), RODATA|NOPTR, $64
+GLOBL bits4120000041200000<>(SB), RODATA|NOPTR, $8
 
 DATA bits4b40007f4b40007f<>+0(SB)/8, $0x4b40007f4b40007f
-DATA bits4b40007f4b40007f<>+8(SB)/8, $0x4b40007f4b40007f
-DATA bits4b40007f4b40007f<>+16(SB)/8, $0x4b40007f4b40007f
-DATA bits4b40007f4b40007f<>+24(SB)/8, $0x4b40007f4b40007f
-DATA bits4b40007f4b40007f<>+32(SB)/8, $0x4b40007f4b40007f
-DATA bits4b40007f4b40007f<>+40(SB)/8, $0x4b40007f4b40007f
-DATA bits4b40007f4b40007f<>+48(SB)/8, $0x4b40007f4b40007f
-DATA bits4b40007f4b40007f<>+56(SB)/8, $0x4b40007f4b40007f
-GLOBL bits4b40007f4b40007f<>(SB), RODATA|NOPTR, $64
+GLOBL bits4b40007f4b40007f<>(SB), RODATA|NOPTR, $8
 
 DATA bits4000000040000000<>+0(SB)/8, $0x4000000040000000
-DATA bits4000000040000000<>+8(SB)/8, $0x4000000040000000
-DATA bits4000000040000000<>+16(SB)/8, $0x4000000040000000
-DATA bits4000000040000000<>+24(SB)/8, $0x4000000040000000
-DATA bits4000000040000000<>+32(SB)/8, $0x4000000040000000
-DATA bits4000000040000000<>+40(SB)/8, $0x4000000040000000
-DATA bits4000000040000000<>+48(SB)/8, $0x4000000040000000
-DATA bits4000000040000000<>+56(SB)/8, $0x4000000040000000
-GLOBL bits4000000040000000<>(SB), RODATA|NOPTR, $64
+GLOBL bits4000000040000000<>(SB), RODATA|NOPTR, $8
 
 // func tileSigmoidVAVX512Float32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -5937,104 +5783,104 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS     bits8000000080000000<>+0(SB), Z0
-	VORPS       (DX)(SI*1), Z0, Z1
-	VORPS       64(DX)(SI*1), Z0, Z2
-	VORPS       128(DX)(SI*1), Z0, Z3
-	VORPS       192(DX)(SI*1), Z0, Z0
-	VMOVUPS     bitsc2b00000c2b00000<>+0(SB), Z4
-	VMAXPS      Z1, Z4, Z1
-	VMAXPS      Z2, Z4, Z2
-	VMAXPS      Z3, Z4, Z3
-	VMAXPS      Z0, Z4, Z0
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z4
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z5
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z6
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z7
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z4
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z5
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z6
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z7
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z4, Z8
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z5, Z9
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z6, Z10
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z7, Z11
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z8, Z1
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z9, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z10, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z11, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z8, Z1
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z9, Z2
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z10, Z3
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z11, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z8
-	VMOVUPS     bits3950696739506967<>+0(SB), Z9
-	VMOVUPS     bits3950696739506967<>+0(SB), Z10
-	VMOVUPS     bits3950696739506967<>+0(SB), Z11
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z1, Z8
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z2, Z9
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z3, Z10
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z11
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z1, Z8
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z2, Z9
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z3, Z10
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z11
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z8
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z9
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z10
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z11
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z8
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z9
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z10
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z11
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z1, Z8
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z2, Z9
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z3, Z10
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z11
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z8
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z2, Z9
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z3, Z10
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z11
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z8
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z2, Z9
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z3, Z10
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z11
-	VPSLLD      $0x17, Z4, Z0
-	VPSLLD      $0x17, Z5, Z1
-	VPSLLD      $0x17, Z6, Z2
-	VPSLLD      $0x17, Z7, Z3
-	VMULPS      Z0, Z8, Z0
-	VMULPS      Z1, Z9, Z1
-	VMULPS      Z2, Z10, Z2
-	VMULPS      Z3, Z11, Z3
-	VMOVUPS     (DX)(SI*1), Z4
-	VMOVUPS     64(DX)(SI*1), Z5
-	VMOVUPS     128(DX)(SI*1), Z6
-	VMOVUPS     192(DX)(SI*1), Z7
-	VPMOVD2M    Z4, K1
-	VPMOVD2M    Z5, K2
-	VPMOVD2M    Z6, K3
-	VPMOVD2M    Z7, K4
-	VMOVUPS     bits3f8000003f800000<>+0(SB), Z4
-	VBLENDMPS   Z0, Z4, K1, Z5
-	VBLENDMPS   Z1, Z4, K2, Z6
-	VBLENDMPS   Z2, Z4, K3, Z7
-	VBLENDMPS   Z3, Z4, K4, Z4
-	VADDPS      bits3f8000003f800000<>+0(SB), Z0, Z0
-	VADDPS      bits3f8000003f800000<>+0(SB), Z1, Z1
-	VADDPS      bits3f8000003f800000<>+0(SB), Z2, Z2
-	VADDPS      bits3f8000003f800000<>+0(SB), Z3, Z3
-	VDIVPS      Z0, Z5, Z0
-	VDIVPS      Z1, Z6, Z1
-	VDIVPS      Z2, Z7, Z2
-	VDIVPS      Z3, Z4, Z3
-	VMOVUPS     Z0, (CX)(SI*1)
-	VMOVUPS     Z1, 64(CX)(SI*1)
-	VMOVUPS     Z2, 128(CX)(SI*1)
-	VMOVUPS     Z3, 192(CX)(SI*1)
-	ADDQ        $0x00000100, SI
-	CMPQ        SI, DI
-	JLE         loop4
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z0
+	VORPS            (DX)(SI*1), Z0, Z1
+	VORPS            64(DX)(SI*1), Z0, Z2
+	VORPS            128(DX)(SI*1), Z0, Z3
+	VORPS            192(DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bitsc2b00000c2b00000<>+0(SB), Z4
+	VMAXPS           Z1, Z4, Z1
+	VMAXPS           Z2, Z4, Z2
+	VMAXPS           Z3, Z4, Z3
+	VMAXPS           Z0, Z4, Z0
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z4
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z5
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z6
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z7
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z4
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z5
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z6
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z7
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z4, Z8
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z5, Z9
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z6, Z10
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z7, Z11
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z8, Z1
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z9, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z10, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z11, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z8, Z1
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z9, Z2
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z10, Z3
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z11, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z8
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z9
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z10
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z11
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z11
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z8
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z2, Z9
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z3, Z10
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z11
+	VPSLLD           $0x17, Z4, Z0
+	VPSLLD           $0x17, Z5, Z1
+	VPSLLD           $0x17, Z6, Z2
+	VPSLLD           $0x17, Z7, Z3
+	VMULPS           Z0, Z8, Z0
+	VMULPS           Z1, Z9, Z1
+	VMULPS           Z2, Z10, Z2
+	VMULPS           Z3, Z11, Z3
+	VMOVUPS          (DX)(SI*1), Z4
+	VMOVUPS          64(DX)(SI*1), Z5
+	VMOVUPS          128(DX)(SI*1), Z6
+	VMOVUPS          192(DX)(SI*1), Z7
+	VPMOVD2M         Z4, K1
+	VPMOVD2M         Z5, K2
+	VPMOVD2M         Z6, K3
+	VPMOVD2M         Z7, K4
+	VBROADCASTSD     bits3f8000003f800000<>+0(SB), Z4
+	VBLENDMPS        Z0, Z4, K1, Z5
+	VBLENDMPS        Z1, Z4, K2, Z6
+	VBLENDMPS        Z2, Z4, K3, Z7
+	VBLENDMPS        Z3, Z4, K4, Z4
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z0
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z1
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z2, Z2
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z3, Z3
+	VDIVPS           Z0, Z5, Z0
+	VDIVPS           Z1, Z6, Z1
+	VDIVPS           Z2, Z7, Z2
+	VDIVPS           Z3, Z4, Z3
+	VMOVUPS          Z0, (CX)(SI*1)
+	VMOVUPS          Z1, 64(CX)(SI*1)
+	VMOVUPS          Z2, 128(CX)(SI*1)
+	VMOVUPS          Z3, 192(CX)(SI*1)
+	ADDQ             $0x00000100, SI
+	CMPQ             SI, DI
+	JLE              loop4
 
 rest3:
 	CMPQ SI, AX
@@ -6044,71 +5890,71 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS     bits8000000080000000<>+0(SB), Z0
-	VORPS       (DX)(SI*1), Z0, Z0
-	VMOVUPS     bitsc2b00000c2b00000<>+0(SB), Z1
-	VMAXPS      Z0, Z1, Z0
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z1
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z1, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z2, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z2, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z2
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z2
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z2
-	VPSLLD      $0x17, Z1, Z0
-	VMULPS      Z0, Z2, Z0
-	VMOVUPS     (DX)(SI*1), Z1
-	VPMOVD2M    Z1, K1
-	VMOVUPS     bits3f8000003f800000<>+0(SB), Z1
-	VBLENDMPS   Z0, Z1, K1, Z1
-	VADDPS      bits3f8000003f800000<>+0(SB), Z0, Z0
-	VDIVPS      Z0, Z1, Z0
-	VMOVUPS     Z0, (CX)(SI*1)
-	ADDQ        $0x00000040, SI
-	CMPQ        SI, DI
-	JLE         loop6
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z0
+	VORPS            (DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bitsc2b00000c2b00000<>+0(SB), Z1
+	VMAXPS           Z0, Z1, Z0
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z1
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z1, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z2, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z2, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z2
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z2
+	VPSLLD           $0x17, Z1, Z0
+	VMULPS           Z0, Z2, Z0
+	VMOVUPS          (DX)(SI*1), Z1
+	VPMOVD2M         Z1, K1
+	VBROADCASTSD     bits3f8000003f800000<>+0(SB), Z1
+	VBLENDMPS        Z0, Z1, K1, Z1
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z0
+	VDIVPS           Z0, Z1, Z0
+	VMOVUPS          Z0, (CX)(SI*1)
+	ADDQ             $0x00000040, SI
+	CMPQ             SI, DI
+	JLE              loop6
 
 rest5:
-	CMPQ        SI, AX
-	JEQ         done2
-	MOVQ        AX, DI
-	SUBQ        SI, DI
-	SHRQ        $0x02, DI
-	MOVQ        $-1, R8
-	BZHIQ       DI, R8, R8
-	KMOVW       R8, K1
-	VMOVUPS.Z   (DX)(SI*1), K1, Z0
-	VMOVUPS     bits8000000080000000<>+0(SB), Z1
-	VORPS       Z0, Z1, Z1
-	VMOVUPS     bitsc2b00000c2b00000<>+0(SB), Z2
-	VMAXPS      Z1, Z2, Z1
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z2
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z2, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z3, Z1
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z3, Z1
-	VMOVUPS     bits3950696739506967<>+0(SB), Z3
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z1, Z3
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z1, Z3
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z3
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z3
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z1, Z3
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z3
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z3
-	VPSLLD      $0x17, Z2, Z1
-	VMULPS      Z1, Z3, Z1
-	VPMOVD2M    Z0, K2
-	VMOVUPS     bits3f8000003f800000<>+0(SB), Z0
-	VBLENDMPS   Z1, Z0, K2, Z0
-	VADDPS      bits3f8000003f800000<>+0(SB), Z1, Z1
-	VDIVPS      Z1, Z0, Z0
-	VMOVUPS     Z0, K1, (CX)(SI*1)
+	CMPQ             SI, AX
+	JEQ              done2
+	MOVQ             AX, DI
+	SUBQ             SI, DI
+	SHRQ             $0x02, DI
+	MOVQ             $-1, R8
+	BZHIQ            DI, R8, R8
+	KMOVW            R8, K1
+	VMOVUPS.Z        (DX)(SI*1), K1, Z0
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z1
+	VORPS            Z0, Z1, Z1
+	VBROADCASTSD     bitsc2b00000c2b00000<>+0(SB), Z2
+	VMAXPS           Z1, Z2, Z1
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z2
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z2, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z3, Z1
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z3, Z1
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z3
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z3
+	VPSLLD           $0x17, Z2, Z1
+	VMULPS           Z1, Z3, Z1
+	VPMOVD2M         Z0, K2
+	VBROADCASTSD     bits3f8000003f800000<>+0(SB), Z0
+	VBLENDMPS        Z1, Z0, K2, Z0
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z1
+	VDIVPS           Z1, Z0, Z0
+	VMOVUPS          Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -6119,14 +5965,7 @@ done2:
 	RET
 
 DATA bitsc2b00000c2b00000<>+0(SB)/8, $0xc2b00000c2b00000
-DATA bitsc2b00000c2b00000<>+8(SB)/8, $0xc2b00000c2b00000
-DATA bitsc2b00000c2b00000<>+16(SB)/8, $0xc2b00000c2b00000
-DATA bitsc2b00000c2b00000<>+24(SB)/8, $0xc2b00000c2b00000
-DATA bitsc2b00000c2b00000<>+32(SB)/8, $0xc2b00000c2b00000
-DATA bitsc2b00000c2b00000<>+40(SB)/8, $0xc2b00000c2b00000
-DATA bitsc2b00000c2b00000<>+48(SB)/8, $0xc2b00000c2b00000
-DATA bitsc2b00000c2b00000<>+56(SB)/8, $0xc2b00000c2b00000
-GLOBL bitsc2b00000c2b00000<>(SB), RODATA|NOPTR, $64
+GLOBL bitsc2b00000c2b00000<>(SB), RODATA|NOPTR, $8
 
 // func tileLogVAVX512Float32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -6144,102 +5983,102 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS     (DX)(SI*1), Z0
-	VMOVUPS     64(DX)(SI*1), Z1
-	VMOVUPS     128(DX)(SI*1), Z2
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z0, Z0
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z1, Z1
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z2, Z2
-	VPSRAD      $0x17, Z0, Z0
-	VPSRAD      $0x17, Z1, Z1
-	VPSRAD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z0, Z3
-	VPSLLD      $0x17, Z1, Z4
-	VPSLLD      $0x17, Z2, Z5
-	VMOVUPS     (DX)(SI*1), Z6
-	VMOVUPS     64(DX)(SI*1), Z7
-	VMOVUPS     128(DX)(SI*1), Z8
-	VPSUBD      Z3, Z6, Z3
-	VPSUBD      Z4, Z7, Z4
-	VPSUBD      Z5, Z8, Z5
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z3, Z3
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z4, Z4
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z5, Z5
-	VCVTDQ2PS   Z0, Z0
-	VCVTDQ2PS   Z1, Z1
-	VCVTDQ2PS   Z2, Z2
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z6
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z7
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z8
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z3, Z6
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z4, Z7
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z5, Z8
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z3, Z6
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z4, Z7
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z5, Z8
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z3, Z6
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z4, Z7
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z5, Z8
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z3, Z6
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z4, Z7
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z5, Z8
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z3, Z6
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z4, Z7
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z5, Z8
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z3, Z6
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z4, Z7
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z5, Z8
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z3, Z6
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z4, Z7
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z5, Z8
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z3, Z6
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z4, Z7
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z5, Z8
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z3, Z6
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z4, Z7
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z5, Z8
-	VMULPS      Z3, Z6, Z6
-	VMULPS      Z4, Z7, Z7
-	VMULPS      Z5, Z8, Z8
-	VMULPS      Z3, Z6, Z6
-	VMULPS      Z4, Z7, Z7
-	VMULPS      Z5, Z8, Z8
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z0, Z6
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z1, Z7
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z2, Z8
-	VADDPS      Z3, Z6, Z3
-	VADDPS      Z4, Z7, Z4
-	VADDPS      Z5, Z8, Z5
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z0, Z3
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z1, Z4
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z2, Z5
-	VMOVUPS     (DX)(SI*1), Z0
-	VMOVUPS     64(DX)(SI*1), Z1
-	VMOVUPS     128(DX)(SI*1), Z2
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z0, K1
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z1, K2
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z2, K3
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z3, K1, Z3
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z4, K2, Z4
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z5, K3, Z5
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z0, K1
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z1, K2
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z2, K3
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z3, K1, Z3
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z4, K2, Z4
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z5, K3, Z5
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z0, K1
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z1, K2
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z2, K3
-	VBLENDMPS   Z0, Z3, K1, Z0
-	VBLENDMPS   Z1, Z4, K2, Z1
-	VBLENDMPS   Z2, Z5, K3, Z2
-	VMOVUPS     Z0, (CX)(SI*1)
-	VMOVUPS     Z1, 64(CX)(SI*1)
-	VMOVUPS     Z2, 128(CX)(SI*1)
-	ADDQ        $0x000000c0, SI
-	CMPQ        SI, DI
-	JLE         loop4
+	VMOVUPS          (DX)(SI*1), Z0
+	VMOVUPS          64(DX)(SI*1), Z1
+	VMOVUPS          128(DX)(SI*1), Z2
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z0, Z0
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z1, Z1
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z2, Z2
+	VPSRAD           $0x17, Z0, Z0
+	VPSRAD           $0x17, Z1, Z1
+	VPSRAD           $0x17, Z2, Z2
+	VPSLLD           $0x17, Z0, Z3
+	VPSLLD           $0x17, Z1, Z4
+	VPSLLD           $0x17, Z2, Z5
+	VMOVUPS          (DX)(SI*1), Z6
+	VMOVUPS          64(DX)(SI*1), Z7
+	VMOVUPS          128(DX)(SI*1), Z8
+	VPSUBD           Z3, Z6, Z3
+	VPSUBD           Z4, Z7, Z4
+	VPSUBD           Z5, Z8, Z5
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z3, Z3
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z4, Z4
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z5, Z5
+	VCVTDQ2PS        Z0, Z0
+	VCVTDQ2PS        Z1, Z1
+	VCVTDQ2PS        Z2, Z2
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z6
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z7
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z8
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z3, Z6
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z4, Z7
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z5, Z8
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z3, Z6
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z4, Z7
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z5, Z8
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z3, Z6
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z4, Z7
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z5, Z8
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z3, Z6
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z4, Z7
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z5, Z8
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z3, Z6
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z4, Z7
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z5, Z8
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z3, Z6
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z4, Z7
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z5, Z8
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z3, Z6
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z4, Z7
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z5, Z8
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z3, Z6
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z4, Z7
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z5, Z8
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z3, Z6
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z4, Z7
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z5, Z8
+	VMULPS           Z3, Z6, Z6
+	VMULPS           Z4, Z7, Z7
+	VMULPS           Z5, Z8, Z8
+	VMULPS           Z3, Z6, Z6
+	VMULPS           Z4, Z7, Z7
+	VMULPS           Z5, Z8, Z8
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z0, Z6
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z1, Z7
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z2, Z8
+	VADDPS           Z3, Z6, Z3
+	VADDPS           Z4, Z7, Z4
+	VADDPS           Z5, Z8, Z5
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z0, Z3
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z1, Z4
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z2, Z5
+	VMOVUPS          (DX)(SI*1), Z0
+	VMOVUPS          64(DX)(SI*1), Z1
+	VMOVUPS          128(DX)(SI*1), Z2
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z0, K1
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z1, K2
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z2, K3
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z3, K1, Z3
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z4, K2, Z4
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z5, K3, Z5
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z0, K1
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z1, K2
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z2, K3
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z3, K1, Z3
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z4, K2, Z4
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z5, K3, Z5
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z0, K1
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z1, K2
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z2, K3
+	VBLENDMPS        Z0, Z3, K1, Z0
+	VBLENDMPS        Z1, Z4, K2, Z1
+	VBLENDMPS        Z2, Z5, K3, Z2
+	VMOVUPS          Z0, (CX)(SI*1)
+	VMOVUPS          Z1, 64(CX)(SI*1)
+	VMOVUPS          Z2, 128(CX)(SI*1)
+	ADDQ             $0x000000c0, SI
+	CMPQ             SI, DI
+	JLE              loop4
 
 rest3:
 	CMPQ SI, AX
@@ -6249,79 +6088,79 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS     (DX)(SI*1), Z0
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z0, Z0
-	VPSRAD      $0x17, Z0, Z0
-	VPSLLD      $0x17, Z0, Z1
-	VMOVUPS     (DX)(SI*1), Z2
-	VPSUBD      Z1, Z2, Z1
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z1, Z1
-	VCVTDQ2PS   Z0, Z0
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z2
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z1, Z2
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z1, Z2
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z1, Z2
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z1, Z2
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z1, Z2
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z1, Z2
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z1, Z2
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z1, Z2
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z1, Z2
-	VMULPS      Z1, Z2, Z2
-	VMULPS      Z1, Z2, Z2
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z0, Z2
-	VADDPS      Z1, Z2, Z1
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z0, Z1
-	VMOVUPS     (DX)(SI*1), Z0
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z0, K1
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z1, K1, Z1
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z0, K1
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z1, K1, Z1
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z0, K1
-	VBLENDMPS   Z0, Z1, K1, Z0
-	VMOVUPS     Z0, (CX)(SI*1)
-	ADDQ        $0x00000040, SI
-	CMPQ        SI, DI
-	JLE         loop6
+	VMOVUPS          (DX)(SI*1), Z0
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z0, Z0
+	VPSRAD           $0x17, Z0, Z0
+	VPSLLD           $0x17, Z0, Z1
+	VMOVUPS          (DX)(SI*1), Z2
+	VPSUBD           Z1, Z2, Z1
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z1
+	VCVTDQ2PS        Z0, Z0
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z2
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z1, Z2
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z1, Z2
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z1, Z2
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z1, Z2
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z1, Z2
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z1, Z2
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z1, Z2
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z1, Z2
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z1, Z2
+	VMULPS           Z1, Z2, Z2
+	VMULPS           Z1, Z2, Z2
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z0, Z2
+	VADDPS           Z1, Z2, Z1
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z0, Z1
+	VMOVUPS          (DX)(SI*1), Z0
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z0, K1
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z1, K1, Z1
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z0, K1
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z1, K1, Z1
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z0, K1
+	VBLENDMPS        Z0, Z1, K1, Z0
+	VMOVUPS          Z0, (CX)(SI*1)
+	ADDQ             $0x00000040, SI
+	CMPQ             SI, DI
+	JLE              loop6
 
 rest5:
-	CMPQ        SI, AX
-	JEQ         done2
-	MOVQ        AX, DI
-	SUBQ        SI, DI
-	SHRQ        $0x02, DI
-	MOVQ        $-1, R8
-	BZHIQ       DI, R8, R8
-	KMOVW       R8, K1
-	VMOVUPS.Z   (DX)(SI*1), K1, Z0
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z0, Z1
-	VPSRAD      $0x17, Z1, Z1
-	VPSLLD      $0x17, Z1, Z2
-	VPSUBD      Z2, Z0, Z2
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z2, Z2
-	VCVTDQ2PS   Z1, Z1
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z3
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z2, Z3
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z2, Z3
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z2, Z3
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z2, Z3
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z2, Z3
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z2, Z3
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z2, Z3
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z2, Z3
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z2, Z3
-	VMULPS      Z2, Z3, Z3
-	VMULPS      Z2, Z3, Z3
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z1, Z3
-	VADDPS      Z2, Z3, Z2
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z1, Z2
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z0, K2
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z2, K2, Z1
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z0, K2
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z1, K2, Z1
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z0, K2
-	VBLENDMPS   Z0, Z1, K2, Z0
-	VMOVUPS     Z0, K1, (CX)(SI*1)
+	CMPQ             SI, AX
+	JEQ              done2
+	MOVQ             AX, DI
+	SUBQ             SI, DI
+	SHRQ             $0x02, DI
+	MOVQ             $-1, R8
+	BZHIQ            DI, R8, R8
+	KMOVW            R8, K1
+	VMOVUPS.Z        (DX)(SI*1), K1, Z0
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z0, Z1
+	VPSRAD           $0x17, Z1, Z1
+	VPSLLD           $0x17, Z1, Z2
+	VPSUBD           Z2, Z0, Z2
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z2, Z2
+	VCVTDQ2PS        Z1, Z1
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z3
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z2, Z3
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z2, Z3
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z2, Z3
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z2, Z3
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z2, Z3
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z2, Z3
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z2, Z3
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z2, Z3
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z2, Z3
+	VMULPS           Z2, Z3, Z3
+	VMULPS           Z2, Z3, Z3
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z1, Z3
+	VADDPS           Z2, Z3, Z2
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z1, Z2
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z0, K2
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z2, K2, Z1
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z0, K2
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z1, K2, Z1
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z0, K2
+	VBLENDMPS        Z0, Z1, K2, Z0
+	VMOVUPS          Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -6332,164 +6171,52 @@ done2:
 	RET
 
 DATA bits3f3504f33f3504f3<>+0(SB)/8, $0x3f3504f33f3504f3
-DATA bits3f3504f33f3504f3<>+8(SB)/8, $0x3f3504f33f3504f3
-DATA bits3f3504f33f3504f3<>+16(SB)/8, $0x3f3504f33f3504f3
-DATA bits3f3504f33f3504f3<>+24(SB)/8, $0x3f3504f33f3504f3
-DATA bits3f3504f33f3504f3<>+32(SB)/8, $0x3f3504f33f3504f3
-DATA bits3f3504f33f3504f3<>+40(SB)/8, $0x3f3504f33f3504f3
-DATA bits3f3504f33f3504f3<>+48(SB)/8, $0x3f3504f33f3504f3
-DATA bits3f3504f33f3504f3<>+56(SB)/8, $0x3f3504f33f3504f3
-GLOBL bits3f3504f33f3504f3<>(SB), RODATA|NOPTR, $64
+GLOBL bits3f3504f33f3504f3<>(SB), RODATA|NOPTR, $8
 
 DATA bits3d9021bb3d9021bb<>+0(SB)/8, $0x3d9021bb3d9021bb
-DATA bits3d9021bb3d9021bb<>+8(SB)/8, $0x3d9021bb3d9021bb
-DATA bits3d9021bb3d9021bb<>+16(SB)/8, $0x3d9021bb3d9021bb
-DATA bits3d9021bb3d9021bb<>+24(SB)/8, $0x3d9021bb3d9021bb
-DATA bits3d9021bb3d9021bb<>+32(SB)/8, $0x3d9021bb3d9021bb
-DATA bits3d9021bb3d9021bb<>+40(SB)/8, $0x3d9021bb3d9021bb
-DATA bits3d9021bb3d9021bb<>+48(SB)/8, $0x3d9021bb3d9021bb
-DATA bits3d9021bb3d9021bb<>+56(SB)/8, $0x3d9021bb3d9021bb
-GLOBL bits3d9021bb3d9021bb<>(SB), RODATA|NOPTR, $64
+GLOBL bits3d9021bb3d9021bb<>(SB), RODATA|NOPTR, $8
 
 DATA bitsbdebd1b8bdebd1b8<>+0(SB)/8, $0xbdebd1b8bdebd1b8
-DATA bitsbdebd1b8bdebd1b8<>+8(SB)/8, $0xbdebd1b8bdebd1b8
-DATA bitsbdebd1b8bdebd1b8<>+16(SB)/8, $0xbdebd1b8bdebd1b8
-DATA bitsbdebd1b8bdebd1b8<>+24(SB)/8, $0xbdebd1b8bdebd1b8
-DATA bitsbdebd1b8bdebd1b8<>+32(SB)/8, $0xbdebd1b8bdebd1b8
-DATA bitsbdebd1b8bdebd1b8<>+40(SB)/8, $0xbdebd1b8bdebd1b8
-DATA bitsbdebd1b8bdebd1b8<>+48(SB)/8, $0xbdebd1b8bdebd1b8
-DATA bitsbdebd1b8bdebd1b8<>+56(SB)/8, $0xbdebd1b8bdebd1b8
-GLOBL bitsbdebd1b8bdebd1b8<>(SB), RODATA|NOPTR, $64
+GLOBL bitsbdebd1b8bdebd1b8<>(SB), RODATA|NOPTR, $8
 
 DATA bits3def251a3def251a<>+0(SB)/8, $0x3def251a3def251a
-DATA bits3def251a3def251a<>+8(SB)/8, $0x3def251a3def251a
-DATA bits3def251a3def251a<>+16(SB)/8, $0x3def251a3def251a
-DATA bits3def251a3def251a<>+24(SB)/8, $0x3def251a3def251a
-DATA bits3def251a3def251a<>+32(SB)/8, $0x3def251a3def251a
-DATA bits3def251a3def251a<>+40(SB)/8, $0x3def251a3def251a
-DATA bits3def251a3def251a<>+48(SB)/8, $0x3def251a3def251a
-DATA bits3def251a3def251a<>+56(SB)/8, $0x3def251a3def251a
-GLOBL bits3def251a3def251a<>(SB), RODATA|NOPTR, $64
+GLOBL bits3def251a3def251a<>(SB), RODATA|NOPTR, $8
 
 DATA bitsbdfe5d4fbdfe5d4f<>+0(SB)/8, $0xbdfe5d4fbdfe5d4f
-DATA bitsbdfe5d4fbdfe5d4f<>+8(SB)/8, $0xbdfe5d4fbdfe5d4f
-DATA bitsbdfe5d4fbdfe5d4f<>+16(SB)/8, $0xbdfe5d4fbdfe5d4f
-DATA bitsbdfe5d4fbdfe5d4f<>+24(SB)/8, $0xbdfe5d4fbdfe5d4f
-DATA bitsbdfe5d4fbdfe5d4f<>+32(SB)/8, $0xbdfe5d4fbdfe5d4f
-DATA bitsbdfe5d4fbdfe5d4f<>+40(SB)/8, $0xbdfe5d4fbdfe5d4f
-DATA bitsbdfe5d4fbdfe5d4f<>+48(SB)/8, $0xbdfe5d4fbdfe5d4f
-DATA bitsbdfe5d4fbdfe5d4f<>+56(SB)/8, $0xbdfe5d4fbdfe5d4f
-GLOBL bitsbdfe5d4fbdfe5d4f<>(SB), RODATA|NOPTR, $64
+GLOBL bitsbdfe5d4fbdfe5d4f<>(SB), RODATA|NOPTR, $8
 
 DATA bits3e11e9bf3e11e9bf<>+0(SB)/8, $0x3e11e9bf3e11e9bf
-DATA bits3e11e9bf3e11e9bf<>+8(SB)/8, $0x3e11e9bf3e11e9bf
-DATA bits3e11e9bf3e11e9bf<>+16(SB)/8, $0x3e11e9bf3e11e9bf
-DATA bits3e11e9bf3e11e9bf<>+24(SB)/8, $0x3e11e9bf3e11e9bf
-DATA bits3e11e9bf3e11e9bf<>+32(SB)/8, $0x3e11e9bf3e11e9bf
-DATA bits3e11e9bf3e11e9bf<>+40(SB)/8, $0x3e11e9bf3e11e9bf
-DATA bits3e11e9bf3e11e9bf<>+48(SB)/8, $0x3e11e9bf3e11e9bf
-DATA bits3e11e9bf3e11e9bf<>+56(SB)/8, $0x3e11e9bf3e11e9bf
-GLOBL bits3e11e9bf3e11e9bf<>(SB), RODATA|NOPTR, $64
+GLOBL bits3e11e9bf3e11e9bf<>(SB), RODATA|NOPTR, $8
 
 DATA bitsbe2aae50be2aae50<>+0(SB)/8, $0xbe2aae50be2aae50
-DATA bitsbe2aae50be2aae50<>+8(SB)/8, $0xbe2aae50be2aae50
-DATA bitsbe2aae50be2aae50<>+16(SB)/8, $0xbe2aae50be2aae50
-DATA bitsbe2aae50be2aae50<>+24(SB)/8, $0xbe2aae50be2aae50
-DATA bitsbe2aae50be2aae50<>+32(SB)/8, $0xbe2aae50be2aae50
-DATA bitsbe2aae50be2aae50<>+40(SB)/8, $0xbe2aae50be2aae50
-DATA bitsbe2aae50be2aae50<>+48(SB)/8, $0xbe2aae50be2aae50
-DATA bitsbe2aae50be2aae50<>+56(SB)/8, $0xbe2aae50be2aae50
-GLOBL bitsbe2aae50be2aae50<>(SB), RODATA|NOPTR, $64
+GLOBL bitsbe2aae50be2aae50<>(SB), RODATA|NOPTR, $8
 
 DATA bits3e4cceac3e4cceac<>+0(SB)/8, $0x3e4cceac3e4cceac
-DATA bits3e4cceac3e4cceac<>+8(SB)/8, $0x3e4cceac3e4cceac
-DATA bits3e4cceac3e4cceac<>+16(SB)/8, $0x3e4cceac3e4cceac
-DATA bits3e4cceac3e4cceac<>+24(SB)/8, $0x3e4cceac3e4cceac
-DATA bits3e4cceac3e4cceac<>+32(SB)/8, $0x3e4cceac3e4cceac
-DATA bits3e4cceac3e4cceac<>+40(SB)/8, $0x3e4cceac3e4cceac
-DATA bits3e4cceac3e4cceac<>+48(SB)/8, $0x3e4cceac3e4cceac
-DATA bits3e4cceac3e4cceac<>+56(SB)/8, $0x3e4cceac3e4cceac
-GLOBL bits3e4cceac3e4cceac<>(SB), RODATA|NOPTR, $64
+GLOBL bits3e4cceac3e4cceac<>(SB), RODATA|NOPTR, $8
 
 DATA bitsbe7ffffcbe7ffffc<>+0(SB)/8, $0xbe7ffffcbe7ffffc
-DATA bitsbe7ffffcbe7ffffc<>+8(SB)/8, $0xbe7ffffcbe7ffffc
-DATA bitsbe7ffffcbe7ffffc<>+16(SB)/8, $0xbe7ffffcbe7ffffc
-DATA bitsbe7ffffcbe7ffffc<>+24(SB)/8, $0xbe7ffffcbe7ffffc
-DATA bitsbe7ffffcbe7ffffc<>+32(SB)/8, $0xbe7ffffcbe7ffffc
-DATA bitsbe7ffffcbe7ffffc<>+40(SB)/8, $0xbe7ffffcbe7ffffc
-DATA bitsbe7ffffcbe7ffffc<>+48(SB)/8, $0xbe7ffffcbe7ffffc
-DATA bitsbe7ffffcbe7ffffc<>+56(SB)/8, $0xbe7ffffcbe7ffffc
-GLOBL bitsbe7ffffcbe7ffffc<>(SB), RODATA|NOPTR, $64
+GLOBL bitsbe7ffffcbe7ffffc<>(SB), RODATA|NOPTR, $8
 
 DATA bits3eaaaaaa3eaaaaaa<>+0(SB)/8, $0x3eaaaaaa3eaaaaaa
-DATA bits3eaaaaaa3eaaaaaa<>+8(SB)/8, $0x3eaaaaaa3eaaaaaa
-DATA bits3eaaaaaa3eaaaaaa<>+16(SB)/8, $0x3eaaaaaa3eaaaaaa
-DATA bits3eaaaaaa3eaaaaaa<>+24(SB)/8, $0x3eaaaaaa3eaaaaaa
-DATA bits3eaaaaaa3eaaaaaa<>+32(SB)/8, $0x3eaaaaaa3eaaaaaa
-DATA bits3eaaaaaa3eaaaaaa<>+40(SB)/8, $0x3eaaaaaa3eaaaaaa
-DATA bits3eaaaaaa3eaaaaaa<>+48(SB)/8, $0x3eaaaaaa3eaaaaaa
-DATA bits3eaaaaaa3eaaaaaa<>+56(SB)/8, $0x3eaaaaaa3eaaaaaa
-GLOBL bits3eaaaaaa3eaaaaaa<>(SB), RODATA|NOPTR, $64
+GLOBL bits3eaaaaaa3eaaaaaa<>(SB), RODATA|NOPTR, $8
 
 DATA bitsbf000000bf000000<>+0(SB)/8, $0xbf000000bf000000
-DATA bitsbf000000bf000000<>+8(SB)/8, $0xbf000000bf000000
-DATA bitsbf000000bf000000<>+16(SB)/8, $0xbf000000bf000000
-DATA bitsbf000000bf000000<>+24(SB)/8, $0xbf000000bf000000
-DATA bitsbf000000bf000000<>+32(SB)/8, $0xbf000000bf000000
-DATA bitsbf000000bf000000<>+40(SB)/8, $0xbf000000bf000000
-DATA bitsbf000000bf000000<>+48(SB)/8, $0xbf000000bf000000
-DATA bitsbf000000bf000000<>+56(SB)/8, $0xbf000000bf000000
-GLOBL bitsbf000000bf000000<>(SB), RODATA|NOPTR, $64
+GLOBL bitsbf000000bf000000<>(SB), RODATA|NOPTR, $8
 
 DATA bitsb95e8083b95e8083<>+0(SB)/8, $0xb95e8083b95e8083
-DATA bitsb95e8083b95e8083<>+8(SB)/8, $0xb95e8083b95e8083
-DATA bitsb95e8083b95e8083<>+16(SB)/8, $0xb95e8083b95e8083
-DATA bitsb95e8083b95e8083<>+24(SB)/8, $0xb95e8083b95e8083
-DATA bitsb95e8083b95e8083<>+32(SB)/8, $0xb95e8083b95e8083
-DATA bitsb95e8083b95e8083<>+40(SB)/8, $0xb95e8083b95e8083
-DATA bitsb95e8083b95e8083<>+48(SB)/8, $0xb95e8083b95e8083
-DATA bitsb95e8083b95e8083<>+56(SB)/8, $0xb95e8083b95e8083
-GLOBL bitsb95e8083b95e8083<>(SB), RODATA|NOPTR, $64
+GLOBL bitsb95e8083b95e8083<>(SB), RODATA|NOPTR, $8
 
 DATA bits3f3180003f318000<>+0(SB)/8, $0x3f3180003f318000
-DATA bits3f3180003f318000<>+8(SB)/8, $0x3f3180003f318000
-DATA bits3f3180003f318000<>+16(SB)/8, $0x3f3180003f318000
-DATA bits3f3180003f318000<>+24(SB)/8, $0x3f3180003f318000
-DATA bits3f3180003f318000<>+32(SB)/8, $0x3f3180003f318000
-DATA bits3f3180003f318000<>+40(SB)/8, $0x3f3180003f318000
-DATA bits3f3180003f318000<>+48(SB)/8, $0x3f3180003f318000
-DATA bits3f3180003f318000<>+56(SB)/8, $0x3f3180003f318000
-GLOBL bits3f3180003f318000<>(SB), RODATA|NOPTR, $64
+GLOBL bits3f3180003f318000<>(SB), RODATA|NOPTR, $8
 
 DATA bits0080000000800000<>+0(SB)/8, $0x0080000000800000
-DATA bits0080000000800000<>+8(SB)/8, $0x0080000000800000
-DATA bits0080000000800000<>+16(SB)/8, $0x0080000000800000
-DATA bits0080000000800000<>+24(SB)/8, $0x0080000000800000
-DATA bits0080000000800000<>+32(SB)/8, $0x0080000000800000
-DATA bits0080000000800000<>+40(SB)/8, $0x0080000000800000
-DATA bits0080000000800000<>+48(SB)/8, $0x0080000000800000
-DATA bits0080000000800000<>+56(SB)/8, $0x0080000000800000
-GLOBL bits0080000000800000<>(SB), RODATA|NOPTR, $64
+GLOBL bits0080000000800000<>(SB), RODATA|NOPTR, $8
 
 DATA bitsff800000ff800000<>+0(SB)/8, $0xff800000ff800000
-DATA bitsff800000ff800000<>+8(SB)/8, $0xff800000ff800000
-DATA bitsff800000ff800000<>+16(SB)/8, $0xff800000ff800000
-DATA bitsff800000ff800000<>+24(SB)/8, $0xff800000ff800000
-DATA bitsff800000ff800000<>+32(SB)/8, $0xff800000ff800000
-DATA bitsff800000ff800000<>+40(SB)/8, $0xff800000ff800000
-DATA bitsff800000ff800000<>+48(SB)/8, $0xff800000ff800000
-DATA bitsff800000ff800000<>+56(SB)/8, $0xff800000ff800000
-GLOBL bitsff800000ff800000<>(SB), RODATA|NOPTR, $64
+GLOBL bitsff800000ff800000<>(SB), RODATA|NOPTR, $8
 
 DATA bits7f8000007f800000<>+0(SB)/8, $0x7f8000007f800000
-DATA bits7f8000007f800000<>+8(SB)/8, $0x7f8000007f800000
-DATA bits7f8000007f800000<>+16(SB)/8, $0x7f8000007f800000
-DATA bits7f8000007f800000<>+24(SB)/8, $0x7f8000007f800000
-DATA bits7f8000007f800000<>+32(SB)/8, $0x7f8000007f800000
-DATA bits7f8000007f800000<>+40(SB)/8, $0x7f8000007f800000
-DATA bits7f8000007f800000<>+48(SB)/8, $0x7f8000007f800000
-DATA bits7f8000007f800000<>+56(SB)/8, $0x7f8000007f800000
-GLOBL bits7f8000007f800000<>(SB), RODATA|NOPTR, $64
+GLOBL bits7f8000007f800000<>(SB), RODATA|NOPTR, $8
 
 // func tileLog1pVAVX512Float32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -6507,81 +6234,81 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS     (DX)(SI*1), Z0
-	VMOVUPS     64(DX)(SI*1), Z1
-	VADDPS      bits3f8000003f800000<>+0(SB), Z0, Z0
-	VADDPS      bits3f8000003f800000<>+0(SB), Z1, Z1
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z0, Z2
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z1, Z3
-	VMOVUPS     (DX)(SI*1), Z4
-	VMOVUPS     64(DX)(SI*1), Z5
-	VSUBPS      Z2, Z4, Z2
-	VSUBPS      Z3, Z5, Z3
-	VDIVPS      Z0, Z2, Z2
-	VDIVPS      Z1, Z3, Z3
-	VMINPS      bits3f8000003f800000<>+0(SB), Z2, Z2
-	VMINPS      bits3f8000003f800000<>+0(SB), Z3, Z3
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z0, Z4
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z1, Z5
-	VPSRAD      $0x17, Z4, Z4
-	VPSRAD      $0x17, Z5, Z5
-	VPSLLD      $0x17, Z4, Z6
-	VPSLLD      $0x17, Z5, Z7
-	VPSUBD      Z6, Z0, Z6
-	VPSUBD      Z7, Z1, Z7
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z6, Z6
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z7, Z7
-	VCVTDQ2PS   Z4, Z4
-	VCVTDQ2PS   Z5, Z5
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z8
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z9
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z7, Z9
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z6, Z8
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z7, Z9
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z7, Z9
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z6, Z8
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z7, Z9
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z7, Z9
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z6, Z8
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z7, Z9
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z7, Z9
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z6, Z8
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z7, Z9
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z7, Z9
-	VMULPS      Z6, Z8, Z8
-	VMULPS      Z7, Z9, Z9
-	VMULPS      Z6, Z8, Z8
-	VMULPS      Z7, Z9, Z9
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z4, Z8
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z5, Z9
-	VADDPS      Z6, Z8, Z6
-	VADDPS      Z7, Z9, Z7
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z4, Z6
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z5, Z7
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z0, K1
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z1, K2
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z6, K1, Z4
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z7, K2, Z5
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z0, K1
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z1, K2
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z4, K1, Z4
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z5, K2, Z5
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z0, K1
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z1, K2
-	VBLENDMPS   Z0, Z4, K1, Z0
-	VBLENDMPS   Z1, Z5, K2, Z1
-	VADDPS      Z2, Z0, Z0
-	VADDPS      Z3, Z1, Z1
-	VMOVUPS     Z0, (CX)(SI*1)
-	VMOVUPS     Z1, 64(CX)(SI*1)
-	ADDQ        $0x00000080, SI
-	CMPQ        SI, DI
-	JLE         loop4
+	VMOVUPS          (DX)(SI*1), Z0
+	VMOVUPS          64(DX)(SI*1), Z1
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z0
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z1
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z2
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z3
+	VMOVUPS          (DX)(SI*1), Z4
+	VMOVUPS          64(DX)(SI*1), Z5
+	VSUBPS           Z2, Z4, Z2
+	VSUBPS           Z3, Z5, Z3
+	VDIVPS           Z0, Z2, Z2
+	VDIVPS           Z1, Z3, Z3
+	VMINPS.BCST      bits3f8000003f800000<>+0(SB), Z2, Z2
+	VMINPS.BCST      bits3f8000003f800000<>+0(SB), Z3, Z3
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z0, Z4
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z1, Z5
+	VPSRAD           $0x17, Z4, Z4
+	VPSRAD           $0x17, Z5, Z5
+	VPSLLD           $0x17, Z4, Z6
+	VPSLLD           $0x17, Z5, Z7
+	VPSUBD           Z6, Z0, Z6
+	VPSUBD           Z7, Z1, Z7
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z6, Z6
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z7, Z7
+	VCVTDQ2PS        Z4, Z4
+	VCVTDQ2PS        Z5, Z5
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z8
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z9
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z7, Z9
+	VMULPS           Z6, Z8, Z8
+	VMULPS           Z7, Z9, Z9
+	VMULPS           Z6, Z8, Z8
+	VMULPS           Z7, Z9, Z9
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z4, Z8
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z5, Z9
+	VADDPS           Z6, Z8, Z6
+	VADDPS           Z7, Z9, Z7
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z4, Z6
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z5, Z7
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z0, K1
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z1, K2
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z6, K1, Z4
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z7, K2, Z5
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z0, K1
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z1, K2
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z4, K1, Z4
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z5, K2, Z5
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z0, K1
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z1, K2
+	VBLENDMPS        Z0, Z4, K1, Z0
+	VBLENDMPS        Z1, Z5, K2, Z1
+	VADDPS           Z2, Z0, Z0
+	VADDPS           Z3, Z1, Z1
+	VMOVUPS          Z0, (CX)(SI*1)
+	VMOVUPS          Z1, 64(CX)(SI*1)
+	ADDQ             $0x00000080, SI
+	CMPQ             SI, DI
+	JLE              loop4
 
 rest3:
 	CMPQ SI, AX
@@ -6591,90 +6318,90 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS     (DX)(SI*1), Z0
-	VADDPS      bits3f8000003f800000<>+0(SB), Z0, Z0
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z0, Z1
-	VMOVUPS     (DX)(SI*1), Z2
-	VSUBPS      Z1, Z2, Z1
-	VDIVPS      Z0, Z1, Z1
-	VMINPS      bits3f8000003f800000<>+0(SB), Z1, Z1
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z0, Z2
-	VPSRAD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z2, Z3
-	VPSUBD      Z3, Z0, Z3
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z3, Z3
-	VCVTDQ2PS   Z2, Z2
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z4
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z3, Z4
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z3, Z4
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z3, Z4
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z3, Z4
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z3, Z4
-	VMULPS      Z3, Z4, Z4
-	VMULPS      Z3, Z4, Z4
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z2, Z4
-	VADDPS      Z3, Z4, Z3
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z2, Z3
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z0, K1
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z3, K1, Z2
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z0, K1
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z2, K1, Z2
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z0, K1
-	VBLENDMPS   Z0, Z2, K1, Z0
-	VADDPS      Z1, Z0, Z0
-	VMOVUPS     Z0, (CX)(SI*1)
-	ADDQ        $0x00000040, SI
-	CMPQ        SI, DI
-	JLE         loop6
+	VMOVUPS          (DX)(SI*1), Z0
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z0
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z1
+	VMOVUPS          (DX)(SI*1), Z2
+	VSUBPS           Z1, Z2, Z1
+	VDIVPS           Z0, Z1, Z1
+	VMINPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z1
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z0, Z2
+	VPSRAD           $0x17, Z2, Z2
+	VPSLLD           $0x17, Z2, Z3
+	VPSUBD           Z3, Z0, Z3
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z3, Z3
+	VCVTDQ2PS        Z2, Z2
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z4
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z3, Z4
+	VMULPS           Z3, Z4, Z4
+	VMULPS           Z3, Z4, Z4
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z2, Z4
+	VADDPS           Z3, Z4, Z3
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z2, Z3
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z0, K1
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z3, K1, Z2
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z0, K1
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z2, K1, Z2
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z0, K1
+	VBLENDMPS        Z0, Z2, K1, Z0
+	VADDPS           Z1, Z0, Z0
+	VMOVUPS          Z0, (CX)(SI*1)
+	ADDQ             $0x00000040, SI
+	CMPQ             SI, DI
+	JLE              loop6
 
 rest5:
-	CMPQ        SI, AX
-	JEQ         done2
-	MOVQ        AX, DI
-	SUBQ        SI, DI
-	SHRQ        $0x02, DI
-	MOVQ        $-1, R8
-	BZHIQ       DI, R8, R8
-	KMOVW       R8, K1
-	VMOVUPS.Z   (DX)(SI*1), K1, Z0
-	VADDPS      bits3f8000003f800000<>+0(SB), Z0, Z1
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z1, Z2
-	VSUBPS      Z2, Z0, Z0
-	VDIVPS      Z1, Z0, Z0
-	VMINPS      bits3f8000003f800000<>+0(SB), Z0, Z0
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z1, Z2
-	VPSRAD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z2, Z3
-	VPSUBD      Z3, Z1, Z3
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z3, Z3
-	VCVTDQ2PS   Z2, Z2
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z4
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z3, Z4
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z3, Z4
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z3, Z4
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z3, Z4
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z3, Z4
-	VMULPS      Z3, Z4, Z4
-	VMULPS      Z3, Z4, Z4
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z2, Z4
-	VADDPS      Z3, Z4, Z3
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z2, Z3
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z1, K2
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z3, K2, Z2
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z1, K2
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z2, K2, Z2
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z1, K2
-	VBLENDMPS   Z1, Z2, K2, Z1
-	VADDPS      Z0, Z1, Z0
-	VMOVUPS     Z0, K1, (CX)(SI*1)
+	CMPQ             SI, AX
+	JEQ              done2
+	MOVQ             AX, DI
+	SUBQ             SI, DI
+	SHRQ             $0x02, DI
+	MOVQ             $-1, R8
+	BZHIQ            DI, R8, R8
+	KMOVW            R8, K1
+	VMOVUPS.Z        (DX)(SI*1), K1, Z0
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z1
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z2
+	VSUBPS           Z2, Z0, Z0
+	VDIVPS           Z1, Z0, Z0
+	VMINPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z0
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z1, Z2
+	VPSRAD           $0x17, Z2, Z2
+	VPSLLD           $0x17, Z2, Z3
+	VPSUBD           Z3, Z1, Z3
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z3, Z3
+	VCVTDQ2PS        Z2, Z2
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z4
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z3, Z4
+	VMULPS           Z3, Z4, Z4
+	VMULPS           Z3, Z4, Z4
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z2, Z4
+	VADDPS           Z3, Z4, Z3
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z2, Z3
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z1, K2
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z3, K2, Z2
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z1, K2
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z2, K2, Z2
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z1, K2
+	VBLENDMPS        Z1, Z2, K2, Z1
+	VADDPS           Z0, Z1, Z0
+	VMOVUPS          Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -6700,118 +6427,118 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS     bits8000000080000000<>+0(SB), Z0
-	VORPS       (DX)(SI*1), Z0, Z1
-	VORPS       64(DX)(SI*1), Z0, Z0
-	VMOVUPS     bitsc2b00000c2b00000<>+0(SB), Z2
-	VMAXPS      Z1, Z2, Z1
-	VMAXPS      Z0, Z2, Z0
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z2
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z3
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z3
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z2, Z4
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z3, Z5
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z4, Z1
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z5, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z4, Z1
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z5, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z4
-	VMOVUPS     bits3950696739506967<>+0(SB), Z5
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z1, Z4
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z5
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z1, Z4
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z5
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z4
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z5
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z4
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z5
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z1, Z4
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z5
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z4
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z5
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z4
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z5
-	VPSLLD      $0x17, Z2, Z0
-	VPSLLD      $0x17, Z3, Z1
-	VMULPS      Z0, Z4, Z0
-	VMULPS      Z1, Z5, Z1
-	VADDPS      bits3f8000003f800000<>+0(SB), Z0, Z2
-	VADDPS      bits3f8000003f800000<>+0(SB), Z1, Z3
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z2, Z4
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z3, Z5
-	VSUBPS      Z4, Z0, Z0
-	VSUBPS      Z5, Z1, Z1
-	VDIVPS      Z2, Z0, Z0
-	VDIVPS      Z3, Z1, Z1
-	VMINPS      bits3f8000003f800000<>+0(SB), Z0, Z0
-	VMINPS      bits3f8000003f800000<>+0(SB), Z1, Z1
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z2, Z4
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z3, Z5
-	VPSRAD      $0x17, Z4, Z4
-	VPSRAD      $0x17, Z5, Z5
-	VPSLLD      $0x17, Z4, Z6
-	VPSLLD      $0x17, Z5, Z7
-	VPSUBD      Z6, Z2, Z6
-	VPSUBD      Z7, Z3, Z7
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z6, Z6
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z7, Z7
-	VCVTDQ2PS   Z4, Z4
-	VCVTDQ2PS   Z5, Z5
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z8
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z9
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z7, Z9
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z6, Z8
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z7, Z9
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z7, Z9
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z6, Z8
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z7, Z9
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z7, Z9
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z6, Z8
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z7, Z9
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z7, Z9
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z6, Z8
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z7, Z9
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z6, Z8
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z7, Z9
-	VMULPS      Z6, Z8, Z8
-	VMULPS      Z7, Z9, Z9
-	VMULPS      Z6, Z8, Z8
-	VMULPS      Z7, Z9, Z9
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z4, Z8
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z5, Z9
-	VADDPS      Z6, Z8, Z6
-	VADDPS      Z7, Z9, Z7
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z4, Z6
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z5, Z7
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z2, K1
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z3, K2
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z6, K1, Z4
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z7, K2, Z5
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z2, K1
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z3, K2
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z4, K1, Z4
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z5, K2, Z5
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z2, K1
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z3, K2
-	VBLENDMPS   Z2, Z4, K1, Z2
-	VBLENDMPS   Z3, Z5, K2, Z3
-	VADDPS      Z0, Z2, Z0
-	VADDPS      Z1, Z3, Z1
-	VMOVUPS     bits0000000000000000<>+0(SB), Z2
-	VMAXPS      (DX)(SI*1), Z2, Z3
-	VMAXPS      64(DX)(SI*1), Z2, Z2
-	VADDPS      Z3, Z0, Z0
-	VADDPS      Z2, Z1, Z1
-	VMOVUPS     Z0, (CX)(SI*1)
-	VMOVUPS     Z1, 64(CX)(SI*1)
-	ADDQ        $0x00000080, SI
-	CMPQ        SI, DI
-	JLE         loop4
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z0
+	VORPS            (DX)(SI*1), Z0, Z1
+	VORPS            64(DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bitsc2b00000c2b00000<>+0(SB), Z2
+	VMAXPS           Z1, Z2, Z1
+	VMAXPS           Z0, Z2, Z0
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z2
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z3
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z3
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z2, Z4
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z3, Z5
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z4, Z1
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z5, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z4, Z1
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z5, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z4
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z5
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z1, Z4
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z5
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z1, Z4
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z5
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z4
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z5
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z4
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z5
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z1, Z4
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z5
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z4
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z5
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z4
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z5
+	VPSLLD           $0x17, Z2, Z0
+	VPSLLD           $0x17, Z3, Z1
+	VMULPS           Z0, Z4, Z0
+	VMULPS           Z1, Z5, Z1
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z2
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z3
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z2, Z4
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z3, Z5
+	VSUBPS           Z4, Z0, Z0
+	VSUBPS           Z5, Z1, Z1
+	VDIVPS           Z2, Z0, Z0
+	VDIVPS           Z3, Z1, Z1
+	VMINPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z0
+	VMINPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z1
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z2, Z4
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z3, Z5
+	VPSRAD           $0x17, Z4, Z4
+	VPSRAD           $0x17, Z5, Z5
+	VPSLLD           $0x17, Z4, Z6
+	VPSLLD           $0x17, Z5, Z7
+	VPSUBD           Z6, Z2, Z6
+	VPSUBD           Z7, Z3, Z7
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z6, Z6
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z7, Z7
+	VCVTDQ2PS        Z4, Z4
+	VCVTDQ2PS        Z5, Z5
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z8
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z9
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z7, Z9
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z6, Z8
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z7, Z9
+	VMULPS           Z6, Z8, Z8
+	VMULPS           Z7, Z9, Z9
+	VMULPS           Z6, Z8, Z8
+	VMULPS           Z7, Z9, Z9
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z4, Z8
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z5, Z9
+	VADDPS           Z6, Z8, Z6
+	VADDPS           Z7, Z9, Z7
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z4, Z6
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z5, Z7
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z2, K1
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z3, K2
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z6, K1, Z4
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z7, K2, Z5
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z2, K1
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z3, K2
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z4, K1, Z4
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z5, K2, Z5
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z2, K1
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z3, K2
+	VBLENDMPS        Z2, Z4, K1, Z2
+	VBLENDMPS        Z3, Z5, K2, Z3
+	VADDPS           Z0, Z2, Z0
+	VADDPS           Z1, Z3, Z1
+	VBROADCASTSD     bits0000000000000000<>+0(SB), Z2
+	VMAXPS           (DX)(SI*1), Z2, Z3
+	VMAXPS           64(DX)(SI*1), Z2, Z2
+	VADDPS           Z3, Z0, Z0
+	VADDPS           Z2, Z1, Z1
+	VMOVUPS          Z0, (CX)(SI*1)
+	VMOVUPS          Z1, 64(CX)(SI*1)
+	ADDQ             $0x00000080, SI
+	CMPQ             SI, DI
+	JLE              loop4
 
 rest3:
 	CMPQ SI, AX
@@ -6821,132 +6548,132 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS     bits8000000080000000<>+0(SB), Z0
-	VORPS       (DX)(SI*1), Z0, Z0
-	VMOVUPS     bitsc2b00000c2b00000<>+0(SB), Z1
-	VMAXPS      Z0, Z1, Z0
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z1
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z1, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z2, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z2, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z2
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z2
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z2
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z2
-	VPSLLD      $0x17, Z1, Z0
-	VMULPS      Z0, Z2, Z0
-	VADDPS      bits3f8000003f800000<>+0(SB), Z0, Z1
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z1, Z2
-	VSUBPS      Z2, Z0, Z0
-	VDIVPS      Z1, Z0, Z0
-	VMINPS      bits3f8000003f800000<>+0(SB), Z0, Z0
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z1, Z2
-	VPSRAD      $0x17, Z2, Z2
-	VPSLLD      $0x17, Z2, Z3
-	VPSUBD      Z3, Z1, Z3
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z3, Z3
-	VCVTDQ2PS   Z2, Z2
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z4
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z3, Z4
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z3, Z4
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z3, Z4
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z3, Z4
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z3, Z4
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z3, Z4
-	VMULPS      Z3, Z4, Z4
-	VMULPS      Z3, Z4, Z4
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z2, Z4
-	VADDPS      Z3, Z4, Z3
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z2, Z3
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z1, K1
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z3, K1, Z2
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z1, K1
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z2, K1, Z2
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z1, K1
-	VBLENDMPS   Z1, Z2, K1, Z1
-	VADDPS      Z0, Z1, Z0
-	VMOVUPS     bits0000000000000000<>+0(SB), Z1
-	VMAXPS      (DX)(SI*1), Z1, Z1
-	VADDPS      Z1, Z0, Z0
-	VMOVUPS     Z0, (CX)(SI*1)
-	ADDQ        $0x00000040, SI
-	CMPQ        SI, DI
-	JLE         loop6
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z0
+	VORPS            (DX)(SI*1), Z0, Z0
+	VBROADCASTSD     bitsc2b00000c2b00000<>+0(SB), Z1
+	VMAXPS           Z0, Z1, Z0
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z1
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z1
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z1, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z2, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z2, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z2
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z2
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z2
+	VPSLLD           $0x17, Z1, Z0
+	VMULPS           Z0, Z2, Z0
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z1
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z2
+	VSUBPS           Z2, Z0, Z0
+	VDIVPS           Z1, Z0, Z0
+	VMINPS.BCST      bits3f8000003f800000<>+0(SB), Z0, Z0
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z1, Z2
+	VPSRAD           $0x17, Z2, Z2
+	VPSLLD           $0x17, Z2, Z3
+	VPSUBD           Z3, Z1, Z3
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z3, Z3
+	VCVTDQ2PS        Z2, Z2
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z4
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z3, Z4
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z3, Z4
+	VMULPS           Z3, Z4, Z4
+	VMULPS           Z3, Z4, Z4
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z2, Z4
+	VADDPS           Z3, Z4, Z3
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z2, Z3
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z1, K1
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z3, K1, Z2
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z1, K1
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z2, K1, Z2
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z1, K1
+	VBLENDMPS        Z1, Z2, K1, Z1
+	VADDPS           Z0, Z1, Z0
+	VBROADCASTSD     bits0000000000000000<>+0(SB), Z1
+	VMAXPS           (DX)(SI*1), Z1, Z1
+	VADDPS           Z1, Z0, Z0
+	VMOVUPS          Z0, (CX)(SI*1)
+	ADDQ             $0x00000040, SI
+	CMPQ             SI, DI
+	JLE              loop6
 
 rest5:
-	CMPQ        SI, AX
-	JEQ         done2
-	MOVQ        AX, DI
-	SUBQ        SI, DI
-	SHRQ        $0x02, DI
-	MOVQ        $-1, R8
-	BZHIQ       DI, R8, R8
-	KMOVW       R8, K1
-	VMOVUPS.Z   (DX)(SI*1), K1, Z0
-	VMOVUPS     bits8000000080000000<>+0(SB), Z1
-	VORPS       Z0, Z1, Z1
-	VMOVUPS     bitsc2b00000c2b00000<>+0(SB), Z2
-	VMAXPS      Z1, Z2, Z1
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z2
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z2, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z3, Z1
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z3, Z1
-	VMOVUPS     bits3950696739506967<>+0(SB), Z3
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z1, Z3
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z1, Z3
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z3
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z3
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z1, Z3
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z3
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z1, Z3
-	VPSLLD      $0x17, Z2, Z1
-	VMULPS      Z1, Z3, Z1
-	VADDPS      bits3f8000003f800000<>+0(SB), Z1, Z2
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z2, Z3
-	VSUBPS      Z3, Z1, Z1
-	VDIVPS      Z2, Z1, Z1
-	VMINPS      bits3f8000003f800000<>+0(SB), Z1, Z1
-	VPSUBD      bits3f3504f33f3504f3<>+0(SB), Z2, Z3
-	VPSRAD      $0x17, Z3, Z3
-	VPSLLD      $0x17, Z3, Z4
-	VPSUBD      Z4, Z2, Z4
-	VSUBPS      bits3f8000003f800000<>+0(SB), Z4, Z4
-	VCVTDQ2PS   Z3, Z3
-	VMOVUPS     bits3d9021bb3d9021bb<>+0(SB), Z5
-	VFMADD213PS bitsbdebd1b8bdebd1b8<>+0(SB), Z4, Z5
-	VFMADD213PS bits3def251a3def251a<>+0(SB), Z4, Z5
-	VFMADD213PS bitsbdfe5d4fbdfe5d4f<>+0(SB), Z4, Z5
-	VFMADD213PS bits3e11e9bf3e11e9bf<>+0(SB), Z4, Z5
-	VFMADD213PS bitsbe2aae50be2aae50<>+0(SB), Z4, Z5
-	VFMADD213PS bits3e4cceac3e4cceac<>+0(SB), Z4, Z5
-	VFMADD213PS bitsbe7ffffcbe7ffffc<>+0(SB), Z4, Z5
-	VFMADD213PS bits3eaaaaaa3eaaaaaa<>+0(SB), Z4, Z5
-	VFMADD213PS bitsbf000000bf000000<>+0(SB), Z4, Z5
-	VMULPS      Z4, Z5, Z5
-	VMULPS      Z4, Z5, Z5
-	VFMADD231PS bitsb95e8083b95e8083<>+0(SB), Z3, Z5
-	VADDPS      Z4, Z5, Z4
-	VFMADD231PS bits3f3180003f318000<>+0(SB), Z3, Z4
-	VCMPPS      $0x11, bits0080000000800000<>+0(SB), Z2, K2
-	VBLENDMPS   bitsff800000ff800000<>+0(SB), Z4, K2, Z3
-	VCMPPS      $0x11, bits0000000000000000<>+0(SB), Z2, K2
-	VBLENDMPS   bits7fc000007fc00000<>+0(SB), Z3, K2, Z3
-	VCMPPS      $0x15, bits7f8000007f800000<>+0(SB), Z2, K2
-	VBLENDMPS   Z2, Z3, K2, Z2
-	VADDPS      Z1, Z2, Z1
-	VMOVUPS     bits0000000000000000<>+0(SB), Z2
-	VMAXPS      Z0, Z2, Z0
-	VADDPS      Z0, Z1, Z0
-	VMOVUPS     Z0, K1, (CX)(SI*1)
+	CMPQ             SI, AX
+	JEQ              done2
+	MOVQ             AX, DI
+	SUBQ             SI, DI
+	SHRQ             $0x02, DI
+	MOVQ             $-1, R8
+	BZHIQ            DI, R8, R8
+	KMOVW            R8, K1
+	VMOVUPS.Z        (DX)(SI*1), K1, Z0
+	VBROADCASTSD     bits8000000080000000<>+0(SB), Z1
+	VORPS            Z0, Z1, Z1
+	VBROADCASTSD     bitsc2b00000c2b00000<>+0(SB), Z2
+	VMAXPS           Z1, Z2, Z1
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z2
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z1, Z2
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z2, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z3, Z1
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z3, Z1
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z3
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z3
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z1, Z3
+	VPSLLD           $0x17, Z2, Z1
+	VMULPS           Z1, Z3, Z1
+	VADDPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z2
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z2, Z3
+	VSUBPS           Z3, Z1, Z1
+	VDIVPS           Z2, Z1, Z1
+	VMINPS.BCST      bits3f8000003f800000<>+0(SB), Z1, Z1
+	VPSUBD.BCST      bits3f3504f33f3504f3<>+0(SB), Z2, Z3
+	VPSRAD           $0x17, Z3, Z3
+	VPSLLD           $0x17, Z3, Z4
+	VPSUBD           Z4, Z2, Z4
+	VSUBPS.BCST      bits3f8000003f800000<>+0(SB), Z4, Z4
+	VCVTDQ2PS        Z3, Z3
+	VBROADCASTSD     bits3d9021bb3d9021bb<>+0(SB), Z5
+	VFMADD213PS.BCST bitsbdebd1b8bdebd1b8<>+0(SB), Z4, Z5
+	VFMADD213PS.BCST bits3def251a3def251a<>+0(SB), Z4, Z5
+	VFMADD213PS.BCST bitsbdfe5d4fbdfe5d4f<>+0(SB), Z4, Z5
+	VFMADD213PS.BCST bits3e11e9bf3e11e9bf<>+0(SB), Z4, Z5
+	VFMADD213PS.BCST bitsbe2aae50be2aae50<>+0(SB), Z4, Z5
+	VFMADD213PS.BCST bits3e4cceac3e4cceac<>+0(SB), Z4, Z5
+	VFMADD213PS.BCST bitsbe7ffffcbe7ffffc<>+0(SB), Z4, Z5
+	VFMADD213PS.BCST bits3eaaaaaa3eaaaaaa<>+0(SB), Z4, Z5
+	VFMADD213PS.BCST bitsbf000000bf000000<>+0(SB), Z4, Z5
+	VMULPS           Z4, Z5, Z5
+	VMULPS           Z4, Z5, Z5
+	VFMADD231PS.BCST bitsb95e8083b95e8083<>+0(SB), Z3, Z5
+	VADDPS           Z4, Z5, Z4
+	VFMADD231PS.BCST bits3f3180003f318000<>+0(SB), Z3, Z4
+	VCMPPS.BCST      $0x11, bits0080000000800000<>+0(SB), Z2, K2
+	VBLENDMPS.BCST   bitsff800000ff800000<>+0(SB), Z4, K2, Z3
+	VCMPPS.BCST      $0x11, bits0000000000000000<>+0(SB), Z2, K2
+	VBLENDMPS.BCST   bits7fc000007fc00000<>+0(SB), Z3, K2, Z3
+	VCMPPS.BCST      $0x15, bits7f8000007f800000<>+0(SB), Z2, K2
+	VBLENDMPS        Z2, Z3, K2, Z2
+	VADDPS           Z1, Z2, Z1
+	VBROADCASTSD     bits0000000000000000<>+0(SB), Z2
+	VMAXPS           Z0, Z2, Z0
+	VADDPS           Z0, Z1, Z0
+	VMOVUPS          Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -6967,11 +6694,11 @@ TEXT ·tileRowSumVAVX512Float32(SB), NOSPLIT, $0-80
 	MOVQ rows+64(FP), SI
 
 row1:
-	VMOVUPS bits0000000000000000<>+0(SB), Z0
-	XORQ    DI, DI
-	LEAQ    -256(AX), R8
-	CMPQ    DI, R8
-	JG      rest3
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
+	XORQ         DI, DI
+	LEAQ         -256(AX), R8
+	CMPQ         DI, R8
+	JG           rest3
 
 loop4:
 	VMOVUPS (DX)(DI*1), Z1
@@ -7000,19 +6727,19 @@ loop6:
 	JLE     loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z2
-	VBLENDMPS Z1, Z2, K1, Z1
-	VADDPS    Z1, Z0, Z0
-	VMOVAPS   Z0, Z0
+	CMPQ         DI, AX
+	JEQ          done2
+	MOVQ         AX, R8
+	SUBQ         DI, R8
+	SHRQ         $0x02, R8
+	MOVQ         $-1, R9
+	BZHIQ        R8, R9, R9
+	KMOVW        R9, K1
+	VMOVUPS.Z    (DX)(DI*1), K1, Z1
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z2
+	VBLENDMPS    Z1, Z2, K1, Z1
+	VADDPS       Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
 
 done2:
 	VSHUFF64X2   $0x4e, Z0, Z0, Z1
@@ -7046,11 +6773,11 @@ TEXT ·tileRowDotVVAVX512Float32(SB), NOSPLIT, $0-80
 	MOVQ rows+64(FP), DI
 
 row1:
-	VMOVUPS bits0000000000000000<>+0(SB), Z0
-	XORQ    R8, R8
-	LEAQ    -256(AX), R9
-	CMPQ    R8, R9
-	JG      rest3
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
+	XORQ         R8, R8
+	LEAQ         -256(AX), R9
+	CMPQ         R8, R9
+	JG           rest3
 
 loop4:
 	VMOVUPS (BX)(R8*1), Z1
@@ -7087,21 +6814,21 @@ loop6:
 	JLE     loop6
 
 rest5:
-	CMPQ      R8, AX
-	JEQ       done2
-	MOVQ      AX, R9
-	SUBQ      R8, R9
-	SHRQ      $0x02, R9
-	MOVQ      $-1, R10
-	BZHIQ     R9, R10, R10
-	KMOVW     R10, K1
-	VMOVUPS.Z (DX)(R8*1), K1, Z1
-	VMOVUPS.Z (BX)(R8*1), K1, Z2
-	VMULPS    Z1, Z2, Z1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z2
-	VBLENDMPS Z1, Z2, K1, Z1
-	VADDPS    Z1, Z0, Z0
-	VMOVAPS   Z0, Z0
+	CMPQ         R8, AX
+	JEQ          done2
+	MOVQ         AX, R9
+	SUBQ         R8, R9
+	SHRQ         $0x02, R9
+	MOVQ         $-1, R10
+	BZHIQ        R9, R10, R10
+	KMOVW        R10, K1
+	VMOVUPS.Z    (DX)(R8*1), K1, Z1
+	VMOVUPS.Z    (BX)(R8*1), K1, Z2
+	VMULPS       Z1, Z2, Z1
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z2
+	VBLENDMPS    Z1, Z2, K1, Z1
+	VADDPS       Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
 
 done2:
 	VSHUFF64X2   $0x4e, Z0, Z0, Z1
@@ -7137,7 +6864,7 @@ TEXT ·tileRowDotVSAVX512Float32(SB), NOSPLIT, $0-80
 
 row1:
 	VBROADCASTSS (BX), Z0
-	VMOVUPS      bits0000000000000000<>+0(SB), Z1
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z1
 	XORQ         R8, R8
 	LEAQ         -256(AX), R9
 	CMPQ         R8, R9
@@ -7173,20 +6900,20 @@ loop6:
 	JLE     loop6
 
 rest5:
-	CMPQ      R8, AX
-	JEQ       done2
-	MOVQ      AX, R9
-	SUBQ      R8, R9
-	SHRQ      $0x02, R9
-	MOVQ      $-1, R10
-	BZHIQ     R9, R10, R10
-	KMOVW     R10, K1
-	VMOVUPS.Z (DX)(R8*1), K1, Z2
-	VMULPS    Z2, Z0, Z0
-	VMOVUPS   bits0000000000000000<>+0(SB), Z2
-	VBLENDMPS Z0, Z2, K1, Z0
-	VADDPS    Z0, Z1, Z0
-	VMOVAPS   Z0, Z1
+	CMPQ         R8, AX
+	JEQ          done2
+	MOVQ         AX, R9
+	SUBQ         R8, R9
+	SHRQ         $0x02, R9
+	MOVQ         $-1, R10
+	BZHIQ        R9, R10, R10
+	KMOVW        R10, K1
+	VMOVUPS.Z    (DX)(R8*1), K1, Z2
+	VMULPS       Z2, Z0, Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z2
+	VBLENDMPS    Z0, Z2, K1, Z0
+	VADDPS       Z0, Z1, Z0
+	VMOVAPS      Z0, Z1
 
 done2:
 	VSHUFF64X2   $0x4e, Z1, Z1, Z0
@@ -7220,41 +6947,41 @@ TEXT ·tileRowMaxVAVX512Float32(SB), NOSPLIT, $0-80
 	MOVQ rows+64(FP), SI
 
 row1:
-	VMOVUPS bitsff800000ff800000<>+0(SB), Z0
-	XORQ    DI, DI
-	LEAQ    -256(AX), R8
-	CMPQ    DI, R8
-	JG      rest3
+	VBROADCASTSD bitsff800000ff800000<>+0(SB), Z0
+	XORQ         DI, DI
+	LEAQ         -256(AX), R8
+	CMPQ         DI, R8
+	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMAXPS    Z2, Z1, Z3
-	VMAXPS    Z1, Z2, Z4
-	VANDPS    Z4, Z3, Z3
-	VCMPPS    $0x03, Z2, Z1, K1
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z3, K1, Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VMAXPS    Z3, Z2, Z4
-	VMAXPS    Z2, Z3, Z5
-	VANDPS    Z5, Z4, Z4
-	VCMPPS    $0x03, Z3, Z2, K1
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z4, K1, Z2
-	VMAXPS    Z2, Z1, Z3
-	VMAXPS    Z1, Z2, Z4
-	VANDPS    Z4, Z3, Z3
-	VCMPPS    $0x03, Z2, Z1, K1
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z3, K1, Z1
-	VMAXPS    Z1, Z0, Z2
-	VMAXPS    Z0, Z1, Z3
-	VANDPS    Z3, Z2, Z2
-	VCMPPS    $0x03, Z1, Z0, K1
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
-	VMOVAPS   Z0, Z0
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMAXPS         Z2, Z1, Z3
+	VMAXPS         Z1, Z2, Z4
+	VANDPS         Z4, Z3, Z3
+	VCMPPS         $0x03, Z2, Z1, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z3, K1, Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VMAXPS         Z3, Z2, Z4
+	VMAXPS         Z2, Z3, Z5
+	VANDPS         Z5, Z4, Z4
+	VCMPPS         $0x03, Z3, Z2, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z4, K1, Z2
+	VMAXPS         Z2, Z1, Z3
+	VMAXPS         Z1, Z2, Z4
+	VANDPS         Z4, Z3, Z3
+	VCMPPS         $0x03, Z2, Z1, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z3, K1, Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
+	VMOVAPS        Z0, Z0
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -7264,73 +6991,73 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMAXPS    Z1, Z0, Z2
-	VMAXPS    Z0, Z1, Z3
-	VANDPS    Z3, Z2, Z2
-	VCMPPS    $0x03, Z1, Z0, K1
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
-	VMOVAPS   Z0, Z0
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
+	VMOVAPS        Z0, Z0
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x02, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPS.Z (DX)(DI*1), K1, Z1
-	VMOVUPS   bitsff800000ff800000<>+0(SB), Z2
-	VBLENDMPS Z1, Z2, K1, Z1
-	VMAXPS    Z1, Z0, Z2
-	VMAXPS    Z0, Z1, Z3
-	VANDPS    Z3, Z2, Z2
-	VCMPPS    $0x03, Z1, Z0, K1
-	VBLENDMPS bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
-	VMOVAPS   Z0, Z0
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x02, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPS.Z      (DX)(DI*1), K1, Z1
+	VBROADCASTSD   bitsff800000ff800000<>+0(SB), Z2
+	VBLENDMPS      Z1, Z2, K1, Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
+	VMOVAPS        Z0, Z0
 
 done2:
-	VSHUFF64X2   $0x4e, Z0, Z0, Z1
-	VMAXPS       Z1, Z0, Z2
-	VMAXPS       Z0, Z1, Z3
-	VANDPS       Z3, Z2, Z2
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBLENDMPS    bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
-	VSHUFF64X2   $0xb1, Z0, Z0, Z1
-	VMAXPS       Z1, Z0, Z2
-	VMAXPS       Z0, Z1, Z3
-	VANDPS       Z3, Z2, Z2
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBLENDMPS    bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
-	VSHUFPS      $0x4e, Z0, Z0, Z1
-	VMAXPS       Z1, Z0, Z2
-	VMAXPS       Z0, Z1, Z3
-	VANDPS       Z3, Z2, Z2
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBLENDMPS    bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
-	VSHUFPS      $0xb1, Z0, Z0, Z1
-	VMAXPS       Z1, Z0, Z2
-	VMAXPS       Z0, Z1, Z3
-	VANDPS       Z3, Z2, Z2
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBLENDMPS    bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
-	VBROADCASTSS (BX), Z1
-	VMAXPS       Z1, Z0, Z2
-	VMAXPS       Z0, Z1, Z3
-	VANDPS       Z3, Z2, Z2
-	VCMPPS       $0x03, Z1, Z0, K1
-	VBLENDMPS    bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
-	VMOVSS       X0, (CX)
-	ADDQ         dst_Step+8(FP), CX
-	ADDQ         a_Step+24(FP), DX
-	ADDQ         c_Step+56(FP), BX
-	DECQ         SI
-	JG           row1
+	VSHUFF64X2     $0x4e, Z0, Z0, Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
+	VSHUFF64X2     $0xb1, Z0, Z0, Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
+	VSHUFPS        $0x4e, Z0, Z0, Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
+	VSHUFPS        $0xb1, Z0, Z0, Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
+	VBROADCASTSS   (BX), Z1
+	VMAXPS         Z1, Z0, Z2
+	VMAXPS         Z0, Z1, Z3
+	VANDPS         Z3, Z2, Z2
+	VCMPPS         $0x03, Z1, Z0, K1
+	VBLENDMPS.BCST bits7fc000007fc00000<>+0(SB), Z2, K1, Z0
+	VMOVSS         X0, (CX)
+	ADDQ           dst_Step+8(FP), CX
+	ADDQ           a_Step+24(FP), DX
+	ADDQ           c_Step+56(FP), BX
+	DECQ           SI
+	JG             row1
 	VZEROUPPER
 	RET
 
@@ -7374,7 +7101,7 @@ loop3:
 	VMOVUPS      Z5, 64(AX)(SI*1)
 	TESTB        DL, DL
 	JZ           kept4
-	VMOVUPS      bits0000000000000000<>+0(SB), Z4
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z4
 	VMOVUPS      Z4, (CX)(SI*1)
 	VMOVUPS      Z4, 64(CX)(SI*1)
 
@@ -7399,7 +7126,7 @@ loop6:
 	VMOVUPS      Z4, (AX)(SI*1)
 	TESTB        DL, DL
 	JZ           kept7
-	VMOVUPS      bits0000000000000000<>+0(SB), Z4
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z4
 	VMOVUPS      Z4, (CX)(SI*1)
 
 kept7:
@@ -7424,7 +7151,7 @@ rest5:
 	VMOVUPS      Z1, K1, (AX)(SI*1)
 	TESTB        DL, DL
 	JZ           kept8
-	VMOVUPS      bits0000000000000000<>+0(SB), Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
 	VMOVUPS      Z0, K1, (CX)(SI*1)
 
 kept8:
@@ -7482,7 +7209,7 @@ loop3:
 	VMOVUPS      Z6, 64(AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept4
-	VMOVUPS      bits0000000000000000<>+0(SB), Z5
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z5
 	VMOVUPS      Z5, (CX)(DI*1)
 	VMOVUPS      Z5, 64(CX)(DI*1)
 
@@ -7510,7 +7237,7 @@ loop6:
 	VMOVUPS      Z5, (AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept7
-	VMOVUPS      bits0000000000000000<>+0(SB), Z5
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z5
 	VMOVUPS      Z5, (CX)(DI*1)
 
 kept7:
@@ -7538,7 +7265,7 @@ rest5:
 	VMOVUPS      Z0, K1, (AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept8
-	VMOVUPS      bits0000000000000000<>+0(SB), Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
 	VMOVUPS      Z0, K1, (CX)(DI*1)
 
 kept8:
@@ -7598,7 +7325,7 @@ loop3:
 	VMOVUPS      Z6, 64(AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept4
-	VMOVUPS      bits0000000000000000<>+0(SB), Z5
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z5
 	VMOVUPS      Z5, (CX)(DI*1)
 	VMOVUPS      Z5, 64(CX)(DI*1)
 
@@ -7627,7 +7354,7 @@ loop6:
 	VMOVUPS      Z5, (AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept7
-	VMOVUPS      bits0000000000000000<>+0(SB), Z5
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z5
 	VMOVUPS      Z5, (CX)(DI*1)
 
 kept7:
@@ -7656,7 +7383,7 @@ rest5:
 	VMOVUPS      Z1, K1, (AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept8
-	VMOVUPS      bits0000000000000000<>+0(SB), Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
 	VMOVUPS      Z0, K1, (CX)(DI*1)
 
 kept8:
@@ -7726,7 +7453,7 @@ loop3:
 	VMOVUPS      Z9, (AX)(R8*1)
 	TESTB        SI, SI
 	JZ           kept4
-	VMOVUPS      bits0000000000000000<>+0(SB), Z9
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z9
 	VMOVUPS      Z9, (CX)(R8*1)
 
 kept4:
@@ -7763,7 +7490,7 @@ rest2:
 	VMOVUPS      Z1, K1, (AX)(R8*1)
 	TESTB        SI, SI
 	JZ           kept5
-	VMOVUPS      bits0000000000000000<>+0(SB), Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
 	VMOVUPS      Z0, K1, (CX)(R8*1)
 
 kept5:
@@ -7899,7 +7626,7 @@ TEXT ·softmaxGradAVX512Float32(SB), NOSPLIT, $0-32
 	VMOVSD       scale+24(FP), X0
 	VCVTSD2SS    X0, X0, X0
 	VBROADCASTSS X0, Z0
-	VMOVUPS      bits0000000000000000<>+0(SB), Z1
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z1
 	XORQ         BX, BX
 	LEAQ         -256(DX), SI
 	CMPQ         BX, SI
@@ -7940,21 +7667,21 @@ loop5:
 	JLE     loop5
 
 rest4:
-	CMPQ      BX, DX
-	JEQ       done1
-	MOVQ      DX, SI
-	SUBQ      BX, SI
-	SHRQ      $0x02, SI
-	MOVQ      $-1, DI
-	BZHIQ     SI, DI, DI
-	KMOVW     DI, K1
-	VMOVUPS.Z (AX)(BX*1), K1, Z2
-	VMOVUPS.Z (CX)(BX*1), K1, Z3
-	VMULPS    Z3, Z2, Z2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z3
-	VBLENDMPS Z2, Z3, K1, Z2
-	VADDPS    Z2, Z1, Z1
-	VMOVAPS   Z1, Z1
+	CMPQ         BX, DX
+	JEQ          done1
+	MOVQ         DX, SI
+	SUBQ         BX, SI
+	SHRQ         $0x02, SI
+	MOVQ         $-1, DI
+	BZHIQ        SI, DI, DI
+	KMOVW        DI, K1
+	VMOVUPS.Z    (AX)(BX*1), K1, Z2
+	VMOVUPS.Z    (CX)(BX*1), K1, Z3
+	VMULPS       Z3, Z2, Z2
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z3
+	VBLENDMPS    Z2, Z3, K1, Z2
+	VADDPS       Z2, Z1, Z1
+	VMOVAPS      Z1, Z1
 
 done1:
 	VSHUFF64X2 $0x4e, Z1, Z1, Z2
@@ -8041,7 +7768,7 @@ TEXT ·softmaxAVX512Float32(SB), NOSPLIT, $0-32
 	VMOVSD       scale+24(FP), X0
 	VCVTSD2SS    X0, X0, X0
 	VBROADCASTSS X0, Z0
-	VMOVUPS      bitsff800000ff800000<>+0(SB), Z1
+	VBROADCASTSD bitsff800000ff800000<>+0(SB), Z1
 	XORQ         BX, BX
 	LEAQ         -256(DX), SI
 	CMPQ         BX, SI
@@ -8111,113 +7838,113 @@ rest5:
 	VADDPS    Z2, Z0, Z0
 
 unmasked8:
-	VMOVUPS   Z0, K1, (AX)(BX*1)
-	VMOVUPS   bitsff800000ff800000<>+0(SB), Z2
-	VBLENDMPS Z0, Z2, K1, Z0
-	VMAXPS    Z0, Z1, Z0
-	VMOVAPS   Z0, Z1
+	VMOVUPS      Z0, K1, (AX)(BX*1)
+	VBROADCASTSD bitsff800000ff800000<>+0(SB), Z2
+	VBLENDMPS    Z0, Z2, K1, Z0
+	VMAXPS       Z0, Z1, Z0
+	VMOVAPS      Z0, Z1
 
 done1:
-	VSHUFF64X2 $0x4e, Z1, Z1, Z0
-	VMAXPS     Z0, Z1, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z1
-	VMAXPS     Z1, Z0, Z0
-	VSHUFPS    $0x4e, Z0, Z0, Z1
-	VMAXPS     Z1, Z0, Z0
-	VSHUFPS    $0xb1, Z0, Z0, Z1
-	VMAXPS     Z1, Z0, Z0
-	VMOVUPS    bits0000000000000000<>+0(SB), Z1
-	XORQ       CX, CX
-	LEAQ       -256(DX), BX
-	CMPQ       CX, BX
-	JG         rest10
+	VSHUFF64X2   $0x4e, Z1, Z1, Z0
+	VMAXPS       Z0, Z1, Z0
+	VSHUFF64X2   $0xb1, Z0, Z0, Z1
+	VMAXPS       Z1, Z0, Z0
+	VSHUFPS      $0x4e, Z0, Z0, Z1
+	VMAXPS       Z1, Z0, Z0
+	VSHUFPS      $0xb1, Z0, Z0, Z1
+	VMAXPS       Z1, Z0, Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z1
+	XORQ         CX, CX
+	LEAQ         -256(DX), BX
+	CMPQ         CX, BX
+	JG           rest10
 
 loop11:
-	VMOVUPS     (AX)(CX*1), Z2
-	VMOVUPS     64(AX)(CX*1), Z3
-	VMOVUPS     128(AX)(CX*1), Z4
-	VMOVUPS     192(AX)(CX*1), Z5
-	VSUBPS      Z0, Z2, Z2
-	VSUBPS      Z0, Z3, Z3
-	VSUBPS      Z0, Z4, Z4
-	VSUBPS      Z0, Z5, Z5
-	VMOVUPS     bitsc2b00000c2b00000<>+0(SB), Z6
-	VMAXPS      Z2, Z6, Z2
-	VMAXPS      Z3, Z6, Z3
-	VMAXPS      Z4, Z6, Z4
-	VMAXPS      Z5, Z6, Z5
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z6
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z7
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z8
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z9
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z6
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z7
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z4, Z8
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z5, Z9
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z6, Z10
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z7, Z11
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z8, Z12
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z9, Z13
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z10, Z2
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z11, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z12, Z4
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z13, Z5
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z10, Z2
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z11, Z3
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z12, Z4
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z13, Z5
-	VMOVUPS     bits3950696739506967<>+0(SB), Z10
-	VMOVUPS     bits3950696739506967<>+0(SB), Z11
-	VMOVUPS     bits3950696739506967<>+0(SB), Z12
-	VMOVUPS     bits3950696739506967<>+0(SB), Z13
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z2, Z10
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z3, Z11
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z4, Z12
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z5, Z13
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z2, Z10
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z3, Z11
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z4, Z12
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z5, Z13
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z10
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z11
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z4, Z12
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z5, Z13
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z10
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z11
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z4, Z12
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z5, Z13
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z2, Z10
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z3, Z11
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z4, Z12
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z5, Z13
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z2, Z10
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z3, Z11
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z4, Z12
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z5, Z13
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z2, Z10
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z3, Z11
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z4, Z12
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z5, Z13
-	VPSLLD      $0x17, Z6, Z2
-	VPSLLD      $0x17, Z7, Z3
-	VPSLLD      $0x17, Z8, Z4
-	VPSLLD      $0x17, Z9, Z5
-	VMULPS      Z2, Z10, Z2
-	VMULPS      Z3, Z11, Z3
-	VMULPS      Z4, Z12, Z4
-	VMULPS      Z5, Z13, Z5
-	VMOVUPS     Z2, (AX)(CX*1)
-	VMOVUPS     Z3, 64(AX)(CX*1)
-	VMOVUPS     Z4, 128(AX)(CX*1)
-	VMOVUPS     Z5, 192(AX)(CX*1)
-	VADDPS      Z3, Z2, Z2
-	VADDPS      Z5, Z4, Z3
-	VADDPS      Z3, Z2, Z2
-	VADDPS      Z2, Z1, Z1
-	VMOVAPS     Z1, Z1
-	ADDQ        $0x00000100, CX
-	CMPQ        CX, BX
-	JLE         loop11
+	VMOVUPS          (AX)(CX*1), Z2
+	VMOVUPS          64(AX)(CX*1), Z3
+	VMOVUPS          128(AX)(CX*1), Z4
+	VMOVUPS          192(AX)(CX*1), Z5
+	VSUBPS           Z0, Z2, Z2
+	VSUBPS           Z0, Z3, Z3
+	VSUBPS           Z0, Z4, Z4
+	VSUBPS           Z0, Z5, Z5
+	VBROADCASTSD     bitsc2b00000c2b00000<>+0(SB), Z6
+	VMAXPS           Z2, Z6, Z2
+	VMAXPS           Z3, Z6, Z3
+	VMAXPS           Z4, Z6, Z4
+	VMAXPS           Z5, Z6, Z5
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z6
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z7
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z8
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z9
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z6
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z3, Z7
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z4, Z8
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z5, Z9
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z6, Z10
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z7, Z11
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z8, Z12
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z9, Z13
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z10, Z2
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z11, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z12, Z4
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z13, Z5
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z10, Z2
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z11, Z3
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z12, Z4
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z13, Z5
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z10
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z11
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z12
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z13
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z2, Z10
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z3, Z11
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z4, Z12
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z5, Z13
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z2, Z10
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z3, Z11
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z4, Z12
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z5, Z13
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z10
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z3, Z11
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z4, Z12
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z5, Z13
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z10
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z3, Z11
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z4, Z12
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z5, Z13
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z2, Z10
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z3, Z11
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z4, Z12
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z5, Z13
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z2, Z10
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z3, Z11
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z4, Z12
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z5, Z13
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z2, Z10
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z3, Z11
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z4, Z12
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z5, Z13
+	VPSLLD           $0x17, Z6, Z2
+	VPSLLD           $0x17, Z7, Z3
+	VPSLLD           $0x17, Z8, Z4
+	VPSLLD           $0x17, Z9, Z5
+	VMULPS           Z2, Z10, Z2
+	VMULPS           Z3, Z11, Z3
+	VMULPS           Z4, Z12, Z4
+	VMULPS           Z5, Z13, Z5
+	VMOVUPS          Z2, (AX)(CX*1)
+	VMOVUPS          Z3, 64(AX)(CX*1)
+	VMOVUPS          Z4, 128(AX)(CX*1)
+	VMOVUPS          Z5, 192(AX)(CX*1)
+	VADDPS           Z3, Z2, Z2
+	VADDPS           Z5, Z4, Z3
+	VADDPS           Z3, Z2, Z2
+	VADDPS           Z2, Z1, Z1
+	VMOVAPS          Z1, Z1
+	ADDQ             $0x00000100, CX
+	CMPQ             CX, BX
+	JLE              loop11
 
 rest10:
 	CMPQ CX, DX
@@ -8227,81 +7954,81 @@ rest10:
 	JG   rest12
 
 loop13:
-	VMOVUPS     (AX)(CX*1), Z2
-	VSUBPS      Z0, Z2, Z2
-	VMOVUPS     bitsc2b00000c2b00000<>+0(SB), Z3
-	VMAXPS      Z2, Z3, Z2
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z3
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z3
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z3, Z4
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z4, Z2
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z4, Z2
-	VMOVUPS     bits3950696739506967<>+0(SB), Z4
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z2, Z4
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z2, Z4
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z4
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z4
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z2, Z4
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z2, Z4
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z2, Z4
-	VPSLLD      $0x17, Z3, Z2
-	VMULPS      Z2, Z4, Z2
-	VMOVUPS     Z2, (AX)(CX*1)
-	VADDPS      Z2, Z1, Z1
-	VMOVAPS     Z1, Z1
-	ADDQ        $0x00000040, CX
-	CMPQ        CX, BX
-	JLE         loop13
+	VMOVUPS          (AX)(CX*1), Z2
+	VSUBPS           Z0, Z2, Z2
+	VBROADCASTSD     bitsc2b00000c2b00000<>+0(SB), Z3
+	VMAXPS           Z2, Z3, Z2
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z3
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z2, Z3
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z3, Z4
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z4, Z2
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z4, Z2
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z4
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z2, Z4
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z2, Z4
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z2, Z4
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z2, Z4
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z2, Z4
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z2, Z4
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z2, Z4
+	VPSLLD           $0x17, Z3, Z2
+	VMULPS           Z2, Z4, Z2
+	VMOVUPS          Z2, (AX)(CX*1)
+	VADDPS           Z2, Z1, Z1
+	VMOVAPS          Z1, Z1
+	ADDQ             $0x00000040, CX
+	CMPQ             CX, BX
+	JLE              loop13
 
 rest12:
-	CMPQ        CX, DX
-	JEQ         done9
-	MOVQ        DX, BX
-	SUBQ        CX, BX
-	SHRQ        $0x02, BX
-	MOVQ        $-1, SI
-	BZHIQ       BX, SI, SI
-	KMOVW       SI, K1
-	VMOVUPS.Z   (AX)(CX*1), K1, Z2
-	VSUBPS      Z0, Z2, Z0
-	VMOVUPS     bitsc2b00000c2b00000<>+0(SB), Z2
-	VMAXPS      Z0, Z2, Z0
-	VMOVUPS     bits4b40007f4b40007f<>+0(SB), Z2
-	VFMADD231PS bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z2
-	VSUBPS      bits4b40007f4b40007f<>+0(SB), Z2, Z3
-	VFMADD231PS bitsbf318000bf318000<>+0(SB), Z3, Z0
-	VFMADD231PS bits395e8083395e8083<>+0(SB), Z3, Z0
-	VMOVUPS     bits3950696739506967<>+0(SB), Z3
-	VFMADD213PS bits3ab743ce3ab743ce<>+0(SB), Z0, Z3
-	VFMADD213PS bits3c0889083c088908<>+0(SB), Z0, Z3
-	VFMADD213PS bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z3
-	VFMADD213PS bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z3
-	VFMADD213PS bits3f0000003f000000<>+0(SB), Z0, Z3
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z3
-	VFMADD213PS bits3f8000003f800000<>+0(SB), Z0, Z3
-	VPSLLD      $0x17, Z2, Z0
-	VMULPS      Z0, Z3, Z0
-	VMOVUPS     Z0, K1, (AX)(CX*1)
-	VMOVUPS     bits0000000000000000<>+0(SB), Z2
-	VBLENDMPS   Z0, Z2, K1, Z0
-	VADDPS      Z0, Z1, Z0
-	VMOVAPS     Z0, Z1
+	CMPQ             CX, DX
+	JEQ              done9
+	MOVQ             DX, BX
+	SUBQ             CX, BX
+	SHRQ             $0x02, BX
+	MOVQ             $-1, SI
+	BZHIQ            BX, SI, SI
+	KMOVW            SI, K1
+	VMOVUPS.Z        (AX)(CX*1), K1, Z2
+	VSUBPS           Z0, Z2, Z0
+	VBROADCASTSD     bitsc2b00000c2b00000<>+0(SB), Z2
+	VMAXPS           Z0, Z2, Z0
+	VBROADCASTSD     bits4b40007f4b40007f<>+0(SB), Z2
+	VFMADD231PS.BCST bits3fb8aa3b3fb8aa3b<>+0(SB), Z0, Z2
+	VSUBPS.BCST      bits4b40007f4b40007f<>+0(SB), Z2, Z3
+	VFMADD231PS.BCST bitsbf318000bf318000<>+0(SB), Z3, Z0
+	VFMADD231PS.BCST bits395e8083395e8083<>+0(SB), Z3, Z0
+	VBROADCASTSD     bits3950696739506967<>+0(SB), Z3
+	VFMADD213PS.BCST bits3ab743ce3ab743ce<>+0(SB), Z0, Z3
+	VFMADD213PS.BCST bits3c0889083c088908<>+0(SB), Z0, Z3
+	VFMADD213PS.BCST bits3d2aa9c13d2aa9c1<>+0(SB), Z0, Z3
+	VFMADD213PS.BCST bits3e2aaaaa3e2aaaaa<>+0(SB), Z0, Z3
+	VFMADD213PS.BCST bits3f0000003f000000<>+0(SB), Z0, Z3
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z3
+	VFMADD213PS.BCST bits3f8000003f800000<>+0(SB), Z0, Z3
+	VPSLLD           $0x17, Z2, Z0
+	VMULPS           Z0, Z3, Z0
+	VMOVUPS          Z0, K1, (AX)(CX*1)
+	VBROADCASTSD     bits0000000000000000<>+0(SB), Z2
+	VBLENDMPS        Z0, Z2, K1, Z0
+	VADDPS           Z0, Z1, Z0
+	VMOVAPS          Z0, Z1
 
 done9:
-	VSHUFF64X2 $0x4e, Z1, Z1, Z0
-	VADDPS     Z0, Z1, Z0
-	VSHUFF64X2 $0xb1, Z0, Z0, Z1
-	VADDPS     Z1, Z0, Z0
-	VSHUFPS    $0x4e, Z0, Z0, Z1
-	VADDPS     Z1, Z0, Z0
-	VSHUFPS    $0xb1, Z0, Z0, Z1
-	VADDPS     Z1, Z0, Z0
-	VMOVUPS    bits3f8000003f800000<>+0(SB), Z1
-	VDIVPS     Z0, Z1, Z0
-	XORQ       CX, CX
-	LEAQ       -256(DX), BX
-	CMPQ       CX, BX
-	JG         rest15
+	VSHUFF64X2   $0x4e, Z1, Z1, Z0
+	VADDPS       Z0, Z1, Z0
+	VSHUFF64X2   $0xb1, Z0, Z0, Z1
+	VADDPS       Z1, Z0, Z0
+	VSHUFPS      $0x4e, Z0, Z0, Z1
+	VADDPS       Z1, Z0, Z0
+	VSHUFPS      $0xb1, Z0, Z0, Z1
+	VADDPS       Z1, Z0, Z0
+	VBROADCASTSD bits3f8000003f800000<>+0(SB), Z1
+	VDIVPS       Z0, Z1, Z0
+	XORQ         CX, CX
+	LEAQ         -256(DX), BX
+	CMPQ         CX, BX
+	JG           rest15
 
 loop16:
 	VMULPS  (AX)(CX*1), Z0, Z1
@@ -8481,18 +8208,18 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS bits8000000000000000<>+0(SB), Z0
-	VXORPD  (DX)(SI*1), Z0, Z1
-	VXORPD  64(DX)(SI*1), Z0, Z2
-	VXORPD  128(DX)(SI*1), Z0, Z3
-	VXORPD  192(DX)(SI*1), Z0, Z0
-	VMOVUPS Z1, (CX)(SI*1)
-	VMOVUPS Z2, 64(CX)(SI*1)
-	VMOVUPS Z3, 128(CX)(SI*1)
-	VMOVUPS Z0, 192(CX)(SI*1)
-	ADDQ    $0x00000100, SI
-	CMPQ    SI, DI
-	JLE     loop4
+	VBROADCASTSD bits8000000000000000<>+0(SB), Z0
+	VXORPD       (DX)(SI*1), Z0, Z1
+	VXORPD       64(DX)(SI*1), Z0, Z2
+	VXORPD       128(DX)(SI*1), Z0, Z3
+	VXORPD       192(DX)(SI*1), Z0, Z0
+	VMOVUPS      Z1, (CX)(SI*1)
+	VMOVUPS      Z2, 64(CX)(SI*1)
+	VMOVUPS      Z3, 128(CX)(SI*1)
+	VMOVUPS      Z0, 192(CX)(SI*1)
+	ADDQ         $0x00000100, SI
+	CMPQ         SI, DI
+	JLE          loop4
 
 rest3:
 	CMPQ SI, AX
@@ -8502,26 +8229,26 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS bits8000000000000000<>+0(SB), Z0
-	VXORPD  (DX)(SI*1), Z0, Z0
-	VMOVUPS Z0, (CX)(SI*1)
-	ADDQ    $0x00000040, SI
-	CMPQ    SI, DI
-	JLE     loop6
+	VBROADCASTSD bits8000000000000000<>+0(SB), Z0
+	VXORPD       (DX)(SI*1), Z0, Z0
+	VMOVUPS      Z0, (CX)(SI*1)
+	ADDQ         $0x00000040, SI
+	CMPQ         SI, DI
+	JLE          loop6
 
 rest5:
-	CMPQ      SI, AX
-	JEQ       done2
-	MOVQ      AX, DI
-	SUBQ      SI, DI
-	SHRQ      $0x03, DI
-	MOVQ      $-1, R8
-	BZHIQ     DI, R8, R8
-	KMOVW     R8, K1
-	VMOVUPD.Z (DX)(SI*1), K1, Z0
-	VMOVUPS   bits8000000000000000<>+0(SB), Z1
-	VXORPD    Z0, Z1, Z0
-	VMOVUPD   Z0, K1, (CX)(SI*1)
+	CMPQ         SI, AX
+	JEQ          done2
+	MOVQ         AX, DI
+	SUBQ         SI, DI
+	SHRQ         $0x03, DI
+	MOVQ         $-1, R8
+	BZHIQ        DI, R8, R8
+	KMOVW        R8, K1
+	VMOVUPD.Z    (DX)(SI*1), K1, Z0
+	VBROADCASTSD bits8000000000000000<>+0(SB), Z1
+	VXORPD       Z0, Z1, Z0
+	VMOVUPD      Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -8532,14 +8259,7 @@ done2:
 	RET
 
 DATA bits8000000000000000<>+0(SB)/8, $0x8000000000000000
-DATA bits8000000000000000<>+8(SB)/8, $0x8000000000000000
-DATA bits8000000000000000<>+16(SB)/8, $0x8000000000000000
-DATA bits8000000000000000<>+24(SB)/8, $0x8000000000000000
-DATA bits8000000000000000<>+32(SB)/8, $0x8000000000000000
-DATA bits8000000000000000<>+40(SB)/8, $0x8000000000000000
-DATA bits8000000000000000<>+48(SB)/8, $0x8000000000000000
-DATA bits8000000000000000<>+56(SB)/8, $0x8000000000000000
-GLOBL bits8000000000000000<>(SB), RODATA|NOPTR, $64
+GLOBL bits8000000000000000<>(SB), RODATA|NOPTR, $8
 
 // func tileAbsVAVX512Float64(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -8557,18 +8277,18 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS bits8000000000000000<>+0(SB), Z0
-	VANDNPD (DX)(SI*1), Z0, Z1
-	VANDNPD 64(DX)(SI*1), Z0, Z2
-	VANDNPD 128(DX)(SI*1), Z0, Z3
-	VANDNPD 192(DX)(SI*1), Z0, Z0
-	VMOVUPS Z1, (CX)(SI*1)
-	VMOVUPS Z2, 64(CX)(SI*1)
-	VMOVUPS Z3, 128(CX)(SI*1)
-	VMOVUPS Z0, 192(CX)(SI*1)
-	ADDQ    $0x00000100, SI
-	CMPQ    SI, DI
-	JLE     loop4
+	VBROADCASTSD bits8000000000000000<>+0(SB), Z0
+	VANDNPD      (DX)(SI*1), Z0, Z1
+	VANDNPD      64(DX)(SI*1), Z0, Z2
+	VANDNPD      128(DX)(SI*1), Z0, Z3
+	VANDNPD      192(DX)(SI*1), Z0, Z0
+	VMOVUPS      Z1, (CX)(SI*1)
+	VMOVUPS      Z2, 64(CX)(SI*1)
+	VMOVUPS      Z3, 128(CX)(SI*1)
+	VMOVUPS      Z0, 192(CX)(SI*1)
+	ADDQ         $0x00000100, SI
+	CMPQ         SI, DI
+	JLE          loop4
 
 rest3:
 	CMPQ SI, AX
@@ -8578,26 +8298,26 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS bits8000000000000000<>+0(SB), Z0
-	VANDNPD (DX)(SI*1), Z0, Z0
-	VMOVUPS Z0, (CX)(SI*1)
-	ADDQ    $0x00000040, SI
-	CMPQ    SI, DI
-	JLE     loop6
+	VBROADCASTSD bits8000000000000000<>+0(SB), Z0
+	VANDNPD      (DX)(SI*1), Z0, Z0
+	VMOVUPS      Z0, (CX)(SI*1)
+	ADDQ         $0x00000040, SI
+	CMPQ         SI, DI
+	JLE          loop6
 
 rest5:
-	CMPQ      SI, AX
-	JEQ       done2
-	MOVQ      AX, DI
-	SUBQ      SI, DI
-	SHRQ      $0x03, DI
-	MOVQ      $-1, R8
-	BZHIQ     DI, R8, R8
-	KMOVW     R8, K1
-	VMOVUPD.Z (DX)(SI*1), K1, Z0
-	VMOVUPS   bits8000000000000000<>+0(SB), Z1
-	VANDNPD   Z0, Z1, Z0
-	VMOVUPD   Z0, K1, (CX)(SI*1)
+	CMPQ         SI, AX
+	JEQ          done2
+	MOVQ         AX, DI
+	SUBQ         SI, DI
+	SHRQ         $0x03, DI
+	MOVQ         $-1, R8
+	BZHIQ        DI, R8, R8
+	KMOVW        R8, K1
+	VMOVUPD.Z    (DX)(SI*1), K1, Z0
+	VBROADCASTSD bits8000000000000000<>+0(SB), Z1
+	VANDNPD      Z0, Z1, Z0
+	VMOVUPD      Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -8623,27 +8343,27 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(SI*1), Z0
-	VMOVUPS   64(DX)(SI*1), Z1
-	VCMPPD    $0x1e, bits0000000000000000<>+0(SB), Z0, K1
-	VCMPPD    $0x1e, bits0000000000000000<>+0(SB), Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPS   (DX)(SI*1), Z2
-	VMOVUPS   64(DX)(SI*1), Z3
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z2, K1
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z3, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z2, K1, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z2, K2, Z2
-	VSUBPD    Z3, Z1, Z1
-	VSUBPD    Z2, Z0, Z0
-	VMOVUPS   Z1, (CX)(SI*1)
-	VMOVUPS   Z0, 64(CX)(SI*1)
-	ADDQ      $0x00000080, SI
-	CMPQ      SI, DI
-	JLE       loop4
+	VMOVUPS        (DX)(SI*1), Z0
+	VMOVUPS        64(DX)(SI*1), Z1
+	VCMPPD.BCST    $0x1e, bits0000000000000000<>+0(SB), Z0, K1
+	VCMPPD.BCST    $0x1e, bits0000000000000000<>+0(SB), Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPS        (DX)(SI*1), Z2
+	VMOVUPS        64(DX)(SI*1), Z3
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z2, K1
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z3, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z2, K1, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z2, K2, Z2
+	VSUBPD         Z3, Z1, Z1
+	VSUBPD         Z2, Z0, Z0
+	VMOVUPS        Z1, (CX)(SI*1)
+	VMOVUPS        Z0, 64(CX)(SI*1)
+	ADDQ           $0x00000080, SI
+	CMPQ           SI, DI
+	JLE            loop4
 
 rest3:
 	CMPQ SI, AX
@@ -8653,38 +8373,38 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(SI*1), Z0
-	VCMPPD    $0x1e, bits0000000000000000<>+0(SB), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   (DX)(SI*1), Z1
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z1
-	VSUBPD    Z1, Z0, Z0
-	VMOVUPS   Z0, (CX)(SI*1)
-	ADDQ      $0x00000040, SI
-	CMPQ      SI, DI
-	JLE       loop6
+	VMOVUPS        (DX)(SI*1), Z0
+	VCMPPD.BCST    $0x1e, bits0000000000000000<>+0(SB), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        (DX)(SI*1), Z1
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z1
+	VSUBPD         Z1, Z0, Z0
+	VMOVUPS        Z0, (CX)(SI*1)
+	ADDQ           $0x00000040, SI
+	CMPQ           SI, DI
+	JLE            loop6
 
 rest5:
-	CMPQ      SI, AX
-	JEQ       done2
-	MOVQ      AX, DI
-	SUBQ      SI, DI
-	SHRQ      $0x03, DI
-	MOVQ      $-1, R8
-	BZHIQ     DI, R8, R8
-	KMOVW     R8, K1
-	VMOVUPD.Z (DX)(SI*1), K1, Z0
-	VCMPPD    $0x1e, bits0000000000000000<>+0(SB), Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K2, Z1
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VSUBPD    Z0, Z1, Z0
-	VMOVUPD   Z0, K1, (CX)(SI*1)
+	CMPQ           SI, AX
+	JEQ            done2
+	MOVQ           AX, DI
+	SUBQ           SI, DI
+	SHRQ           $0x03, DI
+	MOVQ           $-1, R8
+	BZHIQ          DI, R8, R8
+	KMOVW          R8, K1
+	VMOVUPD.Z      (DX)(SI*1), K1, Z0
+	VCMPPD.BCST    $0x1e, bits0000000000000000<>+0(SB), Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K2, Z1
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VSUBPD         Z0, Z1, Z0
+	VMOVUPD        Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -8695,14 +8415,7 @@ done2:
 	RET
 
 DATA bits3ff0000000000000<>+0(SB)/8, $0x3ff0000000000000
-DATA bits3ff0000000000000<>+8(SB)/8, $0x3ff0000000000000
-DATA bits3ff0000000000000<>+16(SB)/8, $0x3ff0000000000000
-DATA bits3ff0000000000000<>+24(SB)/8, $0x3ff0000000000000
-DATA bits3ff0000000000000<>+32(SB)/8, $0x3ff0000000000000
-DATA bits3ff0000000000000<>+40(SB)/8, $0x3ff0000000000000
-DATA bits3ff0000000000000<>+48(SB)/8, $0x3ff0000000000000
-DATA bits3ff0000000000000<>+56(SB)/8, $0x3ff0000000000000
-GLOBL bits3ff0000000000000<>(SB), RODATA|NOPTR, $64
+GLOBL bits3ff0000000000000<>(SB), RODATA|NOPTR, $8
 
 // func tileFloorVAVX512Float64(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -8905,30 +8618,30 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(SI*1), Z0
-	VMOVUPS   64(DX)(SI*1), Z1
-	VMOVUPS   128(DX)(SI*1), Z2
-	VMOVUPS   192(DX)(SI*1), Z3
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z0, K1
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z1, K2
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z2, K3
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z3, K4
-	VMOVUPS   bits8000000000000000<>+0(SB), Z4
-	VANDNPD   Z0, Z4, Z0
-	VANDNPD   Z1, Z4, Z1
-	VANDNPD   Z2, Z4, Z2
-	VANDNPD   Z3, Z4, Z3
-	VBLENDMPD bits8000000000000000<>+0(SB), Z0, K1, Z0
-	VBLENDMPD bits8000000000000000<>+0(SB), Z1, K2, Z1
-	VBLENDMPD bits8000000000000000<>+0(SB), Z2, K3, Z2
-	VBLENDMPD bits8000000000000000<>+0(SB), Z3, K4, Z3
-	VMOVUPS   Z0, (CX)(SI*1)
-	VMOVUPS   Z1, 64(CX)(SI*1)
-	VMOVUPS   Z2, 128(CX)(SI*1)
-	VMOVUPS   Z3, 192(CX)(SI*1)
-	ADDQ      $0x00000100, SI
-	CMPQ      SI, DI
-	JLE       loop4
+	VMOVUPS        (DX)(SI*1), Z0
+	VMOVUPS        64(DX)(SI*1), Z1
+	VMOVUPS        128(DX)(SI*1), Z2
+	VMOVUPS        192(DX)(SI*1), Z3
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z0, K1
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z1, K2
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z2, K3
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z3, K4
+	VBROADCASTSD   bits8000000000000000<>+0(SB), Z4
+	VANDNPD        Z0, Z4, Z0
+	VANDNPD        Z1, Z4, Z1
+	VANDNPD        Z2, Z4, Z2
+	VANDNPD        Z3, Z4, Z3
+	VBLENDMPD.BCST bits8000000000000000<>+0(SB), Z0, K1, Z0
+	VBLENDMPD.BCST bits8000000000000000<>+0(SB), Z1, K2, Z1
+	VBLENDMPD.BCST bits8000000000000000<>+0(SB), Z2, K3, Z2
+	VBLENDMPD.BCST bits8000000000000000<>+0(SB), Z3, K4, Z3
+	VMOVUPS        Z0, (CX)(SI*1)
+	VMOVUPS        Z1, 64(CX)(SI*1)
+	VMOVUPS        Z2, 128(CX)(SI*1)
+	VMOVUPS        Z3, 192(CX)(SI*1)
+	ADDQ           $0x00000100, SI
+	CMPQ           SI, DI
+	JLE            loop4
 
 rest3:
 	CMPQ SI, AX
@@ -8938,31 +8651,31 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(SI*1), Z0
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z0, K1
-	VMOVUPS   bits8000000000000000<>+0(SB), Z1
-	VANDNPD   Z0, Z1, Z0
-	VBLENDMPD bits8000000000000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(SI*1)
-	ADDQ      $0x00000040, SI
-	CMPQ      SI, DI
-	JLE       loop6
+	VMOVUPS        (DX)(SI*1), Z0
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z0, K1
+	VBROADCASTSD   bits8000000000000000<>+0(SB), Z1
+	VANDNPD        Z0, Z1, Z0
+	VBLENDMPD.BCST bits8000000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(SI*1)
+	ADDQ           $0x00000040, SI
+	CMPQ           SI, DI
+	JLE            loop6
 
 rest5:
-	CMPQ      SI, AX
-	JEQ       done2
-	MOVQ      AX, DI
-	SUBQ      SI, DI
-	SHRQ      $0x03, DI
-	MOVQ      $-1, R8
-	BZHIQ     DI, R8, R8
-	KMOVW     R8, K1
-	VMOVUPD.Z (DX)(SI*1), K1, Z0
-	VCMPPD    $0x11, bits0000000000000000<>+0(SB), Z0, K2
-	VMOVUPS   bits8000000000000000<>+0(SB), Z1
-	VANDNPD   Z0, Z1, Z0
-	VBLENDMPD bits8000000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(SI*1)
+	CMPQ           SI, AX
+	JEQ            done2
+	MOVQ           AX, DI
+	SUBQ           SI, DI
+	SHRQ           $0x03, DI
+	MOVQ           $-1, R8
+	BZHIQ          DI, R8, R8
+	KMOVW          R8, K1
+	VMOVUPD.Z      (DX)(SI*1), K1, Z0
+	VCMPPD.BCST    $0x11, bits0000000000000000<>+0(SB), Z0, K2
+	VBROADCASTSD   bits8000000000000000<>+0(SB), Z1
+	VANDNPD        Z0, Z1, Z0
+	VBLENDMPD.BCST bits8000000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(SI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -9673,25 +9386,25 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   (BX)(DI*1), Z2
-	VMOVUPS   64(BX)(DI*1), Z3
-	VMAXPD    Z2, Z0, Z4
-	VMAXPD    Z3, Z1, Z5
-	VMAXPD    Z0, Z2, Z6
-	VMAXPD    Z1, Z3, Z7
-	VANDPD    Z6, Z4, Z4
-	VANDPD    Z7, Z5, Z5
-	VCMPPD    $0x03, Z2, Z0, K1
-	VCMPPD    $0x03, Z3, Z1, K2
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z4, K1, Z0
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z5, K2, Z1
-	VMOVUPS   Z0, (CX)(DI*1)
-	VMOVUPS   Z1, 64(CX)(DI*1)
-	ADDQ      $0x00000080, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        (BX)(DI*1), Z2
+	VMOVUPS        64(BX)(DI*1), Z3
+	VMAXPD         Z2, Z0, Z4
+	VMAXPD         Z3, Z1, Z5
+	VMAXPD         Z0, Z2, Z6
+	VMAXPD         Z1, Z3, Z7
+	VANDPD         Z6, Z4, Z4
+	VANDPD         Z7, Z5, Z5
+	VCMPPD         $0x03, Z2, Z0, K1
+	VCMPPD         $0x03, Z3, Z1, K2
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z4, K1, Z0
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z5, K2, Z1
+	VMOVUPS        Z0, (CX)(DI*1)
+	VMOVUPS        Z1, 64(CX)(DI*1)
+	ADDQ           $0x00000080, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -9701,35 +9414,35 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   (BX)(DI*1), Z1
-	VMAXPD    Z1, Z0, Z2
-	VMAXPD    Z0, Z1, Z3
-	VANDPD    Z3, Z2, Z2
-	VCMPPD    $0x03, Z1, Z0, K1
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z2, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        (BX)(DI*1), Z1
+	VMAXPD         Z1, Z0, Z2
+	VMAXPD         Z0, Z1, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z1, Z0, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z0
-	VMOVUPD.Z (BX)(DI*1), K1, Z1
-	VMAXPD    Z1, Z0, Z2
-	VMAXPD    Z0, Z1, Z3
-	VANDPD    Z3, Z2, Z2
-	VCMPPD    $0x03, Z1, Z0, K2
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z2, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z0
+	VMOVUPD.Z      (BX)(DI*1), K1, Z1
+	VMAXPD         Z1, Z0, Z2
+	VMAXPD         Z0, Z1, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z1, Z0, K2
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -9741,14 +9454,7 @@ done2:
 	RET
 
 DATA bits7ff8000000000001<>+0(SB)/8, $0x7ff8000000000001
-DATA bits7ff8000000000001<>+8(SB)/8, $0x7ff8000000000001
-DATA bits7ff8000000000001<>+16(SB)/8, $0x7ff8000000000001
-DATA bits7ff8000000000001<>+24(SB)/8, $0x7ff8000000000001
-DATA bits7ff8000000000001<>+32(SB)/8, $0x7ff8000000000001
-DATA bits7ff8000000000001<>+40(SB)/8, $0x7ff8000000000001
-DATA bits7ff8000000000001<>+48(SB)/8, $0x7ff8000000000001
-DATA bits7ff8000000000001<>+56(SB)/8, $0x7ff8000000000001
-GLOBL bits7ff8000000000001<>(SB), RODATA|NOPTR, $64
+GLOBL bits7ff8000000000001<>(SB), RODATA|NOPTR, $8
 
 // func tileMaxVSAVX512Float64(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
@@ -9768,23 +9474,23 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMAXPD    Z0, Z1, Z3
-	VMAXPD    Z0, Z2, Z4
-	VMAXPD    Z1, Z0, Z5
-	VMAXPD    Z2, Z0, Z6
-	VANDPD    Z5, Z3, Z3
-	VANDPD    Z6, Z4, Z4
-	VCMPPD    $0x03, Z0, Z1, K1
-	VCMPPD    $0x03, Z0, Z2, K2
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z3, K1, Z1
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z4, K2, Z2
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	ADDQ      $0x00000080, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMAXPD         Z0, Z1, Z3
+	VMAXPD         Z0, Z2, Z4
+	VMAXPD         Z1, Z0, Z5
+	VMAXPD         Z2, Z0, Z6
+	VANDPD         Z5, Z3, Z3
+	VANDPD         Z6, Z4, Z4
+	VCMPPD         $0x03, Z0, Z1, K1
+	VCMPPD         $0x03, Z0, Z2, K2
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z3, K1, Z1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z4, K2, Z2
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	ADDQ           $0x00000080, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -9794,33 +9500,33 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMAXPD    Z0, Z1, Z2
-	VMAXPD    Z1, Z0, Z3
-	VANDPD    Z3, Z2, Z2
-	VCMPPD    $0x03, Z0, Z1, K1
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z2, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VMAXPD         Z0, Z1, Z2
+	VMAXPD         Z1, Z0, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z0, Z1, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z1
-	VMAXPD    Z0, Z1, Z2
-	VMAXPD    Z1, Z0, Z3
-	VANDPD    Z3, Z2, Z2
-	VCMPPD    $0x03, Z0, Z1, K2
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z2, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z1
+	VMAXPD         Z0, Z1, Z2
+	VMAXPD         Z1, Z0, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z0, Z1, K2
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -9997,26 +9703,26 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VCMPPD    $0x11, (BX)(DI*1), Z0, K1
-	VCMPPD    $0x11, 64(BX)(DI*1), Z1, K2
-	VCMPPD    $0x11, 128(BX)(DI*1), Z2, K3
-	VCMPPD    $0x11, 192(BX)(DI*1), Z3, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K3, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K4, Z0
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z0, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VCMPPD         $0x11, (BX)(DI*1), Z0, K1
+	VCMPPD         $0x11, 64(BX)(DI*1), Z1, K2
+	VCMPPD         $0x11, 128(BX)(DI*1), Z2, K3
+	VCMPPD         $0x11, 192(BX)(DI*1), Z3, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K3, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K4, Z0
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z0, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10026,30 +9732,30 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VCMPPD    $0x11, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VCMPPD         $0x11, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z0
-	VMOVUPD.Z (BX)(DI*1), K1, Z1
-	VCMPPD    $0x11, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z0
+	VMOVUPD.Z      (BX)(DI*1), K1, Z1
+	VCMPPD         $0x11, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10078,26 +9784,26 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VCMPPD    $0x11, Z0, Z1, K1
-	VCMPPD    $0x11, Z0, Z2, K2
-	VCMPPD    $0x11, Z0, Z3, K3
-	VCMPPD    $0x11, Z0, Z4, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K2, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K3, Z4
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VCMPPD         $0x11, Z0, Z1, K1
+	VCMPPD         $0x11, Z0, Z2, K2
+	VCMPPD         $0x11, Z0, Z3, K3
+	VCMPPD         $0x11, Z0, Z4, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K2, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K3, Z4
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10107,29 +9813,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VCMPPD    $0x11, Z0, Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VCMPPD         $0x11, Z0, Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z1
-	VCMPPD    $0x11, Z0, Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z1
+	VCMPPD         $0x11, Z0, Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10158,22 +9864,22 @@ row1:
 	JG           rest3
 
 loop4:
-	VCMPPD    $0x11, (BX)(DI*1), Z0, K1
-	VCMPPD    $0x11, 64(BX)(DI*1), Z0, K2
-	VCMPPD    $0x11, 128(BX)(DI*1), Z0, K3
-	VCMPPD    $0x11, 192(BX)(DI*1), Z0, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K2, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K3, Z4
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VCMPPD         $0x11, (BX)(DI*1), Z0, K1
+	VCMPPD         $0x11, 64(BX)(DI*1), Z0, K2
+	VCMPPD         $0x11, 128(BX)(DI*1), Z0, K3
+	VCMPPD         $0x11, 192(BX)(DI*1), Z0, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K2, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K3, Z4
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10183,28 +9889,28 @@ rest3:
 	JG   rest5
 
 loop6:
-	VCMPPD    $0x11, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VCMPPD         $0x11, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (BX)(DI*1), K1, Z1
-	VCMPPD    $0x11, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (BX)(DI*1), K1, Z1
+	VCMPPD         $0x11, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10232,26 +9938,26 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VCMPPD    $0x12, (BX)(DI*1), Z0, K1
-	VCMPPD    $0x12, 64(BX)(DI*1), Z1, K2
-	VCMPPD    $0x12, 128(BX)(DI*1), Z2, K3
-	VCMPPD    $0x12, 192(BX)(DI*1), Z3, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K3, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K4, Z0
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z0, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VCMPPD         $0x12, (BX)(DI*1), Z0, K1
+	VCMPPD         $0x12, 64(BX)(DI*1), Z1, K2
+	VCMPPD         $0x12, 128(BX)(DI*1), Z2, K3
+	VCMPPD         $0x12, 192(BX)(DI*1), Z3, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K3, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K4, Z0
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z0, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10261,30 +9967,30 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VCMPPD    $0x12, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VCMPPD         $0x12, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z0
-	VMOVUPD.Z (BX)(DI*1), K1, Z1
-	VCMPPD    $0x12, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z0
+	VMOVUPD.Z      (BX)(DI*1), K1, Z1
+	VCMPPD         $0x12, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10313,26 +10019,26 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VCMPPD    $0x12, Z0, Z1, K1
-	VCMPPD    $0x12, Z0, Z2, K2
-	VCMPPD    $0x12, Z0, Z3, K3
-	VCMPPD    $0x12, Z0, Z4, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K2, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K3, Z4
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VCMPPD         $0x12, Z0, Z1, K1
+	VCMPPD         $0x12, Z0, Z2, K2
+	VCMPPD         $0x12, Z0, Z3, K3
+	VCMPPD         $0x12, Z0, Z4, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K2, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K3, Z4
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10342,29 +10048,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VCMPPD    $0x12, Z0, Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VCMPPD         $0x12, Z0, Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z1
-	VCMPPD    $0x12, Z0, Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z1
+	VCMPPD         $0x12, Z0, Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10393,22 +10099,22 @@ row1:
 	JG           rest3
 
 loop4:
-	VCMPPD    $0x12, (BX)(DI*1), Z0, K1
-	VCMPPD    $0x12, 64(BX)(DI*1), Z0, K2
-	VCMPPD    $0x12, 128(BX)(DI*1), Z0, K3
-	VCMPPD    $0x12, 192(BX)(DI*1), Z0, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K2, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K3, Z4
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VCMPPD         $0x12, (BX)(DI*1), Z0, K1
+	VCMPPD         $0x12, 64(BX)(DI*1), Z0, K2
+	VCMPPD         $0x12, 128(BX)(DI*1), Z0, K3
+	VCMPPD         $0x12, 192(BX)(DI*1), Z0, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K2, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K3, Z4
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10418,28 +10124,28 @@ rest3:
 	JG   rest5
 
 loop6:
-	VCMPPD    $0x12, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VCMPPD         $0x12, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (BX)(DI*1), K1, Z1
-	VCMPPD    $0x12, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (BX)(DI*1), K1, Z1
+	VCMPPD         $0x12, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10467,26 +10173,26 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VCMPPD    $0x00, (BX)(DI*1), Z0, K1
-	VCMPPD    $0x00, 64(BX)(DI*1), Z1, K2
-	VCMPPD    $0x00, 128(BX)(DI*1), Z2, K3
-	VCMPPD    $0x00, 192(BX)(DI*1), Z3, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K3, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K4, Z0
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z0, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VCMPPD         $0x00, (BX)(DI*1), Z0, K1
+	VCMPPD         $0x00, 64(BX)(DI*1), Z1, K2
+	VCMPPD         $0x00, 128(BX)(DI*1), Z2, K3
+	VCMPPD         $0x00, 192(BX)(DI*1), Z3, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K3, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K4, Z0
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z0, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10496,30 +10202,30 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VCMPPD    $0x00, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VCMPPD         $0x00, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z0
-	VMOVUPD.Z (BX)(DI*1), K1, Z1
-	VCMPPD    $0x00, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z0
+	VMOVUPD.Z      (BX)(DI*1), K1, Z1
+	VCMPPD         $0x00, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10548,26 +10254,26 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VCMPPD    $0x00, Z0, Z1, K1
-	VCMPPD    $0x00, Z0, Z2, K2
-	VCMPPD    $0x00, Z0, Z3, K3
-	VCMPPD    $0x00, Z0, Z4, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K2, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K3, Z4
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VCMPPD         $0x00, Z0, Z1, K1
+	VCMPPD         $0x00, Z0, Z2, K2
+	VCMPPD         $0x00, Z0, Z3, K3
+	VCMPPD         $0x00, Z0, Z4, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K2, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K3, Z4
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10577,29 +10283,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VCMPPD    $0x00, Z0, Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VCMPPD         $0x00, Z0, Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z1
-	VCMPPD    $0x00, Z0, Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z1
+	VCMPPD         $0x00, Z0, Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10627,26 +10333,26 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VCMPPD    $0x04, (BX)(DI*1), Z0, K1
-	VCMPPD    $0x04, 64(BX)(DI*1), Z1, K2
-	VCMPPD    $0x04, 128(BX)(DI*1), Z2, K3
-	VCMPPD    $0x04, 192(BX)(DI*1), Z3, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K3, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K4, Z0
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z0, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VCMPPD         $0x04, (BX)(DI*1), Z0, K1
+	VCMPPD         $0x04, 64(BX)(DI*1), Z1, K2
+	VCMPPD         $0x04, 128(BX)(DI*1), Z2, K3
+	VCMPPD         $0x04, 192(BX)(DI*1), Z3, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K3, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K4, Z0
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z0, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10656,30 +10362,30 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VCMPPD    $0x04, (BX)(DI*1), Z0, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VCMPPD         $0x04, (BX)(DI*1), Z0, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z0
-	VMOVUPD.Z (BX)(DI*1), K1, Z1
-	VCMPPD    $0x04, Z1, Z0, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z0
+	VMOVUPD.Z      (BX)(DI*1), K1, Z1
+	VCMPPD         $0x04, Z1, Z0, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10708,26 +10414,26 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VCMPPD    $0x04, Z0, Z1, K1
-	VCMPPD    $0x04, Z0, Z2, K2
-	VCMPPD    $0x04, Z0, Z3, K3
-	VCMPPD    $0x04, Z0, Z4, K4
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z2
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K2, Z3
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K3, Z4
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K4, Z1
-	VMOVUPS   Z2, (CX)(DI*1)
-	VMOVUPS   Z3, 64(CX)(DI*1)
-	VMOVUPS   Z4, 128(CX)(DI*1)
-	VMOVUPS   Z1, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VCMPPD         $0x04, Z0, Z1, K1
+	VCMPPD         $0x04, Z0, Z2, K2
+	VCMPPD         $0x04, Z0, Z3, K3
+	VCMPPD         $0x04, Z0, Z4, K4
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z2
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K2, Z3
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K3, Z4
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K4, Z1
+	VMOVUPS        Z2, (CX)(DI*1)
+	VMOVUPS        Z3, 64(CX)(DI*1)
+	VMOVUPS        Z4, 128(CX)(DI*1)
+	VMOVUPS        Z1, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10737,29 +10443,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VCMPPD    $0x04, Z0, Z1, K1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z1
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VCMPPD         $0x04, Z0, Z1, K1
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z1
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z1
-	VCMPPD    $0x04, Z0, Z1, K2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z0
-	VBLENDMPD bits3ff0000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z1
+	VCMPPD         $0x04, Z0, Z1, K2
+	VBROADCASTSD   bits0000000000000000<>+0(SB), Z0
+	VBLENDMPD.BCST bits3ff0000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10787,29 +10493,29 @@ row1:
 	JG   rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z0
-	VMOVUPS   64(DX)(DI*1), Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VPMOVQ2M  Z0, K1
-	VPMOVQ2M  Z1, K2
-	VPMOVQ2M  Z2, K3
-	VPMOVQ2M  Z3, K4
-	VMOVUPS   (BX)(DI*1), Z0
-	VMOVUPS   64(BX)(DI*1), Z1
-	VMOVUPS   128(BX)(DI*1), Z2
-	VMOVUPS   192(BX)(DI*1), Z3
-	VBLENDMPD bits0000000000000000<>+0(SB), Z0, K1, Z0
-	VBLENDMPD bits0000000000000000<>+0(SB), Z1, K2, Z1
-	VBLENDMPD bits0000000000000000<>+0(SB), Z2, K3, Z2
-	VBLENDMPD bits0000000000000000<>+0(SB), Z3, K4, Z3
-	VMOVUPS   Z0, (CX)(DI*1)
-	VMOVUPS   Z1, 64(CX)(DI*1)
-	VMOVUPS   Z2, 128(CX)(DI*1)
-	VMOVUPS   Z3, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z0
+	VMOVUPS        64(DX)(DI*1), Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VPMOVQ2M       Z0, K1
+	VPMOVQ2M       Z1, K2
+	VPMOVQ2M       Z2, K3
+	VPMOVQ2M       Z3, K4
+	VMOVUPS        (BX)(DI*1), Z0
+	VMOVUPS        64(BX)(DI*1), Z1
+	VMOVUPS        128(BX)(DI*1), Z2
+	VMOVUPS        192(BX)(DI*1), Z3
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z0, K1, Z0
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z1, K2, Z1
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z2, K3, Z2
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z3, K4, Z3
+	VMOVUPS        Z0, (CX)(DI*1)
+	VMOVUPS        Z1, 64(CX)(DI*1)
+	VMOVUPS        Z2, 128(CX)(DI*1)
+	VMOVUPS        Z3, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10819,29 +10525,29 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z0
-	VPMOVQ2M  Z0, K1
-	VMOVUPS   (BX)(DI*1), Z0
-	VBLENDMPD bits0000000000000000<>+0(SB), Z0, K1, Z0
-	VMOVUPS   Z0, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z0
+	VPMOVQ2M       Z0, K1
+	VMOVUPS        (BX)(DI*1), Z0
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z0, K1, Z0
+	VMOVUPS        Z0, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z0
-	VMOVUPD.Z (BX)(DI*1), K1, Z1
-	VPMOVQ2M  Z0, K2
-	VBLENDMPD bits0000000000000000<>+0(SB), Z1, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z0
+	VMOVUPD.Z      (BX)(DI*1), K1, Z1
+	VPMOVQ2M       Z0, K2
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z1, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10870,25 +10576,25 @@ row1:
 	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMOVUPS   128(DX)(DI*1), Z3
-	VMOVUPS   192(DX)(DI*1), Z4
-	VPMOVQ2M  Z1, K1
-	VPMOVQ2M  Z2, K2
-	VPMOVQ2M  Z3, K3
-	VPMOVQ2M  Z4, K4
-	VBLENDMPD bits0000000000000000<>+0(SB), Z0, K1, Z1
-	VBLENDMPD bits0000000000000000<>+0(SB), Z0, K2, Z2
-	VBLENDMPD bits0000000000000000<>+0(SB), Z0, K3, Z3
-	VBLENDMPD bits0000000000000000<>+0(SB), Z0, K4, Z4
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z4, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMOVUPS        128(DX)(DI*1), Z3
+	VMOVUPS        192(DX)(DI*1), Z4
+	VPMOVQ2M       Z1, K1
+	VPMOVQ2M       Z2, K2
+	VPMOVQ2M       Z3, K3
+	VPMOVQ2M       Z4, K4
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z0, K1, Z1
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z0, K2, Z2
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z0, K3, Z3
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z0, K4, Z4
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z4, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10898,27 +10604,27 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VPMOVQ2M  Z1, K1
-	VBLENDMPD bits0000000000000000<>+0(SB), Z0, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VPMOVQ2M       Z1, K1
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z0, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z1
-	VPMOVQ2M  Z1, K2
-	VBLENDMPD bits0000000000000000<>+0(SB), Z0, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z1
+	VPMOVQ2M       Z1, K2
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z0, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -10947,22 +10653,22 @@ row1:
 	JG           rest3
 
 loop4:
-	VPMOVQ2M  Z0, K1
-	VMOVUPS   (BX)(DI*1), Z1
-	VMOVUPS   64(BX)(DI*1), Z2
-	VMOVUPS   128(BX)(DI*1), Z3
-	VMOVUPS   192(BX)(DI*1), Z4
-	VBLENDMPD bits0000000000000000<>+0(SB), Z1, K1, Z1
-	VBLENDMPD bits0000000000000000<>+0(SB), Z2, K1, Z2
-	VBLENDMPD bits0000000000000000<>+0(SB), Z3, K1, Z3
-	VBLENDMPD bits0000000000000000<>+0(SB), Z4, K1, Z4
-	VMOVUPS   Z1, (CX)(DI*1)
-	VMOVUPS   Z2, 64(CX)(DI*1)
-	VMOVUPS   Z3, 128(CX)(DI*1)
-	VMOVUPS   Z4, 192(CX)(DI*1)
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VPMOVQ2M       Z0, K1
+	VMOVUPS        (BX)(DI*1), Z1
+	VMOVUPS        64(BX)(DI*1), Z2
+	VMOVUPS        128(BX)(DI*1), Z3
+	VMOVUPS        192(BX)(DI*1), Z4
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z1, K1, Z1
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z2, K1, Z2
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z3, K1, Z3
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z4, K1, Z4
+	VMOVUPS        Z1, (CX)(DI*1)
+	VMOVUPS        Z2, 64(CX)(DI*1)
+	VMOVUPS        Z3, 128(CX)(DI*1)
+	VMOVUPS        Z4, 192(CX)(DI*1)
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -10972,27 +10678,27 @@ rest3:
 	JG   rest5
 
 loop6:
-	VPMOVQ2M  Z0, K1
-	VMOVUPS   (BX)(DI*1), Z1
-	VBLENDMPD bits0000000000000000<>+0(SB), Z1, K1, Z1
-	VMOVUPS   Z1, (CX)(DI*1)
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VPMOVQ2M       Z0, K1
+	VMOVUPS        (BX)(DI*1), Z1
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z1, K1, Z1
+	VMOVUPS        Z1, (CX)(DI*1)
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (BX)(DI*1), K1, Z1
-	VPMOVQ2M  Z0, K2
-	VBLENDMPD bits0000000000000000<>+0(SB), Z1, K2, Z0
-	VMOVUPD   Z0, K1, (CX)(DI*1)
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (BX)(DI*1), K1, Z1
+	VPMOVQ2M       Z0, K2
+	VBLENDMPD.BCST bits0000000000000000<>+0(SB), Z1, K2, Z0
+	VMOVUPD        Z0, K1, (CX)(DI*1)
 
 done2:
 	ADDQ dst_Step+8(FP), CX
@@ -13495,11 +13201,11 @@ TEXT ·tileRowSumVAVX512Float64(SB), NOSPLIT, $0-80
 	MOVQ rows+64(FP), SI
 
 row1:
-	VMOVUPS bits0000000000000000<>+0(SB), Z0
-	XORQ    DI, DI
-	LEAQ    -256(AX), R8
-	CMPQ    DI, R8
-	JG      rest3
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
+	XORQ         DI, DI
+	LEAQ         -256(AX), R8
+	CMPQ         DI, R8
+	JG           rest3
 
 loop4:
 	VMOVUPS (DX)(DI*1), Z1
@@ -13528,19 +13234,19 @@ loop6:
 	JLE     loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z2
-	VBLENDMPD Z1, Z2, K1, Z1
-	VADDPD    Z1, Z0, Z0
-	VMOVAPS   Z0, Z0
+	CMPQ         DI, AX
+	JEQ          done2
+	MOVQ         AX, R8
+	SUBQ         DI, R8
+	SHRQ         $0x03, R8
+	MOVQ         $-1, R9
+	BZHIQ        R8, R9, R9
+	KMOVW        R9, K1
+	VMOVUPD.Z    (DX)(DI*1), K1, Z1
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z2
+	VBLENDMPD    Z1, Z2, K1, Z1
+	VADDPD       Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
 
 done2:
 	VSHUFF64X2   $0x4e, Z0, Z0, Z1
@@ -13572,11 +13278,11 @@ TEXT ·tileRowDotVVAVX512Float64(SB), NOSPLIT, $0-80
 	MOVQ rows+64(FP), DI
 
 row1:
-	VMOVUPS bits0000000000000000<>+0(SB), Z0
-	XORQ    R8, R8
-	LEAQ    -256(AX), R9
-	CMPQ    R8, R9
-	JG      rest3
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
+	XORQ         R8, R8
+	LEAQ         -256(AX), R9
+	CMPQ         R8, R9
+	JG           rest3
 
 loop4:
 	VMOVUPS (BX)(R8*1), Z1
@@ -13613,21 +13319,21 @@ loop6:
 	JLE     loop6
 
 rest5:
-	CMPQ      R8, AX
-	JEQ       done2
-	MOVQ      AX, R9
-	SUBQ      R8, R9
-	SHRQ      $0x03, R9
-	MOVQ      $-1, R10
-	BZHIQ     R9, R10, R10
-	KMOVW     R10, K1
-	VMOVUPD.Z (DX)(R8*1), K1, Z1
-	VMOVUPD.Z (BX)(R8*1), K1, Z2
-	VMULPD    Z1, Z2, Z1
-	VMOVUPS   bits0000000000000000<>+0(SB), Z2
-	VBLENDMPD Z1, Z2, K1, Z1
-	VADDPD    Z1, Z0, Z0
-	VMOVAPS   Z0, Z0
+	CMPQ         R8, AX
+	JEQ          done2
+	MOVQ         AX, R9
+	SUBQ         R8, R9
+	SHRQ         $0x03, R9
+	MOVQ         $-1, R10
+	BZHIQ        R9, R10, R10
+	KMOVW        R10, K1
+	VMOVUPD.Z    (DX)(R8*1), K1, Z1
+	VMOVUPD.Z    (BX)(R8*1), K1, Z2
+	VMULPD       Z1, Z2, Z1
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z2
+	VBLENDMPD    Z1, Z2, K1, Z1
+	VADDPD       Z1, Z0, Z0
+	VMOVAPS      Z0, Z0
 
 done2:
 	VSHUFF64X2   $0x4e, Z0, Z0, Z1
@@ -13661,7 +13367,7 @@ TEXT ·tileRowDotVSAVX512Float64(SB), NOSPLIT, $0-80
 
 row1:
 	VBROADCASTSD (BX), Z0
-	VMOVUPS      bits0000000000000000<>+0(SB), Z1
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z1
 	XORQ         R8, R8
 	LEAQ         -256(AX), R9
 	CMPQ         R8, R9
@@ -13697,20 +13403,20 @@ loop6:
 	JLE     loop6
 
 rest5:
-	CMPQ      R8, AX
-	JEQ       done2
-	MOVQ      AX, R9
-	SUBQ      R8, R9
-	SHRQ      $0x03, R9
-	MOVQ      $-1, R10
-	BZHIQ     R9, R10, R10
-	KMOVW     R10, K1
-	VMOVUPD.Z (DX)(R8*1), K1, Z2
-	VMULPD    Z2, Z0, Z0
-	VMOVUPS   bits0000000000000000<>+0(SB), Z2
-	VBLENDMPD Z0, Z2, K1, Z0
-	VADDPD    Z0, Z1, Z0
-	VMOVAPS   Z0, Z1
+	CMPQ         R8, AX
+	JEQ          done2
+	MOVQ         AX, R9
+	SUBQ         R8, R9
+	SHRQ         $0x03, R9
+	MOVQ         $-1, R10
+	BZHIQ        R9, R10, R10
+	KMOVW        R10, K1
+	VMOVUPD.Z    (DX)(R8*1), K1, Z2
+	VMULPD       Z2, Z0, Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z2
+	VBLENDMPD    Z0, Z2, K1, Z0
+	VADDPD       Z0, Z1, Z0
+	VMOVAPS      Z0, Z1
 
 done2:
 	VSHUFF64X2   $0x4e, Z1, Z1, Z0
@@ -13742,41 +13448,41 @@ TEXT ·tileRowMaxVAVX512Float64(SB), NOSPLIT, $0-80
 	MOVQ rows+64(FP), SI
 
 row1:
-	VMOVUPS bitsfff0000000000000<>+0(SB), Z0
-	XORQ    DI, DI
-	LEAQ    -256(AX), R8
-	CMPQ    DI, R8
-	JG      rest3
+	VBROADCASTSD bitsfff0000000000000<>+0(SB), Z0
+	XORQ         DI, DI
+	LEAQ         -256(AX), R8
+	CMPQ         DI, R8
+	JG           rest3
 
 loop4:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMOVUPS   64(DX)(DI*1), Z2
-	VMAXPD    Z2, Z1, Z3
-	VMAXPD    Z1, Z2, Z4
-	VANDPD    Z4, Z3, Z3
-	VCMPPD    $0x03, Z2, Z1, K1
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z3, K1, Z1
-	VMOVUPS   128(DX)(DI*1), Z2
-	VMOVUPS   192(DX)(DI*1), Z3
-	VMAXPD    Z3, Z2, Z4
-	VMAXPD    Z2, Z3, Z5
-	VANDPD    Z5, Z4, Z4
-	VCMPPD    $0x03, Z3, Z2, K1
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z4, K1, Z2
-	VMAXPD    Z2, Z1, Z3
-	VMAXPD    Z1, Z2, Z4
-	VANDPD    Z4, Z3, Z3
-	VCMPPD    $0x03, Z2, Z1, K1
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z3, K1, Z1
-	VMAXPD    Z1, Z0, Z2
-	VMAXPD    Z0, Z1, Z3
-	VANDPD    Z3, Z2, Z2
-	VCMPPD    $0x03, Z1, Z0, K1
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z2, K1, Z0
-	VMOVAPS   Z0, Z0
-	ADDQ      $0x00000100, DI
-	CMPQ      DI, R8
-	JLE       loop4
+	VMOVUPS        (DX)(DI*1), Z1
+	VMOVUPS        64(DX)(DI*1), Z2
+	VMAXPD         Z2, Z1, Z3
+	VMAXPD         Z1, Z2, Z4
+	VANDPD         Z4, Z3, Z3
+	VCMPPD         $0x03, Z2, Z1, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z3, K1, Z1
+	VMOVUPS        128(DX)(DI*1), Z2
+	VMOVUPS        192(DX)(DI*1), Z3
+	VMAXPD         Z3, Z2, Z4
+	VMAXPD         Z2, Z3, Z5
+	VANDPD         Z5, Z4, Z4
+	VCMPPD         $0x03, Z3, Z2, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z4, K1, Z2
+	VMAXPD         Z2, Z1, Z3
+	VMAXPD         Z1, Z2, Z4
+	VANDPD         Z4, Z3, Z3
+	VCMPPD         $0x03, Z2, Z1, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z3, K1, Z1
+	VMAXPD         Z1, Z0, Z2
+	VMAXPD         Z0, Z1, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z1, Z0, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K1, Z0
+	VMOVAPS        Z0, Z0
+	ADDQ           $0x00000100, DI
+	CMPQ           DI, R8
+	JLE            loop4
 
 rest3:
 	CMPQ DI, AX
@@ -13786,79 +13492,72 @@ rest3:
 	JG   rest5
 
 loop6:
-	VMOVUPS   (DX)(DI*1), Z1
-	VMAXPD    Z1, Z0, Z2
-	VMAXPD    Z0, Z1, Z3
-	VANDPD    Z3, Z2, Z2
-	VCMPPD    $0x03, Z1, Z0, K1
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z2, K1, Z0
-	VMOVAPS   Z0, Z0
-	ADDQ      $0x00000040, DI
-	CMPQ      DI, R8
-	JLE       loop6
+	VMOVUPS        (DX)(DI*1), Z1
+	VMAXPD         Z1, Z0, Z2
+	VMAXPD         Z0, Z1, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z1, Z0, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K1, Z0
+	VMOVAPS        Z0, Z0
+	ADDQ           $0x00000040, DI
+	CMPQ           DI, R8
+	JLE            loop6
 
 rest5:
-	CMPQ      DI, AX
-	JEQ       done2
-	MOVQ      AX, R8
-	SUBQ      DI, R8
-	SHRQ      $0x03, R8
-	MOVQ      $-1, R9
-	BZHIQ     R8, R9, R9
-	KMOVW     R9, K1
-	VMOVUPD.Z (DX)(DI*1), K1, Z1
-	VMOVUPS   bitsfff0000000000000<>+0(SB), Z2
-	VBLENDMPD Z1, Z2, K1, Z1
-	VMAXPD    Z1, Z0, Z2
-	VMAXPD    Z0, Z1, Z3
-	VANDPD    Z3, Z2, Z2
-	VCMPPD    $0x03, Z1, Z0, K1
-	VBLENDMPD bits7ff8000000000001<>+0(SB), Z2, K1, Z0
-	VMOVAPS   Z0, Z0
+	CMPQ           DI, AX
+	JEQ            done2
+	MOVQ           AX, R8
+	SUBQ           DI, R8
+	SHRQ           $0x03, R8
+	MOVQ           $-1, R9
+	BZHIQ          R8, R9, R9
+	KMOVW          R9, K1
+	VMOVUPD.Z      (DX)(DI*1), K1, Z1
+	VBROADCASTSD   bitsfff0000000000000<>+0(SB), Z2
+	VBLENDMPD      Z1, Z2, K1, Z1
+	VMAXPD         Z1, Z0, Z2
+	VMAXPD         Z0, Z1, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z1, Z0, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K1, Z0
+	VMOVAPS        Z0, Z0
 
 done2:
-	VSHUFF64X2   $0x4e, Z0, Z0, Z1
-	VMAXPD       Z1, Z0, Z2
-	VMAXPD       Z0, Z1, Z3
-	VANDPD       Z3, Z2, Z2
-	VCMPPD       $0x03, Z1, Z0, K1
-	VBLENDMPD    bits7ff8000000000001<>+0(SB), Z2, K1, Z0
-	VSHUFF64X2   $0xb1, Z0, Z0, Z1
-	VMAXPD       Z1, Z0, Z2
-	VMAXPD       Z0, Z1, Z3
-	VANDPD       Z3, Z2, Z2
-	VCMPPD       $0x03, Z1, Z0, K1
-	VBLENDMPD    bits7ff8000000000001<>+0(SB), Z2, K1, Z0
-	VSHUFPS      $0x4e, Z0, Z0, Z1
-	VMAXPD       Z1, Z0, Z2
-	VMAXPD       Z0, Z1, Z3
-	VANDPD       Z3, Z2, Z2
-	VCMPPD       $0x03, Z1, Z0, K1
-	VBLENDMPD    bits7ff8000000000001<>+0(SB), Z2, K1, Z0
-	VBROADCASTSD (BX), Z1
-	VMAXPD       Z1, Z0, Z2
-	VMAXPD       Z0, Z1, Z3
-	VANDPD       Z3, Z2, Z2
-	VCMPPD       $0x03, Z1, Z0, K1
-	VBLENDMPD    bits7ff8000000000001<>+0(SB), Z2, K1, Z0
-	VMOVSD       X0, (CX)
-	ADDQ         dst_Step+8(FP), CX
-	ADDQ         a_Step+24(FP), DX
-	ADDQ         c_Step+56(FP), BX
-	DECQ         SI
-	JG           row1
+	VSHUFF64X2     $0x4e, Z0, Z0, Z1
+	VMAXPD         Z1, Z0, Z2
+	VMAXPD         Z0, Z1, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z1, Z0, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K1, Z0
+	VSHUFF64X2     $0xb1, Z0, Z0, Z1
+	VMAXPD         Z1, Z0, Z2
+	VMAXPD         Z0, Z1, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z1, Z0, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K1, Z0
+	VSHUFPS        $0x4e, Z0, Z0, Z1
+	VMAXPD         Z1, Z0, Z2
+	VMAXPD         Z0, Z1, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z1, Z0, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K1, Z0
+	VBROADCASTSD   (BX), Z1
+	VMAXPD         Z1, Z0, Z2
+	VMAXPD         Z0, Z1, Z3
+	VANDPD         Z3, Z2, Z2
+	VCMPPD         $0x03, Z1, Z0, K1
+	VBLENDMPD.BCST bits7ff8000000000001<>+0(SB), Z2, K1, Z0
+	VMOVSD         X0, (CX)
+	ADDQ           dst_Step+8(FP), CX
+	ADDQ           a_Step+24(FP), DX
+	ADDQ           c_Step+56(FP), BX
+	DECQ           SI
+	JG             row1
 	VZEROUPPER
 	RET
 
 DATA bitsfff0000000000000<>+0(SB)/8, $0xfff0000000000000
-DATA bitsfff0000000000000<>+8(SB)/8, $0xfff0000000000000
-DATA bitsfff0000000000000<>+16(SB)/8, $0xfff0000000000000
-DATA bitsfff0000000000000<>+24(SB)/8, $0xfff0000000000000
-DATA bitsfff0000000000000<>+32(SB)/8, $0xfff0000000000000
-DATA bitsfff0000000000000<>+40(SB)/8, $0xfff0000000000000
-DATA bitsfff0000000000000<>+48(SB)/8, $0xfff0000000000000
-DATA bitsfff0000000000000<>+56(SB)/8, $0xfff0000000000000
-GLOBL bitsfff0000000000000<>(SB), RODATA|NOPTR, $64
+GLOBL bitsfff0000000000000<>(SB), RODATA|NOPTR, $8
 
 // func plainUpdateAVX512Float64(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
 // Requires: AVX, AVX512F, BMI2
@@ -13896,7 +13595,7 @@ loop3:
 	VMOVUPS      Z5, 64(AX)(SI*1)
 	TESTB        DL, DL
 	JZ           kept4
-	VMOVUPS      bits0000000000000000<>+0(SB), Z4
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z4
 	VMOVUPS      Z4, (CX)(SI*1)
 	VMOVUPS      Z4, 64(CX)(SI*1)
 
@@ -13921,7 +13620,7 @@ loop6:
 	VMOVUPS      Z4, (AX)(SI*1)
 	TESTB        DL, DL
 	JZ           kept7
-	VMOVUPS      bits0000000000000000<>+0(SB), Z4
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z4
 	VMOVUPS      Z4, (CX)(SI*1)
 
 kept7:
@@ -13946,7 +13645,7 @@ rest5:
 	VMOVUPD      Z1, K1, (AX)(SI*1)
 	TESTB        DL, DL
 	JZ           kept8
-	VMOVUPS      bits0000000000000000<>+0(SB), Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
 	VMOVUPD      Z0, K1, (CX)(SI*1)
 
 kept8:
@@ -13999,7 +13698,7 @@ loop3:
 	VMOVUPS      Z6, 64(AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept4
-	VMOVUPS      bits0000000000000000<>+0(SB), Z5
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z5
 	VMOVUPS      Z5, (CX)(DI*1)
 	VMOVUPS      Z5, 64(CX)(DI*1)
 
@@ -14027,7 +13726,7 @@ loop6:
 	VMOVUPS      Z5, (AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept7
-	VMOVUPS      bits0000000000000000<>+0(SB), Z5
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z5
 	VMOVUPS      Z5, (CX)(DI*1)
 
 kept7:
@@ -14055,7 +13754,7 @@ rest5:
 	VMOVUPD      Z0, K1, (AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept8
-	VMOVUPS      bits0000000000000000<>+0(SB), Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
 	VMOVUPD      Z0, K1, (CX)(DI*1)
 
 kept8:
@@ -14110,7 +13809,7 @@ loop3:
 	VMOVUPS      Z6, 64(AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept4
-	VMOVUPS      bits0000000000000000<>+0(SB), Z5
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z5
 	VMOVUPS      Z5, (CX)(DI*1)
 	VMOVUPS      Z5, 64(CX)(DI*1)
 
@@ -14139,7 +13838,7 @@ loop6:
 	VMOVUPS      Z5, (AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept7
-	VMOVUPS      bits0000000000000000<>+0(SB), Z5
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z5
 	VMOVUPS      Z5, (CX)(DI*1)
 
 kept7:
@@ -14168,7 +13867,7 @@ rest5:
 	VMOVUPD      Z1, K1, (AX)(DI*1)
 	TESTB        BL, BL
 	JZ           kept8
-	VMOVUPS      bits0000000000000000<>+0(SB), Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
 	VMOVUPD      Z0, K1, (CX)(DI*1)
 
 kept8:
@@ -14229,7 +13928,7 @@ loop3:
 	VMOVUPS      Z9, (AX)(R8*1)
 	TESTB        SI, SI
 	JZ           kept4
-	VMOVUPS      bits0000000000000000<>+0(SB), Z9
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z9
 	VMOVUPS      Z9, (CX)(R8*1)
 
 kept4:
@@ -14266,7 +13965,7 @@ rest2:
 	VMOVUPD      Z1, K1, (AX)(R8*1)
 	TESTB        SI, SI
 	JZ           kept5
-	VMOVUPS      bits0000000000000000<>+0(SB), Z0
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z0
 	VMOVUPD      Z0, K1, (CX)(R8*1)
 
 kept5:
@@ -14400,7 +14099,7 @@ TEXT ·softmaxGradAVX512Float64(SB), NOSPLIT, $0-32
 	SHLQ         $0x03, DX
 	VMOVSD       scale+24(FP), X0
 	VBROADCASTSD X0, Z0
-	VMOVUPS      bits0000000000000000<>+0(SB), Z1
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z1
 	XORQ         BX, BX
 	LEAQ         -256(DX), SI
 	CMPQ         BX, SI
@@ -14441,21 +14140,21 @@ loop5:
 	JLE     loop5
 
 rest4:
-	CMPQ      BX, DX
-	JEQ       done1
-	MOVQ      DX, SI
-	SUBQ      BX, SI
-	SHRQ      $0x03, SI
-	MOVQ      $-1, DI
-	BZHIQ     SI, DI, DI
-	KMOVW     DI, K1
-	VMOVUPD.Z (AX)(BX*1), K1, Z2
-	VMOVUPD.Z (CX)(BX*1), K1, Z3
-	VMULPD    Z3, Z2, Z2
-	VMOVUPS   bits0000000000000000<>+0(SB), Z3
-	VBLENDMPD Z2, Z3, K1, Z2
-	VADDPD    Z2, Z1, Z1
-	VMOVAPS   Z1, Z1
+	CMPQ         BX, DX
+	JEQ          done1
+	MOVQ         DX, SI
+	SUBQ         BX, SI
+	SHRQ         $0x03, SI
+	MOVQ         $-1, DI
+	BZHIQ        SI, DI, DI
+	KMOVW        DI, K1
+	VMOVUPD.Z    (AX)(BX*1), K1, Z2
+	VMOVUPD.Z    (CX)(BX*1), K1, Z3
+	VMULPD       Z3, Z2, Z2
+	VBROADCASTSD bits0000000000000000<>+0(SB), Z3
+	VBLENDMPD    Z2, Z3, K1, Z2
+	VADDPD       Z2, Z1, Z1
+	VMOVAPS      Z1, Z1
 
 done1:
 	VSHUFF64X2 $0x4e, Z1, Z1, Z2

@@ -136,46 +136,45 @@ func testSoftmax[T Float](t *testing.T, level isa.Level) {
 	}
 }
 
-func TestHalves(t *testing.T) {
+func TestFloat16(t *testing.T) {
+	testHalf(t, prim.Float16, 0x7C00, func(x uint16) float32 { return float16.Frombits(x).Float32() })
+}
+
+func TestBFloat16(t *testing.T) {
+	testHalf(t, prim.BFloat16, 0x7F80, func(x uint16) float32 { return math.Float32frombits(uint32(x) << 16) })
+}
+
+func testHalf(t *testing.T, half prim.DType, infinity uint16, value func(uint16) float32) {
+	const nan = 0x7FFF
+	in := []float32{math.Float32frombits(0x7F80_0001), math.Float32frombits(0xFFFF_FFFF), math.MaxFloat32}
+	want := []uint16{nan, nan, infinity}
+	// Each half goes back to itself, and each midpoint to its even neighbour.
 	halves := make([]uint16, 1<<16+3)
 	for i := range halves {
-		halves[i] = uint16(i)
+		x := uint16(i)
+		low, high := value(x), value(x+1)
+		halves[i], in, want = x, append(in, low), append(want, x)
+		if middle := low + (high-low)/2; !math.IsNaN(float64(middle)) && !math.IsInf(float64(middle), 0) {
+			in = append(in, math.Nextafter32(middle, low), middle, math.Nextafter32(middle, high))
+			want = append(want, x, x+x&1, x+1)
+		}
 	}
-	widen := map[prim.DType]func(uint16) float32{
-		prim.Float16:  func(x uint16) float32 { return float16.Frombits(x).Float32() },
-		prim.BFloat16: func(x uint16) float32 { return math.Float32frombits(uint32(x) << 16) },
-	}
-	for half, value := range widen {
-		// Each half goes back to itself, and each midpoint to its even neighbour.
-		var in []float32
-		var want []uint16
-		for _, x := range halves {
-			low, high := value(x), value(x+1)
-			in, want = append(in, low), append(want, x)
-			if middle := low + (high-low)/2; !math.IsNaN(float64(middle)) && !math.IsInf(float64(middle), 0) {
-				in = append(in, math.Nextafter32(middle, low), middle, math.Nextafter32(middle, high))
-				want = append(want, x, x+x&1, x+1)
+
+	portable := make([]uint16, len(in))
+	SetFor(prim.Float32, isa.Portable).Narrow(half, portable, in)
+	for _, level := range isa.Available() {
+		set := SetFor(prim.Float32, level)
+		narrow, wide := make([]uint16, len(in)), guarded[float32](t, newRandom(), len(halves))
+		set.Narrow(half, narrow, in)
+		for i, got := range narrow {
+			if !same(value(got), value(want[i])) || got != portable[i] {
+				t.Fatalf("%v: %v narrows to %#x, want %#x", level, in[i], got, want[i])
 			}
 		}
-		in = append([]float32{math.Float32frombits(0x7F80_0001), math.Float32frombits(0xFFFF_FFFF), math.MaxFloat32}, in...)
-		want = append([]uint16{0x7FFF, 0x7FFF, map[prim.DType]uint16{prim.Float16: 0x7C00, prim.BFloat16: 0x7F80}[half]}, want...)
-
-		portable := make([]uint16, len(in))
-		SetFor(prim.Float32, isa.Portable).Narrow(half, portable, in)
-		for _, level := range isa.Available() {
-			set := SetFor(prim.Float32, level)
-			narrow, wide := make([]uint16, len(in)), guarded[float32](t, newRandom(), len(halves))
-			set.Narrow(half, narrow, in)
-			for i, got := range narrow {
-				if !same(value(got), value(want[i])) || got != portable[i] {
-					t.Fatalf("%v: %v narrows to %v %#x, want %#x", level, in[i], half, got, want[i])
-				}
-			}
-			set.Widen(half, wide, halves)
-			for i, got := range wide {
-				if !same(got, value(halves[i])) {
-					t.Fatalf("%v: %v %#x widens to %v", level, half, halves[i], got)
-				}
+		set.Widen(half, wide, halves)
+		for i, got := range wide {
+			if !same(got, value(halves[i])) {
+				t.Fatalf("%v: %#x widens to %v", level, halves[i], got)
 			}
 		}
 	}

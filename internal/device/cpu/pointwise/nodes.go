@@ -43,14 +43,6 @@ func (c *compiler) findNodes() {
 			continue
 		}
 		n.op, n.arity, n.args = vec.Op(term.Fn), term.Fn.Arity(), [3]int{term.A, term.B}
-		if term.Fn == prim.Pow && c.expr.Terms[term.B].Fn == prim.Const {
-			switch c.expr.Terms[term.B].Value {
-			case 2:
-				n.op, n.args = vec.Op(prim.Mul), [3]int{term.A, term.A}
-			case 3:
-				n.op, n.arity, n.args = vec.MulMul, 3, [3]int{term.A, term.A, term.A}
-			}
-		}
 		for _, arg := range n.args[:n.arity] {
 			c.nodes[arg].uses++
 		}

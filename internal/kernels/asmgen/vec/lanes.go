@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/ir"
@@ -37,8 +38,25 @@ func (g *gen) single(stem string) string { return stem + map[int]string{4: "SS",
 
 // emit adds an instruction that writes its last operand and reads the others.
 func (g *gen) emit(opcode string, operands ...operand.Op) {
-	last := len(operands) - 1
-	g.Instruction(&ir.Instruction{Opcode: opcode, Operands: operands, Inputs: operands[:last:last], Outputs: operands[last:]})
+	g.instruction(opcode, operands, operands[:len(operands)-1])
+}
+
+func (g *gen) instruction(opcode string, operands, inputs []operand.Op) {
+	// The linker aligns data to 32 bytes at most, so AVX-512 broadcasts its
+	// constants, which would otherwise straddle cache lines.
+	if g.wide() && slices.ContainsFunc(operands, isConstant) {
+		if opcode == "VMOVUPS" {
+			opcode = "VBROADCASTSD"
+		} else {
+			opcode += ".BCST"
+		}
+	}
+	g.Instruction(&ir.Instruction{Opcode: opcode, Operands: operands, Inputs: inputs, Outputs: operands[len(operands)-1:]})
+}
+
+func isConstant(op operand.Op) bool {
+	memory, ok := op.(operand.Mem)
+	return ok && memory.Symbol.Static
 }
 
 // each emits an instruction for every vector, into new registers. Operands come
@@ -98,7 +116,7 @@ func (g *gen) fused(stem string, target, second, third bundle) bundle {
 	}
 	for i, t := range target {
 		operands := []operand.Op{third.at(i), second.at(i), t}
-		g.Instruction(&ir.Instruction{Opcode: g.packed(stem), Operands: operands, Inputs: operands, Outputs: operands[2:]})
+		g.instruction(g.packed(stem), operands, operands)
 	}
 	return target
 }
@@ -230,7 +248,11 @@ func (g *gen) constant(x float64) bundle {
 func (g *gen) pattern(word uint32) bundle { return g.repeat(uint64(word)<<32 | uint64(word)) }
 
 func (g *gen) repeat(word uint64) bundle {
-	return bundle{g.data(fmt.Sprintf("bits%016x", word), func(int) uint64 { return word }, g.width)}
+	bytes := g.width
+	if g.wide() {
+		bytes = 8
+	}
+	return bundle{g.data(fmt.Sprintf("bits%016x", word), func(int) uint64 { return word }, bytes)}
 }
 
 func (g *gen) data(name string, word func(offset int) uint64, bytes int) operand.Mem {
