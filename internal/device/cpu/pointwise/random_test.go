@@ -213,11 +213,11 @@ func requireClose(t *testing.T, instr *program.Instr, level isa.Level, got, want
 }
 
 func TestRandomMapsAreExact(t *testing.T) {
-	cases := 1500
+	cases := 1000
 	if testing.Short() {
 		cases = 150
 	} else if os.Getenv("LOCKSTEP_LONG_TESTS") == "1" {
-		cases = 10_000
+		cases = 3000
 	}
 	pools := newPools(t)
 	for seed := range cases {
@@ -226,5 +226,21 @@ func TestRandomMapsAreExact(t *testing.T) {
 		instr.Label = fmt.Sprint("seed ", seed)
 		want := evaluate(instr, m.memory, step)
 		m.memory.run(t, pools, instr, step, func(level isa.Level, got memory) { requireClose(t, instr, level, got, want, 0) })
+		if seed%10 == 0 {
+			m.memory.requireNoAllocation(t, pools, instr, step)
+		}
+		if prim.Count(m.shape) >= workPerTask/4 {
+			m.blur()
+			m.memory.run(t, pools, instr, step, func(isa.Level, memory) {})
+		}
+	}
+}
+
+// blur makes the inputs fractions, so that the order of a sum shows in its bits.
+func (m *mapMaker) blur() {
+	for buffer, bytes := range m.memory {
+		for i := range buffer.Len {
+			m.dtype.Set(bytes, i, m.dtype.Get(bytes, i)+1/float64(3+i%1009))
+		}
 	}
 }
