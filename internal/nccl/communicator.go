@@ -168,8 +168,8 @@ func (c *Communicator) begin(kind, label string) {
 // retire counts the flights that have landed. The caller holds mu.
 func (c *Communicator) retire() error {
 	for ; c.finished < c.started && c.flights[c.finished%window].queued; c.finished++ {
-		if err := c.flights[c.finished%window].done.Query(); err != nil {
-			return native.UnlessBusy(err)
+		if done, err := (native.Point{Event: c.flights[c.finished%window].done}).Done(); !done {
+			return err
 		}
 		c.oldestSince = time.Now()
 	}

@@ -105,10 +105,10 @@ func (d *gpu) err() error {
 	return d.failure
 }
 
-// await waits for a stream or an event, given its Query. Kernels run long
+// await waits for the GPU to reach a point. Kernels run long
 // after their launch, so a fault that shows here may be any earlier one's.
-func (d *gpu) await(query func() error) error {
-	return d.fail("running kernels", native.Await(query, d.err))
+func (d *gpu) await(point native.Point) error {
+	return d.fail("running kernels", point.Await(d.err))
 }
 
 // Close lets the collectives in flight finish, since other ranks need them.

@@ -5,6 +5,7 @@ package cuda
 import (
 	"context"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/comm"
@@ -43,7 +44,7 @@ func (d *gpu) Compile(instr *program.Instr, args []*device.Arg) (device.Kernel, 
 	if err := d.reserveScratch(plan.Scratch); err != nil {
 		return nil, fmt.Errorf("%s: %w", instr.Label, err)
 	}
-	k := &kernel{gpu: d, label: instr.Op.String() + " " + instr.Label, args: args}
+	k := &kernel{gpu: d, label: instr.Op.String() + " " + instr.Label, args: slices.Clone(args)}
 	for _, planned := range plan.Calls {
 		c := call{gemm: planned.Gemm}
 		if launch := planned.Kernel; launch != nil {

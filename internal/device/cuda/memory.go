@@ -115,7 +115,7 @@ func (d *gpu) stage(size int) ([]byte, error) {
 			return nil, d.fail("recording an event", err)
 		}
 		s.slab, s.used = (s.slab+1)%slabCount, 0
-		if err := d.await(s.released[s.slab].Query); err != nil {
+		if err := d.await(native.Point{Event: s.released[s.slab]}); err != nil {
 			return nil, err
 		}
 	}

@@ -34,7 +34,7 @@ func (s *stream) Wait(e device.Event) {
 
 func (s *stream) Synchronize() error {
 	s.gpu.clock.current = false
-	return s.gpu.await(s.queue.Query)
+	return s.gpu.await(native.Point{Stream: s.queue})
 }
 
 func (s *stream) Err() error { return s.gpu.err() }
@@ -71,8 +71,7 @@ func (e *event) Time() time.Time {
 		return time.Time{}
 	}
 	millis, err := e.marker.Elapsed(d.clock.anchor)
-	if err != nil {
-		_ = d.fail("timing an event", native.UnlessBusy(err))
+	if errors.Is(err, cu.NotReady) || d.fail("timing an event", err) != nil {
 		return time.Time{}
 	}
 	e.known, e.fired = true, d.clock.anchored.Add(-time.Duration(millis*float64(time.Millisecond)))
@@ -108,7 +107,7 @@ func (d *gpu) setClock() error {
 	if err := c.anchor.Record(c.idle); err != nil {
 		return d.fail("reading the clock", err)
 	}
-	err := d.await(c.anchor.Query)
+	err := d.await(native.Point{Event: c.anchor})
 	c.anchored, c.current = time.Now(), err == nil
 	return err
 }

@@ -1,5 +1,5 @@
 // The parts of NVRTC, cuBLAS and NCCL that Lockstep uses, so that building
-// needs none of their headers. testing/gpu/headers.cc holds every line of this
+// needs none of their headers. testing/gpu/headers holds every line of this
 // file against the real ones. Handles and device addresses are uintptr_t.
 #include <stddef.h>
 #include <stdint.h>

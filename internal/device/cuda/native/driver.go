@@ -34,7 +34,7 @@ var Driver = sync.OnceValues(func() (Library, error) {
 	case C.CUDA_ERROR_STUB_LIBRARY:
 		return Library{}, fmt.Errorf("%s is the toolkit's stub, not a driver: take its folder out of LD_LIBRARY_PATH, and %s", path, advice)
 	default:
-		return Library{}, fmt.Errorf("the NVIDIA driver did not start (CUDA error %d): check that nvidia-smi works", result)
+		return Library{}, fmt.Errorf("the NVIDIA driver did not start (%w): check that nvidia-smi works", driverError(result))
 	}
 	version := cu.Version()
 	driver := Library{Path: path, Major: version / 1000, Minor: version % 1000 / 10}

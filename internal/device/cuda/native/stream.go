@@ -7,6 +7,7 @@ package native
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -30,26 +31,43 @@ func NewStream(urgent bool) (cu.Stream, error) {
 	return cu.MakeStreamWithPriority(priority, cu.NonBlocking)
 }
 
-// UnlessBusy returns nil for a query's answer that work is unfinished.
-func UnlessBusy(err error) error {
-	if errors.Is(err, cu.NotReady) {
-		return nil
-	}
-	return err
+// Point is an event, or else the end of all that a stream has been given.
+type Point struct {
+	Stream cu.Stream
+	Event  cu.Event
 }
 
-// Await polls a stream's or an event's query until its work has finished or
-// failure returns an error.
-func Await(query, failure func() error) error {
+// Done reports whether the GPU has reached the point. It goes past cu,
+// which allocates an error to say "not yet".
+func (p Point) Done() (bool, error) {
+	var result C.CUresult
+	if p.Event != (cu.Event{}) {
+		result = C.cuEventQuery(*(*C.CUevent)(unsafe.Pointer(&p.Event)))
+	} else {
+		result = C.cuStreamQuery(C.CUstream(unsafe.Pointer(p.Stream.C())))
+	}
+	if result == C.CUDA_SUCCESS || result == C.CUDA_ERROR_NOT_READY {
+		return result == C.CUDA_SUCCESS, nil
+	}
+	return false, driverError(result)
+}
+
+// Await polls until the work has finished or failure returns an error.
+func (p Point) Await(failure func() error) error {
 	for start := time.Now(); ; Pause(start) {
-		state := query()
-		if err := failure(); err != nil {
+		done, err := p.Done()
+		if err = cmp.Or(failure(), err); done || err != nil {
 			return err
 		}
-		if !errors.Is(state, cu.NotReady) {
-			return state
-		}
 	}
+}
+
+func driverError(result C.CUresult) error {
+	var name *C.char
+	if C.cuGetErrorName(result, &name) != C.CUDA_SUCCESS {
+		return fmt.Errorf("CUDA error %d", result)
+	}
+	return errors.New(C.GoString(name))
 }
 
 // Drain waits, even after a failure, until freeing memory cannot block on the
@@ -72,7 +90,7 @@ func Drain(streams ...cu.Stream) error {
 func AllocPinned(size int) ([]byte, error) {
 	var memory unsafe.Pointer
 	if result := C.cuMemAllocHost(&memory, C.size_t(size)); result != C.CUDA_SUCCESS {
-		return nil, fmt.Errorf("allocating %d bytes of pinned host memory: CUDA error %d", size, result)
+		return nil, fmt.Errorf("allocating %d bytes of pinned host memory: %w", size, driverError(result))
 	}
 	return unsafe.Slice((*byte)(memory), size), nil
 }
