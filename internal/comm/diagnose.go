@@ -9,7 +9,7 @@ import (
 
 // pollOfRanks is how long a rank that has seen a mismatch waits for the other
 // ranks' headers, so as to blame the minority.
-const pollOfRanks = 200 * time.Millisecond
+const pollOfRanks = 400 * time.Millisecond
 
 // mismatch explains why x.odd's header was refused.
 func (x *exchange) mismatch() *fault.Error {
@@ -35,11 +35,11 @@ func (x *exchange) mismatch() *fault.Error {
 	odd = calls[slices.IndexFunc(calls, func(p *peer) bool { return p.header.signature != usual.header.signature })]
 	return fault.New(odd.jobRank, fault.ErrMismatch,
 		"mismatch in collective %d: rank %d called %v, but rank %d called %v; all ranks must call the same collectives in the same order",
-		x.folding+1, odd.jobRank, &odd.header, usual.jobRank, &usual.header)
+		x.folding, odd.jobRank, &odd.header, usual.jobRank, &usual.header)
 }
 
 // lost explains that the oldest request cannot finish without p.
 func (x *exchange) lost(p *peer, how string) *fault.Error {
 	return fault.New(p.jobRank, fault.ErrPeerLost, "rank %d %s, while rank %d needed it for collective %d, %v",
-		p.jobRank, how, x.jobRank, x.retired+1, &x.slot(x.retired).header)
+		p.jobRank, how, x.jobRank, x.retired, &x.slot(x.retired).header)
 }

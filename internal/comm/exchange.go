@@ -64,7 +64,7 @@ type peer struct {
 	scattered, published, collected cursor
 	heard                           bool // its header for the request being folded has come
 	header                          header
-	starved                         bool // the last step waited for it
+	starved                         bool // in the last step, the oldest request waited for it
 }
 
 // exchange is the state of a group's collectives. It never blocks while all is well.
@@ -167,9 +167,13 @@ func (x *exchange) step() bool {
 	return x.moved
 }
 
-// note records the outcome of a call to one of p's streams.
-func (x *exchange) note(p *peer, moved bool, err error) {
+// note records the outcome of a call to one of p's streams for request seq.
+// Trouble with a later request waits its turn, since the oldest may not need p any more.
+func (x *exchange) note(p *peer, seq uint64, moved bool, err error) {
 	x.moved = x.moved || moved
+	if seq != x.retired {
+		return
+	}
 	p.starved = p.starved || !moved
 	if err != nil && x.broken == nil {
 		x.broken = p
@@ -188,7 +192,7 @@ func (x *exchange) scatter(p *peer) {
 	}
 	sent := p.scattered.offset
 	n, err := p.scatter.Send(s.encoded[min(sent, headerSize):], body[max(sent-headerSize, 0):])
-	x.note(p, n > 0, err)
+	x.note(p, p.scattered.seq, n > 0, err)
 	p.scattered.advance(n, headerSize+len(body))
 }
 
@@ -199,7 +203,7 @@ func (x *exchange) hear(s *slot) {
 			continue
 		}
 		arrived, err := p.scatter.Peek(headerSize)
-		x.note(p, len(arrived) == headerSize, err)
+		x.note(p, x.folding, len(arrived) == headerSize, err)
 		if len(arrived) < headerSize {
 			continue
 		}
@@ -242,9 +246,12 @@ func (x *exchange) foldable(s *slot) int {
 	at, n := s.lo+s.folded, min(left, foldStep)
 	x.sources[x.rank] = s.request.Data[at:]
 	for _, p := range x.peers {
-		if s.direct && s.contributes(x.rank) && p.scattered.seq == x.folding {
+		if s.direct && s.contributes(x.rank) && p.scattered.seq <= x.folding {
 			// The fold overwrites bytes that p must first be sent.
 			n = min(n, max(p.scattered.offset-headerSize-at, 0))
+			if p.scattered.seq < x.folding {
+				n = 0
+			}
 		}
 		if mapped := s.mapped[p.rank]; mapped != nil {
 			x.sources[p.rank] = mapped[at:]
@@ -256,7 +263,7 @@ func (x *exchange) foldable(s *slot) int {
 		if s.contributes(p.rank) {
 			arrived, err := p.scatter.Peek(left)
 			if len(arrived) < min(left, link.Align) {
-				x.note(p, false, err)
+				x.note(p, x.folding, false, err)
 			}
 			x.sources[p.rank], n = arrived, min(n, len(arrived))
 		}
@@ -311,7 +318,7 @@ func (x *exchange) publish(p *peer) {
 	}
 	if len(ready) > p.published.offset {
 		n, err := p.gather.Send(nil, ready[p.published.offset:])
-		x.note(p, n > 0, err)
+		x.note(p, seq, n > 0, err)
 		p.published.advance(n, size)
 	} else if size == 0 && seq < x.folding {
 		p.published.seq++
@@ -340,7 +347,7 @@ func (x *exchange) collect(p *peer) {
 		return
 	}
 	n, err := p.gather.Read(dst[p.collected.offset:])
-	x.note(p, n > 0, err)
+	x.note(p, seq, n > 0, err)
 	p.collected.advance(n, len(dst))
 }
 

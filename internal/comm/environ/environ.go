@@ -163,6 +163,8 @@ func (r *reader) locate(l *launcher, job *Job) {
 	switch {
 	case job.Addr == "":
 		r.failf("MASTER_ADDR is not set; give all %d ranks the address of rank 0's host in it", job.World)
+	case strings.Count(job.Addr, ":") == 1:
+		r.failf("MASTER_ADDR is %q; it must be a host name or an IP address, without a port", job.Addr)
 	case job.Port == 0:
 		r.failf("MASTER_PORT is not set; give all %d ranks a port that is free on rank 0's host in it", job.World)
 	case r.getenv(LauncherPort) == strconv.Itoa(job.Port):

@@ -180,6 +180,7 @@ func (s *Server) admit(c *claim) bool {
 		return false
 	}
 	s.claims[c], s.waiting[c.Rank] = true, c
+	s.logger.Debug().Msgf("rank %d has arrived", c.Rank)
 	if len(s.waiting) == s.world {
 		s.complete()
 	}
