@@ -65,6 +65,11 @@ type Kernel func(dst, a, b, c Tile, rows, cols int)
 // Kernel returns the routine for an operation.
 func (s *Set) Kernel(op Op, form Form) Kernel { return s.ops[op][form] }
 
+// Transcendental reports whether an Op computes for much longer than it takes
+// to read its operand. Its kernel may prefetch b and c, as if they had the shape
+// of a, so they should be memory that is needed soon or is already cached.
+func (op Op) Transcendental() bool { return Op(prim.Exp) <= op && op <= Op(prim.Softplus) }
+
 // arity counts the operands that a Form can mark.
 func (op Op) arity() int {
 	switch {

@@ -77,13 +77,6 @@ func (s *Set) useAVX2Float32() {
 	s.ops[MulMul][0b100] = tileMulMulVVSAVX2Float32
 	s.ops[MulMul][0b110] = tileMulMulVSSAVX2Float32
 	s.ops[MulMul][0b011] = tileMulMulSSVAVX2Float32
-	s.ops[prim.Exp][0b000] = tileExpVAVX2Float32
-	s.ops[prim.Expm1][0b000] = tileExpm1VAVX2Float32
-	s.ops[prim.Tanh][0b000] = tileTanhVAVX2Float32
-	s.ops[prim.Sigmoid][0b000] = tileSigmoidVAVX2Float32
-	s.ops[prim.Log][0b000] = tileLogVAVX2Float32
-	s.ops[prim.Log1p][0b000] = tileLog1pVAVX2Float32
-	s.ops[prim.Softplus][0b000] = tileSoftplusVAVX2Float32
 	s.ops[RowSum][0b000] = tileRowSumVAVX2Float32
 	s.ops[RowDot][0b000] = tileRowDotVVAVX2Float32
 	s.ops[RowDot][0b010] = tileRowDotVSAVX2Float32
@@ -93,6 +86,13 @@ func (s *Set) useAVX2Float32() {
 	s.update[nesterov] = nesterovUpdateAVX2Float32
 	s.update[adam] = adamUpdateAVX2Float32
 	s.softmaxGrad = softmaxGradAVX2Float32
+	s.ops[prim.Exp][0b000] = tileExpVAVX2Float32
+	s.ops[prim.Expm1][0b000] = tileExpm1VAVX2Float32
+	s.ops[prim.Tanh][0b000] = tileTanhVAVX2Float32
+	s.ops[prim.Sigmoid][0b000] = tileSigmoidVAVX2Float32
+	s.ops[prim.Log][0b000] = tileLogVAVX2Float32
+	s.ops[prim.Log1p][0b000] = tileLog1pVAVX2Float32
+	s.ops[prim.Softplus][0b000] = tileSoftplusVAVX2Float32
 	s.softmax = softmaxAVX2Float32
 	s.transpose = transposeAVX2Float32
 	s.fromFloat16 = fromFloat16AVX2Float32
@@ -251,13 +251,6 @@ func (s *Set) useAVX512Float32() {
 	s.ops[MulMul][0b100] = tileMulMulVVSAVX512Float32
 	s.ops[MulMul][0b110] = tileMulMulVSSAVX512Float32
 	s.ops[MulMul][0b011] = tileMulMulSSVAVX512Float32
-	s.ops[prim.Exp][0b000] = tileExpVAVX512Float32
-	s.ops[prim.Expm1][0b000] = tileExpm1VAVX512Float32
-	s.ops[prim.Tanh][0b000] = tileTanhVAVX512Float32
-	s.ops[prim.Sigmoid][0b000] = tileSigmoidVAVX512Float32
-	s.ops[prim.Log][0b000] = tileLogVAVX512Float32
-	s.ops[prim.Log1p][0b000] = tileLog1pVAVX512Float32
-	s.ops[prim.Softplus][0b000] = tileSoftplusVAVX512Float32
 	s.ops[RowSum][0b000] = tileRowSumVAVX512Float32
 	s.ops[RowDot][0b000] = tileRowDotVVAVX512Float32
 	s.ops[RowDot][0b010] = tileRowDotVSAVX512Float32
@@ -267,6 +260,13 @@ func (s *Set) useAVX512Float32() {
 	s.update[nesterov] = nesterovUpdateAVX512Float32
 	s.update[adam] = adamUpdateAVX512Float32
 	s.softmaxGrad = softmaxGradAVX512Float32
+	s.ops[prim.Exp][0b000] = tileExpVAVX512Float32
+	s.ops[prim.Expm1][0b000] = tileExpm1VAVX512Float32
+	s.ops[prim.Tanh][0b000] = tileTanhVAVX512Float32
+	s.ops[prim.Sigmoid][0b000] = tileSigmoidVAVX512Float32
+	s.ops[prim.Log][0b000] = tileLogVAVX512Float32
+	s.ops[prim.Log1p][0b000] = tileLog1pVAVX512Float32
+	s.ops[prim.Softplus][0b000] = tileSoftplusVAVX512Float32
 	s.softmax = softmaxAVX512Float32
 }
 
@@ -555,27 +555,6 @@ func tileMulMulVSSAVX2Float32(dst, a, b, c Tile, rows, cols int)
 func tileMulMulSSVAVX2Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
-func tileExpVAVX2Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileExpm1VAVX2Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileTanhVAVX2Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileSigmoidVAVX2Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileLogVAVX2Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileLog1pVAVX2Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileSoftplusVAVX2Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
 func tileRowSumVAVX2Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
@@ -604,6 +583,27 @@ func sumInOrderAVX2Float32(dst, srcs unsafe.Pointer, count, offset, n int, scale
 
 //go:noescape
 func softmaxGradAVX2Float32(dp, p unsafe.Pointer, n int, scale float64)
+
+//go:noescape
+func tileExpVAVX2Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileExpm1VAVX2Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileTanhVAVX2Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileSigmoidVAVX2Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileLogVAVX2Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileLog1pVAVX2Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileSoftplusVAVX2Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
 func softmaxAVX2Float32(row, mask unsafe.Pointer, n int, scale float64)
@@ -1065,27 +1065,6 @@ func tileMulMulVSSAVX512Float32(dst, a, b, c Tile, rows, cols int)
 func tileMulMulSSVAVX512Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
-func tileExpVAVX512Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileExpm1VAVX512Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileTanhVAVX512Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileSigmoidVAVX512Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileLogVAVX512Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileLog1pVAVX512Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
-func tileSoftplusVAVX512Float32(dst, a, b, c Tile, rows, cols int)
-
-//go:noescape
 func tileRowSumVAVX512Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
@@ -1114,6 +1093,27 @@ func sumInOrderAVX512Float32(dst, srcs unsafe.Pointer, count, offset, n int, sca
 
 //go:noescape
 func softmaxGradAVX512Float32(dp, p unsafe.Pointer, n int, scale float64)
+
+//go:noescape
+func tileExpVAVX512Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileExpm1VAVX512Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileTanhVAVX512Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileSigmoidVAVX512Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileLogVAVX512Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileLog1pVAVX512Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileSoftplusVAVX512Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
 func softmaxAVX512Float32(row, mask unsafe.Pointer, n int, scale float64)

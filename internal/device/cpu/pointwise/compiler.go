@@ -126,7 +126,7 @@ func (c *compiler) workPerPoint() int {
 	for i := range c.nodes {
 		switch n := &c.nodes[i]; {
 		case n.uses == 0 || n.varies&byCol == 0:
-		case n.op == vec.Op(prim.Pow), vec.Op(prim.Sqrt) <= n.op && n.op <= vec.Op(prim.Softplus):
+		case n.op == vec.Op(prim.Pow), n.op.Transcendental():
 			work += 8
 		default:
 			work++
@@ -300,6 +300,9 @@ func (c *compiler) apply(op vec.Op, dst value, args []value, varies variation, d
 	}
 	if gapless {
 		s.shape = asOneRow
+	}
+	if op.Transcendental() && varies&byCol != 0 && depth == c.innermost() {
+		s.places[2], s.places[3] = c.prefetchHint(args[0].place), c.prefetchHint(args[0].place)
 	}
 	s.kernel = c.kernel.set.Kernel(op, form)
 	c.steps = append(c.steps, s)

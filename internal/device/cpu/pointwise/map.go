@@ -20,6 +20,7 @@ type mapKernel struct {
 	steps        []step
 	reductions   []reduction
 	constants    []float64 // each slot starts with a constant of the Map's type
+	prefetched   []uint8   // operands
 	scratchBytes int
 	blocks       int // in each cell
 
@@ -93,6 +94,9 @@ func (k *mapKernel) Do(task, worker int) {
 func (k *mapKernel) locate(f *frame) {
 	for i, arg := range k.args {
 		f.bases[i] = unsafe.Pointer(&arg.Block.Host[arg.Offset+f.offsets[i]])
+	}
+	for i, operand := range k.prefetched {
+		f.bases[aheadBase+i] = unsafe.Add(f.bases[operand], k.nextOffset(&f.cursor, int(operand)))
 	}
 }
 

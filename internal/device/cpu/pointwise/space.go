@@ -251,6 +251,16 @@ func (g *grid) advance(c *cursor) int {
 	return depth
 }
 
+// nextOffset returns how far the innermost loop will move an operand, or 0 on
+// its last turn.
+func (g *grid) nextOffset(c *cursor, operand int) int {
+	depth := len(g.loops) - 1
+	if c.index[depth]+1 == g.loops[depth].count {
+		return 0
+	}
+	return g.strides[depth*g.operands+operand]
+}
+
 func (g *grid) shift(c *cursor, depth, by int) {
 	c.index[depth] += by
 	for operand, stride := range g.strides[depth*g.operands:][:g.operands] {

@@ -88,6 +88,7 @@ func (g *gen) routines() {
 	g.sumInOrder()
 	g.softmaxGrad()
 	if g.size == 4 {
+		g.transcendentals()
 		g.softmax()
 	}
 	// Wider vectors would not speed these up, so AVX-512 shares them.

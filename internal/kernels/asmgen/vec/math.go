@@ -40,22 +40,8 @@ func (g *gen) atLeast(x bundle, limit float64) bundle { return g.binary("VMAX", 
 
 func (g *gen) atMost(x bundle, limit float64) bundle { return g.binary("VMIN", g.constant(limit), x) }
 
-// transcendentals lists the functions that have assembly for float32 alone. The
-// polynomials are those of Stephen Moshier's Cephes library.
-func (g *gen) transcendentals() []elementwise {
-	of := func(f func(bundle) bundle) func(...bundle) bundle {
-		return func(x ...bundle) bundle { return f(x[0]) }
-	}
-	return []elementwise{
-		{"prim.Exp", unary, 4, of(g.exp)},
-		{"prim.Expm1", unary, 4, of(g.expm1)},
-		{"prim.Tanh", unary, 4, of(g.tanh)},
-		{"prim.Sigmoid", unary, 4, of(g.sigmoid)},
-		{"prim.Log", unary, 3, of(g.log)},
-		{"prim.Log1p", unary, 2, of(g.log1p)},
-		{"prim.Softplus", unary, 2, of(g.softplus)},
-	}
-}
+// What follows is for float32. The polynomials are those of Stephen Moshier's
+// Cephes library.
 
 const (
 	mantissaBits = 23

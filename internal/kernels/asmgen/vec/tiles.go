@@ -73,15 +73,43 @@ func (g *gen) maps() {
 		{"SubMul", ordered3, 4, thenMul(g.sub)},
 		{"MulMul", commuting3, 4, thenMul(g.mul)},
 	}
-	if g.size == 4 {
-		ops = append(ops, g.transcendentals()...)
-	}
 	for _, e := range ops {
 		for form := range strings.FieldsSeq(e.forms) {
 			g.tileRoutine(e.op, form, nil, func(row *tileRow) {
 				g.sweep(row.bytes, e.unroll, func(w window) { w.write(row.at["dst"], e.compute(row.read(w)...)) })
 			})
 		}
+	}
+}
+
+// transcendentals writes the functions that have assembly for float32 alone.
+// They leave memory idle, and so fetch b and c for the caller meanwhile.
+func (g *gen) transcendentals() {
+	const line = 64
+	hints := []string{"b", "c"}
+	for _, t := range []struct {
+		op      string
+		unroll  int
+		compute func(bundle) bundle
+	}{
+		{"prim.Exp", 4, g.exp},
+		{"prim.Expm1", 4, g.expm1},
+		{"prim.Tanh", 4, g.tanh},
+		{"prim.Sigmoid", 4, g.sigmoid},
+		{"prim.Log", 3, g.log},
+		{"prim.Log1p", 2, g.log1p},
+		{"prim.Softplus", 2, g.softplus},
+	} {
+		g.tileRoutine(t.op, unary, hints, func(row *tileRow) {
+			g.sweep(row.bytes, t.unroll, func(w window) {
+				for offset := 0; w.vectors > 1 && offset < w.vectors*g.width; offset += line {
+					for _, hint := range hints {
+						g.PREFETCHT1(w.address(row.at[hint], 0).Offset(offset))
+					}
+				}
+				w.write(row.at["dst"], t.compute(w.read(row.at["a"])))
+			})
+		})
 	}
 }
 
