@@ -43,16 +43,16 @@ func For(level isa.Level, dtype prim.DType) *Engine { return &engines[level][dty
 
 var engines = [...][2]Engine{
 	isa.Portable: {
-		prim.Float32: {isa.Portable, 4, portableLanes, portableRows, 1, 256, 128 << 10},
-		prim.Float64: {isa.Portable, 8, portableLanes, portableRows, 1, 256, 128 << 10},
+		prim.Float32: {isa.Portable, 4, portableLanes, portableRows, 1, 256, 64 << 10},
+		prim.Float64: {isa.Portable, 8, portableLanes, portableRows, 1, 256, 64 << 10},
 	},
 	isa.AVX2: {
-		prim.Float32: {isa.AVX2, 4, 8, 6, 2, 256, 256 << 10},
-		prim.Float64: {isa.AVX2, 8, 4, 6, 2, 256, 256 << 10},
+		prim.Float32: {isa.AVX2, 4, 8, 6, 2, 256, 64 << 10},
+		prim.Float64: {isa.AVX2, 8, 4, 6, 2, 256, 64 << 10},
 	},
 	isa.AVX512: {
-		prim.Float32: {isa.AVX512, 4, 16, 8, 3, 256, 384 << 10},
-		prim.Float64: {isa.AVX512, 8, 8, 8, 3, 256, 384 << 10},
+		prim.Float32: {isa.AVX512, 4, 16, 8, 3, 256, 192 << 10},
+		prim.Float64: {isa.AVX512, 8, 8, 8, 3, 256, 192 << 10},
 	},
 }
 

@@ -22,14 +22,6 @@ func (m Matrix) From(row, col int) Matrix {
 // Transposed returns the same memory with rows and columns exchanged.
 func (m Matrix) Transposed() Matrix { return Matrix{m.At, m.Col, m.Row} }
 
-// Region returns the memory of a matrix's first rows and columns.
-func (e *Engine) Region(m Matrix, rows, cols int) Region {
-	if m.Col == e.size {
-		return Region{m.At, rows, cols * e.size, m.Row}
-	}
-	return Region{m.At, cols, rows * e.size, m.Col}
-}
-
 // Panels is the right operand of a product, cut into strips as wide as a tile.
 // Its rows can be read in whole vectors; lanes past the last column hold anything.
 type Panels struct {
@@ -85,6 +77,18 @@ func (e *Engine) Panels(memory []byte, depth, cols int) Panels {
 func (e *Engine) InPlace(m Matrix, cols int) Panels {
 	width := e.panelWidth(cols)
 	return Panels{at: m.At, cols: cols, width: width, step: m.Row, next: width * e.size}
+}
+
+// Combine reads the rows of src in groups, one row for each column of weights,
+// and multiplies each group by the weights. Row i of the product for group g
+// becomes row g of the panels that lie i*stride bytes after dst.
+func (e *Engine) Combine(dst Panels, stride int, weights Left, src Panels, groups int) {
+	for col := 0; col < src.cols; col += src.width {
+		// With each group as a panel of its own, that is one wide product.
+		wide := src.Columns(col, groups*src.width)
+		wide.next = len(weights.Steps) * src.step
+		e.multiplyBlock(Output{At: dst.Columns(col, dst.width).at, Row: stride}, weights, wide, nil)
+	}
 }
 
 // panelCopy is the argument of the routine that packs contiguous rows.

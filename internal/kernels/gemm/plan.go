@@ -11,6 +11,8 @@ const (
 	blockTiles = 176
 	// stripTiles is the rows of tiles that are packed at a time, just before their first use.
 	stripTiles = 8
+	// copyVectors is the narrowest result that repays a copy of the left operand.
+	copyVectors = 16
 	// l1Bytes is how much of an operand can be read with any stride at no cost.
 	l1Bytes = 16 << 10
 	// streamDepth is the number of rows of the right operand that are read side
@@ -20,21 +22,38 @@ const (
 
 // Plan is the blocking of one shape of product.
 type Plan struct {
-	engine              *Engine
-	depth               int
-	blockRows           int
-	blockDepth          int
-	blockCols           int
-	panelWidth          int
-	packLeft, packRight bool
+	engine     *Engine
+	depth      int
+	blockRows  int
+	blockDepth int
+	blockCols  int
+	panelWidth int
+	left       leftForm
+	packRight  bool
 }
+
+// leftForm says where the kernel reads the left operand.
+type leftForm uint8
+
+const (
+	inPlace leftForm = iota
+	// copied rows no longer share cache sets, as they do at a stride like 4096.
+	copied
+	// packed is for a transposed operand: the rows of each tile are interleaved.
+	packed
+)
 
 // Plan prepares for products of an m×k matrix and a k×n matrix with the strides of a and b.
 func (e *Engine) Plan(m, n, k int, a, b Matrix) Plan {
 	p := Plan{engine: e, depth: k, panelWidth: e.panelWidth(n)}
 	p.blockRows = evenBlock(m, blockTiles*e.tileRows, e.tileRows)
 	p.blockDepth = evenBlock(k, e.blockDepth, stepsPerPrefetch)
-	p.packLeft = a.Col != e.size && k*a.Col > l1Bytes
+	switch {
+	case a.Col != e.size && k*a.Col > l1Bytes:
+		p.left = packed
+	case a.Col == e.size && m*a.Row > l1Bytes && n >= copyVectors*e.lanes:
+		p.left = copied
+	}
 	small := k*b.Row <= l1Bytes
 	p.packRight = b.Col != e.size || n%e.lanes != 0 || !small && m > e.tileRows
 	if !p.packRight && !small && n > p.panelWidth {
@@ -52,11 +71,15 @@ type workspace struct {
 
 // parts returns the layouts of the packed blocks, which are empty if not needed.
 func (p *Plan) parts() (left, right Panels) {
-	left = p.engine.layout(p.blockDepth, 0, p.engine.tileRows)
-	right = p.engine.layout(p.blockDepth, 0, p.panelWidth)
-	if p.packLeft {
-		left.cols = p.blockRows
+	switch p.left {
+	case inPlace:
+		left.width = 1
+	case copied:
+		left = p.engine.layout(p.blockDepth, p.blockRows, 1)
+	case packed:
+		left = p.engine.layout(p.blockDepth, p.blockRows, p.engine.tileRows)
 	}
+	right = p.engine.layout(p.blockDepth, 0, p.panelWidth)
 	if p.packRight {
 		right.cols = p.blockCols
 	}
@@ -75,7 +98,7 @@ func (p *Plan) workspace(scratch []byte, a Matrix) (w workspace) {
 	w.left.at = unsafe.Pointer(&scratch[w.right.bytes()])
 	tables := prim.As[int](scratch[w.right.bytes()+w.left.bytes():])
 	w.rows, w.steps = tables[:p.blockRows], tables[p.blockRows:][:p.blockDepth]
-	if !p.packLeft {
+	if p.left == inPlace {
 		Offsets(w.rows, a.Row)
 		Offsets(w.steps, a.Col)
 		return w
@@ -99,17 +122,17 @@ func (p *Plan) Multiply(out Output, a, b Matrix, m, n int, scratch []byte) {
 		for k := 0; k < p.depth; k += p.blockDepth {
 			depth := min(p.blockDepth, p.depth-k)
 			left := Left{w.left.at, w.rows[:rows], w.steps[:depth]}
-			if !p.packLeft {
+			if p.left == inPlace {
 				left.At = a.From(row, k).At
 			}
 			for col := 0; col < n; col += p.blockCols {
 				right := p.right(&w, b.From(k, col), depth, min(p.blockCols, n-col))
 				block := e.From(out, row, col).stage(k == 0, k+depth == p.depth)
 				next := p.nextRight(b, k, col, n)
-				if p.packLeft && col == 0 {
-					p.packAndMultiply(block, left, w.left, a.From(row, k), right, next)
+				if col == 0 {
+					p.firstPass(block, left, w.left, a.From(row, k), right, next)
 				} else {
-					e.multiplyBlock(block, left, right, next)
+					e.multiplyBlock(block, left, right, &Queue{next})
 				}
 			}
 		}
@@ -136,18 +159,25 @@ func (p *Plan) nextRight(b Matrix, k, col, n int) Region {
 	return p.engine.Region(b.From(k, col), min(p.blockDepth, p.depth-k), min(p.blockCols, n-col))
 }
 
-// packAndMultiply packs a block of a strip by strip, and prefetches each strip
-// during the product of the one before.
-func (p *Plan) packAndMultiply(out Output, left Left, packed Panels, a Matrix, right Panels, next Region) {
+// firstPass multiplies a block of a for the first time. It brings the block in
+// strip by strip, and prefetches each during the product of the one before.
+func (p *Plan) firstPass(out Output, left Left, block Panels, a Matrix, right Panels, next Region) {
 	e, rows, depth := p.engine, len(left.Rows), len(left.Steps)
 	stripRows := evenBlock(rows, stripTiles*e.tileRows, e.tileRows)
 	for row := 0; row < rows; row += stripRows {
 		end := min(row+stripRows, rows)
-		e.Pack(packed.Columns(row, end-row), a.From(row, 0).Transposed(), depth)
+		switch p.left {
+		case copied:
+			for i := row; i < end; i++ {
+				copy(unsafe.Slice((*byte)(block.Columns(i, 1).at), depth*e.size), unsafe.Slice((*byte)(a.From(i, 0).At), depth*e.size))
+			}
+		case packed:
+			e.Pack(block.Columns(row, end-row), a.From(row, 0).Transposed(), depth)
+		}
 		ahead := next
 		if end < rows {
 			ahead = e.Region(a.From(end, 0), min(stripRows, rows-end), depth)
 		}
-		e.multiplyBlock(e.From(out, row, 0), Left{left.At, left.Rows[row:end], left.Steps}, right, ahead)
+		e.multiplyBlock(e.From(out, row, 0), Left{left.At, left.Rows[row:end], left.Steps}, right, &Queue{ahead})
 	}
 }

@@ -2,9 +2,6 @@ package gemm
 
 import "unsafe"
 
-// stepsPerPrefetch is how often the kernels move the cursor of a Region.
-const stepsPerPrefetch = 4
-
 // sweep is the argument of a kernel: a grid of tiles of one size. Strides are in bytes.
 type sweep struct {
 	left        unsafe.Pointer
@@ -31,41 +28,23 @@ type sweep struct {
 	aheadPace, aheadRow, aheadWidth int
 }
 
-// Region is memory to prefetch during a product: Rows runs of Width bytes,
-// Stride bytes apart. The zero Region is empty.
-type Region struct {
-	At                  unsafe.Pointer
-	Rows, Width, Stride int
-}
-
 var masks = [32]int32{-1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1}
 
 // maskOf returns a vector whose first bytes are all ones.
 func maskOf(bytes int) *int32 { return &masks[16-bytes/4] }
 
-// prefetch spreads a region over the given number of moves of the cursor.
-func (s *sweep) prefetch(region Region, moves int) {
-	if region.Rows == 0 || moves == 0 {
-		s.aheadAt, s.aheadEnd = uintptr(s.right), ^uintptr(0)
-		return
-	}
-	skew := int(uintptr(region.At) % cacheLine)
-	s.aheadWidth, s.aheadRow = region.Width+skew, region.Stride
-	s.aheadAt = uintptr(region.At) - uintptr(skew)
-	s.aheadEnd = s.aheadAt + uintptr(s.aheadWidth)
-	s.aheadPace = min(divideUp(s.aheadWidth, max(moves/region.Rows, 1)), cacheLine)
-}
-
 // multiplyBlock computes a product whose right operand fits in the cache.
-func (e *Engine) multiplyBlock(out Output, left Left, right Panels, ahead Region) {
+func (e *Engine) multiplyBlock(out Output, left Left, right Panels, ahead *Queue) {
 	s := sweep{
 		left: left.At, steps: &left.Steps[0], depth: len(left.Steps),
 		rightStep: right.step, rightNext: right.next,
 		outRow: out.Row, add: out.Add, relu: out.ReLU,
 	}
 	rows := len(left.Rows)
-	s.right = right.at
-	s.prefetch(ahead, divideUp(rows, e.tileRows)*divideUp(right.cols, right.width)*(s.depth/stepsPerPrefetch))
+	s.aheadAt, s.aheadEnd = uintptr(left.At), ^uintptr(0)
+	if ahead != nil {
+		ahead.feed(&s, divideUp(rows, e.tileRows)*divideUp(right.cols, right.width)*(s.depth/stepsPerPrefetch))
+	}
 
 	for col := 0; col < right.cols; {
 		width := min(right.width, right.cols-col)
@@ -100,8 +79,9 @@ func (e *Engine) nextTiles(rows int) (height, count int) {
 	return e.tileRows, count
 }
 
-// Apply multiplies left by the panels, block by block, and meanwhile prefetches a region.
-func (e *Engine) Apply(out Output, left Left, right Panels, ahead Region) {
+// Apply multiplies left by the panels, block by block, and meanwhile prefetches
+// from a queue, which may be nil.
+func (e *Engine) Apply(out Output, left Left, right Panels, ahead *Queue) {
 	depth := len(left.Steps)
 	if depth <= e.blockDepth && depth*right.cols*e.size <= e.blockBytes {
 		e.multiplyBlock(out, left, right, ahead)
@@ -115,7 +95,6 @@ func (e *Engine) Apply(out Output, left Left, right Panels, ahead Region) {
 			end := min(k+blockDepth, depth)
 			part := Left{left.At, left.Rows, left.Steps[k:end]}
 			e.multiplyBlock(e.From(out, 0, col).stage(k == 0, end == depth), part, columns.Below(k), ahead)
-			ahead = Region{}
 		}
 	}
 }

@@ -64,39 +64,28 @@ panel4:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip5
-	CMPQ       8(SP), $0x01
-	JEQ        skip6
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	VXORPS     Y10, Y10, Y10
+	VXORPS     Y11, Y11, Y11
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip5
 
-skip6:
-skip5:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	VXORPS Y8, Y8, Y8
-	VXORPS Y9, Y9, Y9
-	VXORPS Y10, Y10, Y10
-	VXORPS Y11, Y11, Y11
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip7
-
-unrolled8:
+unrolled6:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -119,6 +108,7 @@ unrolled8:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -141,6 +131,7 @@ unrolled8:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -163,6 +154,7 @@ unrolled8:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -182,29 +174,29 @@ unrolled8:
 	VBROADCASTSS (R13)(AX*1), Y15
 	VFMADD231PS  Y12, Y15, Y10
 	VFMADD231PS  Y13, Y15, Y11
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip9
+	JCS          skip7
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip9:
+skip7:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled8
+	JNE  unrolled6
 
-skip7:
+skip5:
 	CMPQ SI, 56(SP)
-	JEQ  skip10
+	JEQ  skip8
 
-single11:
+single9:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -226,13 +218,13 @@ single11:
 	VFMADD231PS  Y13, Y15, Y11
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single11
+	JNE          single9
 
-skip10:
+skip8:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip12
+	JEQ        skip10
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -266,10 +258,10 @@ skip10:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y11, Y11
 
-skip12:
+skip10:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip13
+	JEQ        skip11
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -286,9 +278,9 @@ skip12:
 	VADDPS     Y12, Y9, Y9
 	VADDPS     Y12, Y11, Y11
 
-skip13:
+skip11:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip14
+	JEQ       skip12
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -328,9 +320,9 @@ skip13:
 	VANDNPS   Y11, Y12, Y11
 	VBLENDVPS Y13, Y12, Y11, Y11
 
-skip14:
+skip12:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip16
+	JEQ        skip14
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -351,9 +343,9 @@ skip14:
 	ADDQ       CX, BX
 	VMOVUPS    Y10, (BX)
 	VMASKMOVPS Y11, Y15, 32(BX)
-	JMP        stored15
+	JMP        stored13
 
-skip16:
+skip14:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -375,7 +367,7 @@ skip16:
 	VMOVUPS Y10, (BX)
 	VMOVUPS Y11, 32(BX)
 
-stored15:
+stored13:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -394,10 +386,10 @@ stored15:
 
 skip2:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip17
+	JNE  skip15
 
 	// 5 rows by 2 vectors
-row18:
+row16:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -416,7 +408,7 @@ row18:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel19:
+panel17:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -429,37 +421,26 @@ panel19:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip20
-	CMPQ       8(SP), $0x01
-	JEQ        skip21
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip18
 
-skip21:
-skip20:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	VXORPS Y8, Y8, Y8
-	VXORPS Y9, Y9, Y9
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip22
-
-unrolled23:
+unrolled19:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -479,6 +460,7 @@ unrolled23:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -498,6 +480,7 @@ unrolled23:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -517,6 +500,7 @@ unrolled23:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -533,29 +517,29 @@ unrolled23:
 	VBROADCASTSS (R12)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip24
+	JCS          skip20
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip24:
+skip20:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled23
+	JNE  unrolled19
 
-skip22:
+skip18:
 	CMPQ SI, 56(SP)
-	JEQ  skip25
+	JEQ  skip21
 
-single26:
+single22:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -574,13 +558,13 @@ single26:
 	VFMADD231PS  Y13, Y14, Y9
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single26
+	JNE          single22
 
-skip25:
+skip21:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip27
+	JEQ        skip23
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -609,10 +593,10 @@ skip25:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y9, Y9
 
-skip27:
+skip23:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip28
+	JEQ        skip24
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -627,9 +611,9 @@ skip27:
 	VADDPS     Y12, Y7, Y7
 	VADDPS     Y12, Y9, Y9
 
-skip28:
+skip24:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip29
+	JEQ       skip25
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -663,9 +647,9 @@ skip28:
 	VANDNPS   Y9, Y12, Y9
 	VBLENDVPS Y13, Y12, Y9, Y9
 
-skip29:
+skip25:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip31
+	JEQ        skip27
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -683,9 +667,9 @@ skip29:
 	ADDQ       CX, BX
 	VMOVUPS    Y8, (BX)
 	VMASKMOVPS Y9, Y15, 32(BX)
-	JMP        stored30
+	JMP        stored26
 
-skip31:
+skip27:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -704,7 +688,7 @@ skip31:
 	VMOVUPS Y8, (BX)
 	VMOVUPS Y9, 32(BX)
 
-stored30:
+stored26:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -712,21 +696,21 @@ stored30:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel19
+	JLT    panel17
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row18
+	JNZ    row16
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip17:
+skip15:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip32
+	JNE  skip28
 
 	// 4 rows by 2 vectors
-row33:
+row29:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -743,7 +727,7 @@ row33:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel34:
+panel30:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -754,35 +738,24 @@ panel34:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip35
-	CMPQ       8(SP), $0x01
-	JEQ        skip36
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip31
 
-skip36:
-skip35:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip37
-
-unrolled38:
+unrolled32:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -799,6 +772,7 @@ unrolled38:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -815,6 +789,7 @@ unrolled38:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -831,6 +806,7 @@ unrolled38:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -844,29 +820,29 @@ unrolled38:
 	VBROADCASTSS (R11)(AX*1), Y15
 	VFMADD231PS  Y12, Y15, Y6
 	VFMADD231PS  Y13, Y15, Y7
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip39
+	JCS          skip33
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip39:
+skip33:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled38
+	JNE  unrolled32
 
-skip37:
+skip31:
 	CMPQ SI, 56(SP)
-	JEQ  skip40
+	JEQ  skip34
 
-single41:
+single35:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -882,13 +858,13 @@ single41:
 	VFMADD231PS  Y13, Y15, Y7
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single41
+	JNE          single35
 
-skip40:
+skip34:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip42
+	JEQ        skip36
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -912,10 +888,10 @@ skip40:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y7, Y7
 
-skip42:
+skip36:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip43
+	JEQ        skip37
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -928,9 +904,9 @@ skip42:
 	VADDPS     Y12, Y5, Y5
 	VADDPS     Y12, Y7, Y7
 
-skip43:
+skip37:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip44
+	JEQ       skip38
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -958,9 +934,9 @@ skip43:
 	VANDNPS   Y7, Y12, Y7
 	VBLENDVPS Y13, Y12, Y7, Y7
 
-skip44:
+skip38:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip46
+	JEQ        skip40
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -975,9 +951,9 @@ skip44:
 	ADDQ       CX, BX
 	VMOVUPS    Y6, (BX)
 	VMASKMOVPS Y7, Y15, 32(BX)
-	JMP        stored45
+	JMP        stored39
 
-skip46:
+skip40:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -993,7 +969,7 @@ skip46:
 	VMOVUPS Y6, (BX)
 	VMOVUPS Y7, 32(BX)
 
-stored45:
+stored39:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -1001,21 +977,21 @@ stored45:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel34
+	JLT    panel30
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row33
+	JNZ    row29
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip32:
+skip28:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip47
+	JNE  skip41
 
 	// 3 rows by 2 vectors
-row48:
+row42:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1030,7 +1006,7 @@ row48:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel49:
+panel43:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1039,33 +1015,22 @@ panel49:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip50
-	CMPQ       8(SP), $0x01
-	JEQ        skip51
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip44
 
-skip51:
-skip50:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip52
-
-unrolled53:
+unrolled45:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1079,6 +1044,7 @@ unrolled53:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1092,6 +1058,7 @@ unrolled53:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1105,6 +1072,7 @@ unrolled53:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1115,29 +1083,29 @@ unrolled53:
 	VBROADCASTSS (R10)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip54
+	JCS          skip46
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip54:
+skip46:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled53
+	JNE  unrolled45
 
-skip52:
+skip44:
 	CMPQ SI, 56(SP)
-	JEQ  skip55
+	JEQ  skip47
 
-single56:
+single48:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1150,13 +1118,13 @@ single56:
 	VFMADD231PS  Y13, Y14, Y5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single56
+	JNE          single48
 
-skip55:
+skip47:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip57
+	JEQ        skip49
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1175,10 +1143,10 @@ skip55:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y5, Y5
 
-skip57:
+skip49:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip58
+	JEQ        skip50
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -1189,9 +1157,9 @@ skip57:
 	VADDPS     Y12, Y3, Y3
 	VADDPS     Y12, Y5, Y5
 
-skip58:
+skip50:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip59
+	JEQ       skip51
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -1213,9 +1181,9 @@ skip58:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip59:
+skip51:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip61
+	JEQ        skip53
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1227,9 +1195,9 @@ skip59:
 	ADDQ       CX, BX
 	VMOVUPS    Y4, (BX)
 	VMASKMOVPS Y5, Y15, 32(BX)
-	JMP        stored60
+	JMP        stored52
 
-skip61:
+skip53:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1242,7 +1210,7 @@ skip61:
 	VMOVUPS Y4, (BX)
 	VMOVUPS Y5, 32(BX)
 
-stored60:
+stored52:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -1250,21 +1218,21 @@ stored60:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel49
+	JLT    panel43
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row48
+	JNZ    row42
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip47:
+skip41:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip62
+	JNE  skip54
 
 	// 2 rows by 2 vectors
-row63:
+row55:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1277,38 +1245,27 @@ row63:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel64:
+panel56:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip65
-	CMPQ       8(SP), $0x01
-	JEQ        skip66
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip57
 
-skip66:
-skip65:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip67
-
-unrolled68:
+unrolled58:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1319,6 +1276,7 @@ unrolled68:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1329,6 +1287,7 @@ unrolled68:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1339,6 +1298,7 @@ unrolled68:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1346,29 +1306,29 @@ unrolled68:
 	VBROADCASTSS (R9)(AX*1), Y15
 	VFMADD231PS  Y12, Y15, Y2
 	VFMADD231PS  Y13, Y15, Y3
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip69
+	JCS          skip59
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip69:
+skip59:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled68
+	JNE  unrolled58
 
-skip67:
+skip57:
 	CMPQ SI, 56(SP)
-	JEQ  skip70
+	JEQ  skip60
 
-single71:
+single61:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1378,13 +1338,13 @@ single71:
 	VFMADD231PS  Y13, Y15, Y3
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single71
+	JNE          single61
 
-skip70:
+skip60:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip72
+	JEQ        skip62
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1398,10 +1358,10 @@ skip70:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y3, Y3
 
-skip72:
+skip62:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip73
+	JEQ        skip63
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -1410,9 +1370,9 @@ skip72:
 	VADDPS     Y12, Y1, Y1
 	VADDPS     Y12, Y3, Y3
 
-skip73:
+skip63:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip74
+	JEQ       skip64
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -1428,9 +1388,9 @@ skip73:
 	VANDNPS   Y3, Y12, Y3
 	VBLENDVPS Y13, Y12, Y3, Y3
 
-skip74:
+skip64:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip76
+	JEQ        skip66
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1439,9 +1399,9 @@ skip74:
 	ADDQ       CX, BX
 	VMOVUPS    Y2, (BX)
 	VMASKMOVPS Y3, Y15, 32(BX)
-	JMP        stored75
+	JMP        stored65
 
-skip76:
+skip66:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1451,7 +1411,7 @@ skip76:
 	VMOVUPS Y2, (BX)
 	VMOVUPS Y3, 32(BX)
 
-stored75:
+stored65:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -1459,18 +1419,18 @@ stored75:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel64
+	JLT    panel56
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row63
+	JNZ    row55
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip62:
+skip54:
 	// 1 rows by 2 vectors
-row77:
+row67:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1481,34 +1441,23 @@ row77:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel78:
+panel68:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip79
-	CMPQ       8(SP), $0x01
-	JEQ        skip80
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip69
 
-skip80:
-skip79:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip81
-
-unrolled82:
+unrolled70:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1516,6 +1465,7 @@ unrolled82:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1523,6 +1473,7 @@ unrolled82:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1530,46 +1481,47 @@ unrolled82:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip83
+	JCS          skip71
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip83:
+skip71:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled82
+	JNE  unrolled70
 
-skip81:
+skip69:
 	CMPQ SI, 56(SP)
-	JEQ  skip84
+	JEQ  skip72
 
-single85:
+single73:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single85
+	JNE          single73
 
-skip84:
+skip72:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip86
+	JEQ        skip74
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1578,19 +1530,19 @@ skip84:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y1, Y1
 
-skip86:
+skip74:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip87
+	JEQ        skip75
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
 	VMASKMOVPS 32(AX), Y15, Y12
 	VADDPS     Y12, Y1, Y1
 
-skip87:
+skip75:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip88
+	JEQ       skip76
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -1600,24 +1552,24 @@ skip87:
 	VANDNPS   Y1, Y12, Y1
 	VBLENDVPS Y13, Y12, Y1, Y1
 
-skip88:
+skip76:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip90
+	JEQ        skip78
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMOVUPS    Y0, (BX)
 	VMASKMOVPS Y1, Y15, 32(BX)
-	JMP        stored89
+	JMP        stored77
 
-skip90:
+skip78:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y1, 32(BX)
 
-stored89:
+stored77:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -1625,21 +1577,21 @@ stored89:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel78
+	JLT    panel68
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row77
+	JNZ    row67
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
 skip1:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip91
+	JNE  skip79
 
 	// 6 rows by 1 vectors
-row92:
+row80:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1660,7 +1612,7 @@ row92:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel93:
+panel81:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1675,32 +1627,21 @@ panel93:
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip94
-	CMPQ       8(SP), $0x01
-	JEQ        skip95
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip82
 
-skip95:
-skip94:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip96
-
-unrolled97:
+unrolled83:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1716,6 +1657,7 @@ unrolled97:
 	VFMADD231PS  Y12, Y15, Y5
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1731,6 +1673,7 @@ unrolled97:
 	VFMADD231PS  Y12, Y15, Y5
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1746,6 +1689,7 @@ unrolled97:
 	VFMADD231PS  Y12, Y15, Y5
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1759,28 +1703,28 @@ unrolled97:
 	VFMADD231PS  Y12, Y14, Y4
 	VBROADCASTSS (R13)(AX*1), Y15
 	VFMADD231PS  Y12, Y15, Y5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip98
+	JCS          skip84
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip98:
+skip84:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled97
+	JNE  unrolled83
 
-skip96:
+skip82:
 	CMPQ SI, 56(SP)
-	JEQ  skip99
+	JEQ  skip85
 
-single100:
+single86:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1796,13 +1740,13 @@ single100:
 	VFMADD231PS  Y12, Y15, Y5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single100
+	JNE          single86
 
-skip99:
+skip85:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip101
+	JEQ        skip87
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1824,10 +1768,10 @@ skip99:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y5, Y5
 
-skip101:
+skip87:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip102
+	JEQ        skip88
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
@@ -1837,9 +1781,9 @@ skip101:
 	VADDPS     Y12, Y4, Y4
 	VADDPS     Y12, Y5, Y5
 
-skip102:
+skip88:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip103
+	JEQ       skip89
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -1861,9 +1805,9 @@ skip102:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip103:
+skip89:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip105
+	JEQ        skip91
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1878,9 +1822,9 @@ skip103:
 	VMASKMOVPS Y4, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y5, Y15, (BX)
-	JMP        stored104
+	JMP        stored90
 
-skip105:
+skip91:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1896,7 +1840,7 @@ skip105:
 	ADDQ    CX, BX
 	VMOVUPS Y5, (BX)
 
-stored104:
+stored90:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -1904,21 +1848,21 @@ stored104:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel93
+	JLT    panel81
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row92
+	JNZ    row80
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip91:
+skip79:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip106
+	JNE  skip92
 
 	// 5 rows by 1 vectors
-row107:
+row93:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1937,7 +1881,7 @@ row107:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel108:
+panel94:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1950,31 +1894,20 @@ panel108:
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip109
-	CMPQ       8(SP), $0x01
-	JEQ        skip110
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip95
 
-skip110:
-skip109:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip111
-
-unrolled112:
+unrolled96:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -1988,6 +1921,7 @@ unrolled112:
 	VFMADD231PS  Y12, Y14, Y4
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2001,6 +1935,7 @@ unrolled112:
 	VFMADD231PS  Y12, Y14, Y4
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2014,6 +1949,7 @@ unrolled112:
 	VFMADD231PS  Y12, Y14, Y4
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2025,28 +1961,28 @@ unrolled112:
 	VFMADD231PS  Y12, Y15, Y3
 	VBROADCASTSS (R12)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y4
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip113
+	JCS          skip97
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip113:
+skip97:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled112
+	JNE  unrolled96
 
-skip111:
+skip95:
 	CMPQ SI, 56(SP)
-	JEQ  skip114
+	JEQ  skip98
 
-single115:
+single99:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2060,13 +1996,13 @@ single115:
 	VFMADD231PS  Y12, Y14, Y4
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single115
+	JNE          single99
 
-skip114:
+skip98:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip116
+	JEQ        skip100
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2085,10 +2021,10 @@ skip114:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y4, Y4
 
-skip116:
+skip100:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip117
+	JEQ        skip101
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
@@ -2097,9 +2033,9 @@ skip116:
 	VADDPS     Y12, Y3, Y3
 	VADDPS     Y12, Y4, Y4
 
-skip117:
+skip101:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip118
+	JEQ       skip102
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -2118,9 +2054,9 @@ skip117:
 	VANDNPS   Y4, Y12, Y4
 	VBLENDVPS Y13, Y12, Y4, Y4
 
-skip118:
+skip102:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip120
+	JEQ        skip104
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2133,9 +2069,9 @@ skip118:
 	VMASKMOVPS Y3, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y4, Y15, (BX)
-	JMP        stored119
+	JMP        stored103
 
-skip120:
+skip104:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2149,7 +2085,7 @@ skip120:
 	ADDQ    CX, BX
 	VMOVUPS Y4, (BX)
 
-stored119:
+stored103:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -2157,21 +2093,21 @@ stored119:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel108
+	JLT    panel94
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row107
+	JNZ    row93
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip106:
+skip92:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip121
+	JNE  skip105
 
 	// 4 rows by 1 vectors
-row122:
+row106:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2188,7 +2124,7 @@ row122:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel123:
+panel107:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2199,30 +2135,19 @@ panel123:
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip124
-	CMPQ       8(SP), $0x01
-	JEQ        skip125
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip108
 
-skip125:
-skip124:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip126
-
-unrolled127:
+unrolled109:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2234,6 +2159,7 @@ unrolled127:
 	VFMADD231PS  Y12, Y15, Y3
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2245,6 +2171,7 @@ unrolled127:
 	VFMADD231PS  Y12, Y15, Y3
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2256,6 +2183,7 @@ unrolled127:
 	VFMADD231PS  Y12, Y15, Y3
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2265,28 +2193,28 @@ unrolled127:
 	VFMADD231PS  Y12, Y14, Y2
 	VBROADCASTSS (R11)(AX*1), Y15
 	VFMADD231PS  Y12, Y15, Y3
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip128
+	JCS          skip110
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip128:
+skip110:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled127
+	JNE  unrolled109
 
-skip126:
+skip108:
 	CMPQ SI, 56(SP)
-	JEQ  skip129
+	JEQ  skip111
 
-single130:
+single112:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2298,13 +2226,13 @@ single130:
 	VFMADD231PS  Y12, Y15, Y3
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single130
+	JNE          single112
 
-skip129:
+skip111:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip131
+	JEQ        skip113
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2320,10 +2248,10 @@ skip129:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y3, Y3
 
-skip131:
+skip113:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip132
+	JEQ        skip114
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
@@ -2331,9 +2259,9 @@ skip131:
 	VADDPS     Y12, Y2, Y2
 	VADDPS     Y12, Y3, Y3
 
-skip132:
+skip114:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip133
+	JEQ       skip115
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -2349,9 +2277,9 @@ skip132:
 	VANDNPS   Y3, Y12, Y3
 	VBLENDVPS Y13, Y12, Y3, Y3
 
-skip133:
+skip115:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip135
+	JEQ        skip117
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2362,9 +2290,9 @@ skip133:
 	VMASKMOVPS Y2, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y3, Y15, (BX)
-	JMP        stored134
+	JMP        stored116
 
-skip135:
+skip117:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2376,7 +2304,7 @@ skip135:
 	ADDQ    CX, BX
 	VMOVUPS Y3, (BX)
 
-stored134:
+stored116:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -2384,21 +2312,21 @@ stored134:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel123
+	JLT    panel107
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row122
+	JNZ    row106
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip121:
+skip105:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip136
+	JNE  skip118
 
 	// 3 rows by 1 vectors
-row137:
+row119:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2413,7 +2341,7 @@ row137:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel138:
+panel120:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2422,29 +2350,18 @@ panel138:
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip139
-	CMPQ       8(SP), $0x01
-	JEQ        skip140
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip121
 
-skip140:
-skip139:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip141
-
-unrolled142:
+unrolled122:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2454,6 +2371,7 @@ unrolled142:
 	VFMADD231PS  Y12, Y14, Y2
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2463,6 +2381,7 @@ unrolled142:
 	VFMADD231PS  Y12, Y14, Y2
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2472,6 +2391,7 @@ unrolled142:
 	VFMADD231PS  Y12, Y14, Y2
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2479,28 +2399,28 @@ unrolled142:
 	VFMADD231PS  Y12, Y15, Y1
 	VBROADCASTSS (R10)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y2
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip143
+	JCS          skip123
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip143:
+skip123:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled142
+	JNE  unrolled122
 
-skip141:
+skip121:
 	CMPQ SI, 56(SP)
-	JEQ  skip144
+	JEQ  skip124
 
-single145:
+single125:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2510,13 +2430,13 @@ single145:
 	VFMADD231PS  Y12, Y14, Y2
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single145
+	JNE          single125
 
-skip144:
+skip124:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip146
+	JEQ        skip126
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2529,19 +2449,19 @@ skip144:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y2, Y2
 
-skip146:
+skip126:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip147
+	JEQ        skip127
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
 	VADDPS     Y12, Y1, Y1
 	VADDPS     Y12, Y2, Y2
 
-skip147:
+skip127:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip148
+	JEQ       skip128
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -2554,9 +2474,9 @@ skip147:
 	VANDNPS   Y2, Y12, Y2
 	VBLENDVPS Y13, Y12, Y2, Y2
 
-skip148:
+skip128:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip150
+	JEQ        skip130
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2565,9 +2485,9 @@ skip148:
 	VMASKMOVPS Y1, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y2, Y15, (BX)
-	JMP        stored149
+	JMP        stored129
 
-skip150:
+skip130:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2577,7 +2497,7 @@ skip150:
 	ADDQ    CX, BX
 	VMOVUPS Y2, (BX)
 
-stored149:
+stored129:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -2585,21 +2505,21 @@ stored149:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel138
+	JLT    panel120
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row137
+	JNZ    row119
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip136:
+skip118:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip151
+	JNE  skip131
 
 	// 2 rows by 1 vectors
-row152:
+row132:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2612,35 +2532,24 @@ row152:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel153:
+panel133:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip154
-	CMPQ       8(SP), $0x01
-	JEQ        skip155
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip134
 
-skip155:
-skip154:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip156
-
-unrolled157:
+unrolled135:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2648,6 +2557,7 @@ unrolled157:
 	VFMADD231PS  Y12, Y15, Y1
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2655,6 +2565,7 @@ unrolled157:
 	VFMADD231PS  Y12, Y15, Y1
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2662,33 +2573,34 @@ unrolled157:
 	VFMADD231PS  Y12, Y15, Y1
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	VBROADCASTSS (R9)(AX*1), Y15
 	VFMADD231PS  Y12, Y15, Y1
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip158
+	JCS          skip136
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip158:
+skip136:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled157
+	JNE  unrolled135
 
-skip156:
+skip134:
 	CMPQ SI, 56(SP)
-	JEQ  skip159
+	JEQ  skip137
 
-single160:
+single138:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
@@ -2696,13 +2608,13 @@ single160:
 	VFMADD231PS  Y12, Y15, Y1
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single160
+	JNE          single138
 
-skip159:
+skip137:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip161
+	JEQ        skip139
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2712,18 +2624,18 @@ skip159:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y1, Y1
 
-skip161:
+skip139:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip162
+	JEQ        skip140
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
 	VADDPS     Y12, Y1, Y1
 
-skip162:
+skip140:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip163
+	JEQ       skip141
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -2733,18 +2645,18 @@ skip162:
 	VANDNPS   Y1, Y12, Y1
 	VBLENDVPS Y13, Y12, Y1, Y1
 
-skip163:
+skip141:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip165
+	JEQ        skip143
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS Y0, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y1, Y15, (BX)
-	JMP        stored164
+	JMP        stored142
 
-skip165:
+skip143:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2752,7 +2664,7 @@ skip165:
 	ADDQ    CX, BX
 	VMOVUPS Y1, (BX)
 
-stored164:
+stored142:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -2760,18 +2672,18 @@ stored164:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel153
+	JLT    panel133
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row152
+	JNZ    row132
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip151:
+skip131:
 	// 1 rows by 1 vectors
-row166:
+row144:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2782,123 +2694,115 @@ row166:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel167:
+panel145:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip168
-	CMPQ       8(SP), $0x01
-	JEQ        skip169
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip146
 
-skip169:
-skip168:
-	VXORPS Y0, Y0, Y0
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip170
-
-unrolled171:
+unrolled147:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip172
+	JCS          skip148
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip172:
+skip148:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled171
+	JNE  unrolled147
 
-skip170:
+skip146:
 	CMPQ SI, 56(SP)
-	JEQ  skip173
+	JEQ  skip149
 
-single174:
+single150:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y0
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single174
+	JNE          single150
 
-skip173:
+skip149:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip175
+	JEQ        skip151
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
 
-skip175:
+skip151:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip176
+	JEQ        skip152
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
 
-skip176:
+skip152:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip177
+	JEQ       skip153
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
 	VANDNPS   Y0, Y12, Y0
 	VBLENDVPS Y13, Y12, Y0, Y0
 
-skip177:
+skip153:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip179
+	JEQ        skip155
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS Y0, Y15, (BX)
-	JMP        stored178
+	JMP        stored154
 
-skip179:
+skip155:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Y0, (BX)
 
-stored178:
+stored154:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -2906,11 +2810,11 @@ stored178:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel167
+	JLT    panel145
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row166
+	JNZ    row144
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
@@ -2976,39 +2880,28 @@ panel4:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip5
-	CMPQ       8(SP), $0x01
-	JEQ        skip6
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	VXORPS     Y10, Y10, Y10
+	VXORPS     Y11, Y11, Y11
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip5
 
-skip6:
-skip5:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	VXORPS Y8, Y8, Y8
-	VXORPS Y9, Y9, Y9
-	VXORPS Y10, Y10, Y10
-	VXORPS Y11, Y11, Y11
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip7
-
-unrolled8:
+unrolled6:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3031,6 +2924,7 @@ unrolled8:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3053,6 +2947,7 @@ unrolled8:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3075,6 +2970,7 @@ unrolled8:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3094,29 +2990,29 @@ unrolled8:
 	VBROADCASTSD (R13)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y10
 	VFMADD231PD  Y13, Y15, Y11
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip9
+	JCS          skip7
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip9:
+skip7:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled8
+	JNE  unrolled6
 
-skip7:
+skip5:
 	CMPQ SI, 56(SP)
-	JEQ  skip10
+	JEQ  skip8
 
-single11:
+single9:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3138,13 +3034,13 @@ single11:
 	VFMADD231PD  Y13, Y15, Y11
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single11
+	JNE          single9
 
-skip10:
+skip8:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip12
+	JEQ        skip10
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3178,10 +3074,10 @@ skip10:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y11, Y11
 
-skip12:
+skip10:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip13
+	JEQ        skip11
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -3198,9 +3094,9 @@ skip12:
 	VADDPD     Y12, Y9, Y9
 	VADDPD     Y12, Y11, Y11
 
-skip13:
+skip11:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip14
+	JEQ       skip12
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -3240,9 +3136,9 @@ skip13:
 	VANDNPS   Y11, Y12, Y11
 	VBLENDVPS Y13, Y12, Y11, Y11
 
-skip14:
+skip12:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip16
+	JEQ        skip14
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3263,9 +3159,9 @@ skip14:
 	ADDQ       CX, BX
 	VMOVUPS    Y10, (BX)
 	VMASKMOVPS Y11, Y15, 32(BX)
-	JMP        stored15
+	JMP        stored13
 
-skip16:
+skip14:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3287,7 +3183,7 @@ skip16:
 	VMOVUPS Y10, (BX)
 	VMOVUPS Y11, 32(BX)
 
-stored15:
+stored13:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -3306,10 +3202,10 @@ stored15:
 
 skip2:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip17
+	JNE  skip15
 
 	// 5 rows by 2 vectors
-row18:
+row16:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3328,7 +3224,7 @@ row18:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel19:
+panel17:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3341,37 +3237,26 @@ panel19:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip20
-	CMPQ       8(SP), $0x01
-	JEQ        skip21
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	VXORPS     Y8, Y8, Y8
+	VXORPS     Y9, Y9, Y9
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip18
 
-skip21:
-skip20:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	VXORPS Y8, Y8, Y8
-	VXORPS Y9, Y9, Y9
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip22
-
-unrolled23:
+unrolled19:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3391,6 +3276,7 @@ unrolled23:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3410,6 +3296,7 @@ unrolled23:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3429,6 +3316,7 @@ unrolled23:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3445,29 +3333,29 @@ unrolled23:
 	VBROADCASTSD (R12)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y8
 	VFMADD231PD  Y13, Y14, Y9
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip24
+	JCS          skip20
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip24:
+skip20:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled23
+	JNE  unrolled19
 
-skip22:
+skip18:
 	CMPQ SI, 56(SP)
-	JEQ  skip25
+	JEQ  skip21
 
-single26:
+single22:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3486,13 +3374,13 @@ single26:
 	VFMADD231PD  Y13, Y14, Y9
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single26
+	JNE          single22
 
-skip25:
+skip21:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip27
+	JEQ        skip23
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3521,10 +3409,10 @@ skip25:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y9, Y9
 
-skip27:
+skip23:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip28
+	JEQ        skip24
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -3539,9 +3427,9 @@ skip27:
 	VADDPD     Y12, Y7, Y7
 	VADDPD     Y12, Y9, Y9
 
-skip28:
+skip24:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip29
+	JEQ       skip25
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -3575,9 +3463,9 @@ skip28:
 	VANDNPS   Y9, Y12, Y9
 	VBLENDVPS Y13, Y12, Y9, Y9
 
-skip29:
+skip25:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip31
+	JEQ        skip27
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3595,9 +3483,9 @@ skip29:
 	ADDQ       CX, BX
 	VMOVUPS    Y8, (BX)
 	VMASKMOVPS Y9, Y15, 32(BX)
-	JMP        stored30
+	JMP        stored26
 
-skip31:
+skip27:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3616,7 +3504,7 @@ skip31:
 	VMOVUPS Y8, (BX)
 	VMOVUPS Y9, 32(BX)
 
-stored30:
+stored26:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -3624,21 +3512,21 @@ stored30:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel19
+	JLT    panel17
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row18
+	JNZ    row16
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip17:
+skip15:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip32
+	JNE  skip28
 
 	// 4 rows by 2 vectors
-row33:
+row29:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3655,7 +3543,7 @@ row33:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel34:
+panel30:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3666,35 +3554,24 @@ panel34:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip35
-	CMPQ       8(SP), $0x01
-	JEQ        skip36
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip31
 
-skip36:
-skip35:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip37
-
-unrolled38:
+unrolled32:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3711,6 +3588,7 @@ unrolled38:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3727,6 +3605,7 @@ unrolled38:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3743,6 +3622,7 @@ unrolled38:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3756,29 +3636,29 @@ unrolled38:
 	VBROADCASTSD (R11)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y6
 	VFMADD231PD  Y13, Y15, Y7
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip39
+	JCS          skip33
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip39:
+skip33:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled38
+	JNE  unrolled32
 
-skip37:
+skip31:
 	CMPQ SI, 56(SP)
-	JEQ  skip40
+	JEQ  skip34
 
-single41:
+single35:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3794,13 +3674,13 @@ single41:
 	VFMADD231PD  Y13, Y15, Y7
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single41
+	JNE          single35
 
-skip40:
+skip34:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip42
+	JEQ        skip36
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3824,10 +3704,10 @@ skip40:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y7, Y7
 
-skip42:
+skip36:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip43
+	JEQ        skip37
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -3840,9 +3720,9 @@ skip42:
 	VADDPD     Y12, Y5, Y5
 	VADDPD     Y12, Y7, Y7
 
-skip43:
+skip37:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip44
+	JEQ       skip38
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -3870,9 +3750,9 @@ skip43:
 	VANDNPS   Y7, Y12, Y7
 	VBLENDVPS Y13, Y12, Y7, Y7
 
-skip44:
+skip38:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip46
+	JEQ        skip40
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3887,9 +3767,9 @@ skip44:
 	ADDQ       CX, BX
 	VMOVUPS    Y6, (BX)
 	VMASKMOVPS Y7, Y15, 32(BX)
-	JMP        stored45
+	JMP        stored39
 
-skip46:
+skip40:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3905,7 +3785,7 @@ skip46:
 	VMOVUPS Y6, (BX)
 	VMOVUPS Y7, 32(BX)
 
-stored45:
+stored39:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -3913,21 +3793,21 @@ stored45:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel34
+	JLT    panel30
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row33
+	JNZ    row29
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip32:
+skip28:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip47
+	JNE  skip41
 
 	// 3 rows by 2 vectors
-row48:
+row42:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3942,7 +3822,7 @@ row48:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel49:
+panel43:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3951,33 +3831,22 @@ panel49:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip50
-	CMPQ       8(SP), $0x01
-	JEQ        skip51
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip44
 
-skip51:
-skip50:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip52
-
-unrolled53:
+unrolled45:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -3991,6 +3860,7 @@ unrolled53:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4004,6 +3874,7 @@ unrolled53:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4017,6 +3888,7 @@ unrolled53:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4027,29 +3899,29 @@ unrolled53:
 	VBROADCASTSD (R10)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y4
 	VFMADD231PD  Y13, Y14, Y5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip54
+	JCS          skip46
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip54:
+skip46:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled53
+	JNE  unrolled45
 
-skip52:
+skip44:
 	CMPQ SI, 56(SP)
-	JEQ  skip55
+	JEQ  skip47
 
-single56:
+single48:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4062,13 +3934,13 @@ single56:
 	VFMADD231PD  Y13, Y14, Y5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single56
+	JNE          single48
 
-skip55:
+skip47:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip57
+	JEQ        skip49
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4087,10 +3959,10 @@ skip55:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y5, Y5
 
-skip57:
+skip49:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip58
+	JEQ        skip50
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -4101,9 +3973,9 @@ skip57:
 	VADDPD     Y12, Y3, Y3
 	VADDPD     Y12, Y5, Y5
 
-skip58:
+skip50:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip59
+	JEQ       skip51
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -4125,9 +3997,9 @@ skip58:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip59:
+skip51:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip61
+	JEQ        skip53
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4139,9 +4011,9 @@ skip59:
 	ADDQ       CX, BX
 	VMOVUPS    Y4, (BX)
 	VMASKMOVPS Y5, Y15, 32(BX)
-	JMP        stored60
+	JMP        stored52
 
-skip61:
+skip53:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4154,7 +4026,7 @@ skip61:
 	VMOVUPS Y4, (BX)
 	VMOVUPS Y5, 32(BX)
 
-stored60:
+stored52:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -4162,21 +4034,21 @@ stored60:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel49
+	JLT    panel43
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row48
+	JNZ    row42
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip47:
+skip41:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip62
+	JNE  skip54
 
 	// 2 rows by 2 vectors
-row63:
+row55:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -4189,38 +4061,27 @@ row63:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel64:
+panel56:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip65
-	CMPQ       8(SP), $0x01
-	JEQ        skip66
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip57
 
-skip66:
-skip65:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip67
-
-unrolled68:
+unrolled58:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4231,6 +4092,7 @@ unrolled68:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4241,6 +4103,7 @@ unrolled68:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4251,6 +4114,7 @@ unrolled68:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4258,29 +4122,29 @@ unrolled68:
 	VBROADCASTSD (R9)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y2
 	VFMADD231PD  Y13, Y15, Y3
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip69
+	JCS          skip59
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip69:
+skip59:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled68
+	JNE  unrolled58
 
-skip67:
+skip57:
 	CMPQ SI, 56(SP)
-	JEQ  skip70
+	JEQ  skip60
 
-single71:
+single61:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4290,13 +4154,13 @@ single71:
 	VFMADD231PD  Y13, Y15, Y3
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single71
+	JNE          single61
 
-skip70:
+skip60:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip72
+	JEQ        skip62
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4310,10 +4174,10 @@ skip70:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y3, Y3
 
-skip72:
+skip62:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip73
+	JEQ        skip63
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -4322,9 +4186,9 @@ skip72:
 	VADDPD     Y12, Y1, Y1
 	VADDPD     Y12, Y3, Y3
 
-skip73:
+skip63:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip74
+	JEQ       skip64
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -4340,9 +4204,9 @@ skip73:
 	VANDNPS   Y3, Y12, Y3
 	VBLENDVPS Y13, Y12, Y3, Y3
 
-skip74:
+skip64:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip76
+	JEQ        skip66
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4351,9 +4215,9 @@ skip74:
 	ADDQ       CX, BX
 	VMOVUPS    Y2, (BX)
 	VMASKMOVPS Y3, Y15, 32(BX)
-	JMP        stored75
+	JMP        stored65
 
-skip76:
+skip66:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4363,7 +4227,7 @@ skip76:
 	VMOVUPS Y2, (BX)
 	VMOVUPS Y3, 32(BX)
 
-stored75:
+stored65:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -4371,18 +4235,18 @@ stored75:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel64
+	JLT    panel56
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row63
+	JNZ    row55
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip62:
+skip54:
 	// 1 rows by 2 vectors
-row77:
+row67:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -4393,34 +4257,23 @@ row77:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel78:
+panel68:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip79
-	CMPQ       8(SP), $0x01
-	JEQ        skip80
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip69
 
-skip80:
-skip79:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip81
-
-unrolled82:
+unrolled70:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4428,6 +4281,7 @@ unrolled82:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4435,6 +4289,7 @@ unrolled82:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4442,46 +4297,47 @@ unrolled82:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
 	VFMADD231PD  Y13, Y14, Y1
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip83
+	JCS          skip71
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip83:
+skip71:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled82
+	JNE  unrolled70
 
-skip81:
+skip69:
 	CMPQ SI, 56(SP)
-	JEQ  skip84
+	JEQ  skip72
 
-single85:
+single73:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
 	VFMADD231PD  Y13, Y14, Y1
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single85
+	JNE          single73
 
-skip84:
+skip72:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip86
+	JEQ        skip74
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4490,19 +4346,19 @@ skip84:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y1, Y1
 
-skip86:
+skip74:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip87
+	JEQ        skip75
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
 	VMASKMOVPS 32(AX), Y15, Y12
 	VADDPD     Y12, Y1, Y1
 
-skip87:
+skip75:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip88
+	JEQ       skip76
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -4512,24 +4368,24 @@ skip87:
 	VANDNPS   Y1, Y12, Y1
 	VBLENDVPS Y13, Y12, Y1, Y1
 
-skip88:
+skip76:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip90
+	JEQ        skip78
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMOVUPS    Y0, (BX)
 	VMASKMOVPS Y1, Y15, 32(BX)
-	JMP        stored89
+	JMP        stored77
 
-skip90:
+skip78:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y1, 32(BX)
 
-stored89:
+stored77:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -4537,21 +4393,21 @@ stored89:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel78
+	JLT    panel68
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row77
+	JNZ    row67
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
 skip1:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip91
+	JNE  skip79
 
 	// 6 rows by 1 vectors
-row92:
+row80:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -4572,7 +4428,7 @@ row92:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel93:
+panel81:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4587,32 +4443,21 @@ panel93:
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip94
-	CMPQ       8(SP), $0x01
-	JEQ        skip95
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip82
 
-skip95:
-skip94:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	VXORPS Y5, Y5, Y5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip96
-
-unrolled97:
+unrolled83:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4628,6 +4473,7 @@ unrolled97:
 	VFMADD231PD  Y12, Y15, Y5
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4643,6 +4489,7 @@ unrolled97:
 	VFMADD231PD  Y12, Y15, Y5
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4658,6 +4505,7 @@ unrolled97:
 	VFMADD231PD  Y12, Y15, Y5
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4671,28 +4519,28 @@ unrolled97:
 	VFMADD231PD  Y12, Y14, Y4
 	VBROADCASTSD (R13)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip98
+	JCS          skip84
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip98:
+skip84:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled97
+	JNE  unrolled83
 
-skip96:
+skip82:
 	CMPQ SI, 56(SP)
-	JEQ  skip99
+	JEQ  skip85
 
-single100:
+single86:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4708,13 +4556,13 @@ single100:
 	VFMADD231PD  Y12, Y15, Y5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single100
+	JNE          single86
 
-skip99:
+skip85:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip101
+	JEQ        skip87
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4736,10 +4584,10 @@ skip99:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y5, Y5
 
-skip101:
+skip87:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip102
+	JEQ        skip88
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
@@ -4749,9 +4597,9 @@ skip101:
 	VADDPD     Y12, Y4, Y4
 	VADDPD     Y12, Y5, Y5
 
-skip102:
+skip88:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip103
+	JEQ       skip89
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -4773,9 +4621,9 @@ skip102:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip103:
+skip89:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip105
+	JEQ        skip91
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4790,9 +4638,9 @@ skip103:
 	VMASKMOVPS Y4, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y5, Y15, (BX)
-	JMP        stored104
+	JMP        stored90
 
-skip105:
+skip91:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4808,7 +4656,7 @@ skip105:
 	ADDQ    CX, BX
 	VMOVUPS Y5, (BX)
 
-stored104:
+stored90:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -4816,21 +4664,21 @@ stored104:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel93
+	JLT    panel81
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row92
+	JNZ    row80
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip91:
+skip79:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip106
+	JNE  skip92
 
 	// 5 rows by 1 vectors
-row107:
+row93:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -4849,7 +4697,7 @@ row107:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel108:
+panel94:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4862,31 +4710,20 @@ panel108:
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip109
-	CMPQ       8(SP), $0x01
-	JEQ        skip110
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip95
 
-skip110:
-skip109:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	VXORPS Y4, Y4, Y4
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip111
-
-unrolled112:
+unrolled96:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4900,6 +4737,7 @@ unrolled112:
 	VFMADD231PD  Y12, Y14, Y4
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4913,6 +4751,7 @@ unrolled112:
 	VFMADD231PD  Y12, Y14, Y4
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4926,6 +4765,7 @@ unrolled112:
 	VFMADD231PD  Y12, Y14, Y4
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4937,28 +4777,28 @@ unrolled112:
 	VFMADD231PD  Y12, Y15, Y3
 	VBROADCASTSD (R12)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y4
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip113
+	JCS          skip97
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip113:
+skip97:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled112
+	JNE  unrolled96
 
-skip111:
+skip95:
 	CMPQ SI, 56(SP)
-	JEQ  skip114
+	JEQ  skip98
 
-single115:
+single99:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -4972,13 +4812,13 @@ single115:
 	VFMADD231PD  Y12, Y14, Y4
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single115
+	JNE          single99
 
-skip114:
+skip98:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip116
+	JEQ        skip100
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4997,10 +4837,10 @@ skip114:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y4, Y4
 
-skip116:
+skip100:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip117
+	JEQ        skip101
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
@@ -5009,9 +4849,9 @@ skip116:
 	VADDPD     Y12, Y3, Y3
 	VADDPD     Y12, Y4, Y4
 
-skip117:
+skip101:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip118
+	JEQ       skip102
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -5030,9 +4870,9 @@ skip117:
 	VANDNPS   Y4, Y12, Y4
 	VBLENDVPS Y13, Y12, Y4, Y4
 
-skip118:
+skip102:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip120
+	JEQ        skip104
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5045,9 +4885,9 @@ skip118:
 	VMASKMOVPS Y3, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y4, Y15, (BX)
-	JMP        stored119
+	JMP        stored103
 
-skip120:
+skip104:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5061,7 +4901,7 @@ skip120:
 	ADDQ    CX, BX
 	VMOVUPS Y4, (BX)
 
-stored119:
+stored103:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -5069,21 +4909,21 @@ stored119:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel108
+	JLT    panel94
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row107
+	JNZ    row93
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip106:
+skip92:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip121
+	JNE  skip105
 
 	// 4 rows by 1 vectors
-row122:
+row106:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5100,7 +4940,7 @@ row122:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel123:
+panel107:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5111,30 +4951,19 @@ panel123:
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip124
-	CMPQ       8(SP), $0x01
-	JEQ        skip125
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip108
 
-skip125:
-skip124:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	VXORPS Y3, Y3, Y3
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip126
-
-unrolled127:
+unrolled109:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5146,6 +4975,7 @@ unrolled127:
 	VFMADD231PD  Y12, Y15, Y3
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5157,6 +4987,7 @@ unrolled127:
 	VFMADD231PD  Y12, Y15, Y3
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5168,6 +4999,7 @@ unrolled127:
 	VFMADD231PD  Y12, Y15, Y3
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5177,28 +5009,28 @@ unrolled127:
 	VFMADD231PD  Y12, Y14, Y2
 	VBROADCASTSD (R11)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y3
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip128
+	JCS          skip110
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip128:
+skip110:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled127
+	JNE  unrolled109
 
-skip126:
+skip108:
 	CMPQ SI, 56(SP)
-	JEQ  skip129
+	JEQ  skip111
 
-single130:
+single112:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5210,13 +5042,13 @@ single130:
 	VFMADD231PD  Y12, Y15, Y3
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single130
+	JNE          single112
 
-skip129:
+skip111:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip131
+	JEQ        skip113
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5232,10 +5064,10 @@ skip129:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y3, Y3
 
-skip131:
+skip113:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip132
+	JEQ        skip114
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
@@ -5243,9 +5075,9 @@ skip131:
 	VADDPD     Y12, Y2, Y2
 	VADDPD     Y12, Y3, Y3
 
-skip132:
+skip114:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip133
+	JEQ       skip115
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -5261,9 +5093,9 @@ skip132:
 	VANDNPS   Y3, Y12, Y3
 	VBLENDVPS Y13, Y12, Y3, Y3
 
-skip133:
+skip115:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip135
+	JEQ        skip117
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5274,9 +5106,9 @@ skip133:
 	VMASKMOVPS Y2, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y3, Y15, (BX)
-	JMP        stored134
+	JMP        stored116
 
-skip135:
+skip117:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5288,7 +5120,7 @@ skip135:
 	ADDQ    CX, BX
 	VMOVUPS Y3, (BX)
 
-stored134:
+stored116:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -5296,21 +5128,21 @@ stored134:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel123
+	JLT    panel107
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row122
+	JNZ    row106
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip121:
+skip105:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip136
+	JNE  skip118
 
 	// 3 rows by 1 vectors
-row137:
+row119:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5325,7 +5157,7 @@ row137:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel138:
+panel120:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5334,29 +5166,18 @@ panel138:
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip139
-	CMPQ       8(SP), $0x01
-	JEQ        skip140
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip121
 
-skip140:
-skip139:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	VXORPS Y2, Y2, Y2
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip141
-
-unrolled142:
+unrolled122:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5366,6 +5187,7 @@ unrolled142:
 	VFMADD231PD  Y12, Y14, Y2
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5375,6 +5197,7 @@ unrolled142:
 	VFMADD231PD  Y12, Y14, Y2
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5384,6 +5207,7 @@ unrolled142:
 	VFMADD231PD  Y12, Y14, Y2
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5391,28 +5215,28 @@ unrolled142:
 	VFMADD231PD  Y12, Y15, Y1
 	VBROADCASTSD (R10)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y2
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip143
+	JCS          skip123
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip143:
+skip123:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled142
+	JNE  unrolled122
 
-skip141:
+skip121:
 	CMPQ SI, 56(SP)
-	JEQ  skip144
+	JEQ  skip124
 
-single145:
+single125:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5422,13 +5246,13 @@ single145:
 	VFMADD231PD  Y12, Y14, Y2
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single145
+	JNE          single125
 
-skip144:
+skip124:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip146
+	JEQ        skip126
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5441,19 +5265,19 @@ skip144:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y2, Y2
 
-skip146:
+skip126:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip147
+	JEQ        skip127
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
 	VADDPD     Y12, Y1, Y1
 	VADDPD     Y12, Y2, Y2
 
-skip147:
+skip127:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip148
+	JEQ       skip128
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -5466,9 +5290,9 @@ skip147:
 	VANDNPS   Y2, Y12, Y2
 	VBLENDVPS Y13, Y12, Y2, Y2
 
-skip148:
+skip128:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip150
+	JEQ        skip130
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5477,9 +5301,9 @@ skip148:
 	VMASKMOVPS Y1, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y2, Y15, (BX)
-	JMP        stored149
+	JMP        stored129
 
-skip150:
+skip130:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5489,7 +5313,7 @@ skip150:
 	ADDQ    CX, BX
 	VMOVUPS Y2, (BX)
 
-stored149:
+stored129:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -5497,21 +5321,21 @@ stored149:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel138
+	JLT    panel120
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row137
+	JNZ    row119
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip136:
+skip118:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip151
+	JNE  skip131
 
 	// 2 rows by 1 vectors
-row152:
+row132:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5524,35 +5348,24 @@ row152:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel153:
+panel133:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 31(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip154
-	CMPQ       8(SP), $0x01
-	JEQ        skip155
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip134
 
-skip155:
-skip154:
-	VXORPS Y0, Y0, Y0
-	VXORPS Y1, Y1, Y1
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip156
-
-unrolled157:
+unrolled135:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5560,6 +5373,7 @@ unrolled157:
 	VFMADD231PD  Y12, Y15, Y1
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5567,6 +5381,7 @@ unrolled157:
 	VFMADD231PD  Y12, Y15, Y1
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5574,33 +5389,34 @@ unrolled157:
 	VFMADD231PD  Y12, Y15, Y1
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
 	VBROADCASTSD (R9)(AX*1), Y15
 	VFMADD231PD  Y12, Y15, Y1
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip158
+	JCS          skip136
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip158:
+skip136:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled157
+	JNE  unrolled135
 
-skip156:
+skip134:
 	CMPQ SI, 56(SP)
-	JEQ  skip159
+	JEQ  skip137
 
-single160:
+single138:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
@@ -5608,13 +5424,13 @@ single160:
 	VFMADD231PD  Y12, Y15, Y1
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single160
+	JNE          single138
 
-skip159:
+skip137:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip161
+	JEQ        skip139
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5624,18 +5440,18 @@ skip159:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y1, Y1
 
-skip161:
+skip139:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip162
+	JEQ        skip140
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
 	VADDPD     Y12, Y1, Y1
 
-skip162:
+skip140:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip163
+	JEQ       skip141
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -5645,18 +5461,18 @@ skip162:
 	VANDNPS   Y1, Y12, Y1
 	VBLENDVPS Y13, Y12, Y1, Y1
 
-skip163:
+skip141:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip165
+	JEQ        skip143
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS Y0, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y1, Y15, (BX)
-	JMP        stored164
+	JMP        stored142
 
-skip165:
+skip143:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5664,7 +5480,7 @@ skip165:
 	ADDQ    CX, BX
 	VMOVUPS Y1, (BX)
 
-stored164:
+stored142:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -5672,18 +5488,18 @@ stored164:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel153
+	JLT    panel133
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row152
+	JNZ    row132
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip151:
+skip131:
 	// 1 rows by 1 vectors
-row166:
+row144:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5694,123 +5510,115 @@ row166:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel167:
+panel145:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 31(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip168
-	CMPQ       8(SP), $0x01
-	JEQ        skip169
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Y0, Y0, Y0
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip146
 
-skip169:
-skip168:
-	VXORPS Y0, Y0, Y0
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip170
-
-unrolled171:
+unrolled147:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip172
+	JCS          skip148
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip172:
+skip148:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled171
+	JNE  unrolled147
 
-skip170:
+skip146:
 	CMPQ SI, 56(SP)
-	JEQ  skip173
+	JEQ  skip149
 
-single174:
+single150:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y0
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single174
+	JNE          single150
 
-skip173:
+skip149:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip175
+	JEQ        skip151
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
 
-skip175:
+skip151:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip176
+	JEQ        skip152
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
 
-skip176:
+skip152:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip177
+	JEQ       skip153
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
 	VANDNPS   Y0, Y12, Y0
 	VBLENDVPS Y13, Y12, Y0, Y0
 
-skip177:
+skip153:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip179
+	JEQ        skip155
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS Y0, Y15, (BX)
-	JMP        stored178
+	JMP        stored154
 
-skip179:
+skip155:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Y0, (BX)
 
-stored178:
+stored154:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -5818,11 +5626,11 @@ stored178:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel167
+	JLT    panel145
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row166
+	JNZ    row144
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET

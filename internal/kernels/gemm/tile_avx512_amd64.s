@@ -88,52 +88,43 @@ panel4:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x08
-	JGE        skip5
-	CMPQ       8(SP), $0x01
-	JEQ        skip6
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip5
 
-skip6:
-skip5:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	VXORPS Z18, Z18, Z18
-	VXORPS Z19, Z19, Z19
-	VXORPS Z20, Z20, Z20
-	VXORPS Z21, Z21, Z21
-	VXORPS Z22, Z22, Z22
-	VXORPS Z23, Z23, Z23
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip7
-
-unrolled8:
+unrolled6:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -171,6 +162,9 @@ unrolled8:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -208,6 +202,9 @@ unrolled8:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -245,6 +242,9 @@ unrolled8:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -278,30 +278,32 @@ unrolled8:
 	VFMADD231PS  Z24, Z28, Z21
 	VFMADD231PS  Z25, Z28, Z22
 	VFMADD231PS  Z26, Z28, Z23
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip9
+	JCS          skip7
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip9:
+skip7:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled8
+	JNE  unrolled6
 
-skip7:
+skip5:
 	CMPQ SI, 56(SP)
-	JEQ  skip10
+	JEQ  skip8
 
-single11:
+single9:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -337,14 +339,14 @@ single11:
 	VFMADD231PS  Z26, Z28, Z23
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single11
+	JNE          single9
 
-skip10:
+skip8:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip12
+	JEQ       skip10
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -404,10 +406,10 @@ skip10:
 	VMOVUPS.Z 128(BX), K1, Z24
 	VADDPS    Z24, Z23, Z23
 
-skip12:
+skip10:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip13
+	JEQ       skip11
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -437,9 +439,9 @@ skip12:
 	VADDPS    Z24, Z20, Z20
 	VADDPS    Z24, Z23, Z23
 
-skip13:
+skip11:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip14
+	JEQ        skip12
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -515,9 +517,9 @@ skip13:
 	VANDNPS    Z23, Z24, Z23
 	VMOVAPS    Z24, K2, Z23
 
-skip14:
+skip12:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip16
+	JEQ     skip14
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -552,9 +554,9 @@ skip14:
 	VMOVUPS Z21, (BX)
 	VMOVUPS Z22, 64(BX)
 	VMOVUPS Z23, K1, 128(BX)
-	JMP     stored15
+	JMP     stored13
 
-skip16:
+skip14:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -590,7 +592,7 @@ skip16:
 	VMOVUPS Z22, 64(BX)
 	VMOVUPS Z23, 128(BX)
 
-stored15:
+stored13:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -609,10 +611,10 @@ stored15:
 
 skip2:
 	CMPQ sweep_height+0(DI), $0x07
-	JNE  skip17
+	JNE  skip15
 
 	// 7 rows by 3 vectors
-row18:
+row16:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -635,7 +637,7 @@ row18:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel19:
+panel17:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -666,49 +668,40 @@ panel19:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x07
-	JGE        skip20
-	CMPQ       8(SP), $0x01
-	JEQ        skip21
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip18
 
-skip21:
-skip20:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	VXORPS Z18, Z18, Z18
-	VXORPS Z19, Z19, Z19
-	VXORPS Z20, Z20, Z20
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip22
-
-unrolled23:
+unrolled19:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -742,6 +735,9 @@ unrolled23:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -775,6 +771,9 @@ unrolled23:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -808,6 +807,9 @@ unrolled23:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -837,30 +839,32 @@ unrolled23:
 	VFMADD231PS  Z24, Z27, Z18
 	VFMADD231PS  Z25, Z27, Z19
 	VFMADD231PS  Z26, Z27, Z20
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip24
+	JCS          skip20
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip24:
+skip20:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled23
+	JNE  unrolled19
 
-skip22:
+skip18:
 	CMPQ SI, 56(SP)
-	JEQ  skip25
+	JEQ  skip21
 
-single26:
+single22:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -892,14 +896,14 @@ single26:
 	VFMADD231PS  Z26, Z27, Z20
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single26
+	JNE          single22
 
-skip25:
+skip21:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip27
+	JEQ       skip23
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -952,10 +956,10 @@ skip25:
 	VMOVUPS.Z 128(BX), K1, Z24
 	VADDPS    Z24, Z20, Z20
 
-skip27:
+skip23:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip28
+	JEQ       skip24
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -982,9 +986,9 @@ skip27:
 	VADDPS    Z24, Z17, Z17
 	VADDPS    Z24, Z20, Z20
 
-skip28:
+skip24:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip29
+	JEQ        skip25
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -1051,9 +1055,9 @@ skip28:
 	VANDNPS    Z20, Z24, Z20
 	VMOVAPS    Z24, K2, Z20
 
-skip29:
+skip25:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip31
+	JEQ     skip27
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1084,9 +1088,9 @@ skip29:
 	VMOVUPS Z18, (BX)
 	VMOVUPS Z19, 64(BX)
 	VMOVUPS Z20, K1, 128(BX)
-	JMP     stored30
+	JMP     stored26
 
-skip31:
+skip27:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1118,7 +1122,7 @@ skip31:
 	VMOVUPS Z19, 64(BX)
 	VMOVUPS Z20, 128(BX)
 
-stored30:
+stored26:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -1126,21 +1130,21 @@ stored30:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel19
+	JLT    panel17
 	IMUL3Q $0x07, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row18
+	JNZ    row16
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip17:
+skip15:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip32
+	JNE  skip28
 
 	// 6 rows by 3 vectors
-row33:
+row29:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1161,7 +1165,7 @@ row33:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel34:
+panel30:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1188,46 +1192,37 @@ panel34:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip35
-	CMPQ       8(SP), $0x01
-	JEQ        skip36
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip31
 
-skip36:
-skip35:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip37
-
-unrolled38:
+unrolled32:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1257,6 +1252,9 @@ unrolled38:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1286,6 +1284,9 @@ unrolled38:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1315,6 +1316,9 @@ unrolled38:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1340,30 +1344,32 @@ unrolled38:
 	VFMADD231PS  Z24, Z28, Z15
 	VFMADD231PS  Z25, Z28, Z16
 	VFMADD231PS  Z26, Z28, Z17
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip39
+	JCS          skip33
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip39:
+skip33:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled38
+	JNE  unrolled32
 
-skip37:
+skip31:
 	CMPQ SI, 56(SP)
-	JEQ  skip40
+	JEQ  skip34
 
-single41:
+single35:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1391,14 +1397,14 @@ single41:
 	VFMADD231PS  Z26, Z28, Z17
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single41
+	JNE          single35
 
-skip40:
+skip34:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip42
+	JEQ       skip36
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -1444,10 +1450,10 @@ skip40:
 	VMOVUPS.Z 128(BX), K1, Z24
 	VADDPS    Z24, Z17, Z17
 
-skip42:
+skip36:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip43
+	JEQ       skip37
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -1471,9 +1477,9 @@ skip42:
 	VADDPS    Z24, Z14, Z14
 	VADDPS    Z24, Z17, Z17
 
-skip43:
+skip37:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip44
+	JEQ        skip38
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -1531,9 +1537,9 @@ skip43:
 	VANDNPS    Z17, Z24, Z17
 	VMOVAPS    Z24, K2, Z17
 
-skip44:
+skip38:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip46
+	JEQ     skip40
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1560,9 +1566,9 @@ skip44:
 	VMOVUPS Z15, (BX)
 	VMOVUPS Z16, 64(BX)
 	VMOVUPS Z17, K1, 128(BX)
-	JMP     stored45
+	JMP     stored39
 
-skip46:
+skip40:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1590,7 +1596,7 @@ skip46:
 	VMOVUPS Z16, 64(BX)
 	VMOVUPS Z17, 128(BX)
 
-stored45:
+stored39:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -1598,21 +1604,21 @@ stored45:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel34
+	JLT    panel30
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row33
+	JNZ    row29
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip32:
+skip28:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip47
+	JNE  skip41
 
 	// 5 rows by 3 vectors
-row48:
+row42:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1631,7 +1637,7 @@ row48:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel49:
+panel43:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1654,43 +1660,34 @@ panel49:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip50
-	CMPQ       8(SP), $0x01
-	JEQ        skip51
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip44
 
-skip51:
-skip50:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip52
-
-unrolled53:
+unrolled45:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1716,6 +1713,9 @@ unrolled53:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1741,6 +1741,9 @@ unrolled53:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1766,6 +1769,9 @@ unrolled53:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1787,30 +1793,32 @@ unrolled53:
 	VFMADD231PS  Z24, Z27, Z12
 	VFMADD231PS  Z25, Z27, Z13
 	VFMADD231PS  Z26, Z27, Z14
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip54
+	JCS          skip46
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip54:
+skip46:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled53
+	JNE  unrolled45
 
-skip52:
+skip44:
 	CMPQ SI, 56(SP)
-	JEQ  skip55
+	JEQ  skip47
 
-single56:
+single48:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -1834,14 +1842,14 @@ single56:
 	VFMADD231PS  Z26, Z27, Z14
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single56
+	JNE          single48
 
-skip55:
+skip47:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip57
+	JEQ       skip49
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -1880,10 +1888,10 @@ skip55:
 	VMOVUPS.Z 128(BX), K1, Z24
 	VADDPS    Z24, Z14, Z14
 
-skip57:
+skip49:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip58
+	JEQ       skip50
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -1904,9 +1912,9 @@ skip57:
 	VADDPS    Z24, Z11, Z11
 	VADDPS    Z24, Z14, Z14
 
-skip58:
+skip50:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip59
+	JEQ        skip51
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -1955,9 +1963,9 @@ skip58:
 	VANDNPS    Z14, Z24, Z14
 	VMOVAPS    Z24, K2, Z14
 
-skip59:
+skip51:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip61
+	JEQ     skip53
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1980,9 +1988,9 @@ skip59:
 	VMOVUPS Z12, (BX)
 	VMOVUPS Z13, 64(BX)
 	VMOVUPS Z14, K1, 128(BX)
-	JMP     stored60
+	JMP     stored52
 
-skip61:
+skip53:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2006,7 +2014,7 @@ skip61:
 	VMOVUPS Z13, 64(BX)
 	VMOVUPS Z14, 128(BX)
 
-stored60:
+stored52:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -2014,21 +2022,21 @@ stored60:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel49
+	JLT    panel43
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row48
+	JNZ    row42
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip47:
+skip41:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip62
+	JNE  skip54
 
 	// 4 rows by 3 vectors
-row63:
+row55:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2045,7 +2053,7 @@ row63:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel64:
+panel56:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2064,40 +2072,31 @@ panel64:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip65
-	CMPQ       8(SP), $0x01
-	JEQ        skip66
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip57
 
-skip66:
-skip65:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip67
-
-unrolled68:
+unrolled58:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2119,6 +2118,9 @@ unrolled68:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2140,6 +2142,9 @@ unrolled68:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2161,6 +2166,9 @@ unrolled68:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2178,30 +2186,32 @@ unrolled68:
 	VFMADD231PS  Z24, Z28, Z9
 	VFMADD231PS  Z25, Z28, Z10
 	VFMADD231PS  Z26, Z28, Z11
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip69
+	JCS          skip59
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip69:
+skip59:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled68
+	JNE  unrolled58
 
-skip67:
+skip57:
 	CMPQ SI, 56(SP)
-	JEQ  skip70
+	JEQ  skip60
 
-single71:
+single61:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2221,14 +2231,14 @@ single71:
 	VFMADD231PS  Z26, Z28, Z11
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single71
+	JNE          single61
 
-skip70:
+skip60:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip72
+	JEQ       skip62
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -2260,10 +2270,10 @@ skip70:
 	VMOVUPS.Z 128(BX), K1, Z24
 	VADDPS    Z24, Z11, Z11
 
-skip72:
+skip62:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip73
+	JEQ       skip63
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -2281,9 +2291,9 @@ skip72:
 	VADDPS    Z24, Z8, Z8
 	VADDPS    Z24, Z11, Z11
 
-skip73:
+skip63:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip74
+	JEQ        skip64
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -2323,9 +2333,9 @@ skip73:
 	VANDNPS    Z11, Z24, Z11
 	VMOVAPS    Z24, K2, Z11
 
-skip74:
+skip64:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip76
+	JEQ     skip66
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2344,9 +2354,9 @@ skip74:
 	VMOVUPS Z9, (BX)
 	VMOVUPS Z10, 64(BX)
 	VMOVUPS Z11, K1, 128(BX)
-	JMP     stored75
+	JMP     stored65
 
-skip76:
+skip66:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2366,7 +2376,7 @@ skip76:
 	VMOVUPS Z10, 64(BX)
 	VMOVUPS Z11, 128(BX)
 
-stored75:
+stored65:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -2374,21 +2384,21 @@ stored75:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel64
+	JLT    panel56
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row63
+	JNZ    row55
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip62:
+skip54:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip77
+	JNE  skip67
 
 	// 3 rows by 3 vectors
-row78:
+row68:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2403,7 +2413,7 @@ row78:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel79:
+panel69:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2418,37 +2428,28 @@ panel79:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip80
-	CMPQ       8(SP), $0x01
-	JEQ        skip81
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip70
 
-skip81:
-skip80:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip82
-
-unrolled83:
+unrolled71:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2466,6 +2467,9 @@ unrolled83:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2483,6 +2487,9 @@ unrolled83:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2500,6 +2507,9 @@ unrolled83:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2513,30 +2523,32 @@ unrolled83:
 	VFMADD231PS  Z24, Z27, Z6
 	VFMADD231PS  Z25, Z27, Z7
 	VFMADD231PS  Z26, Z27, Z8
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip84
+	JCS          skip72
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip84:
+skip72:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled83
+	JNE  unrolled71
 
-skip82:
+skip70:
 	CMPQ SI, 56(SP)
-	JEQ  skip85
+	JEQ  skip73
 
-single86:
+single74:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2552,14 +2564,14 @@ single86:
 	VFMADD231PS  Z26, Z27, Z8
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single86
+	JNE          single74
 
-skip85:
+skip73:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip87
+	JEQ       skip75
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -2584,10 +2596,10 @@ skip85:
 	VMOVUPS.Z 128(BX), K1, Z24
 	VADDPS    Z24, Z8, Z8
 
-skip87:
+skip75:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip88
+	JEQ       skip76
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -2602,9 +2614,9 @@ skip87:
 	VADDPS    Z24, Z5, Z5
 	VADDPS    Z24, Z8, Z8
 
-skip88:
+skip76:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip89
+	JEQ        skip77
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -2635,9 +2647,9 @@ skip88:
 	VANDNPS    Z8, Z24, Z8
 	VMOVAPS    Z24, K2, Z8
 
-skip89:
+skip77:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip91
+	JEQ     skip79
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2652,9 +2664,9 @@ skip89:
 	VMOVUPS Z6, (BX)
 	VMOVUPS Z7, 64(BX)
 	VMOVUPS Z8, K1, 128(BX)
-	JMP     stored90
+	JMP     stored78
 
-skip91:
+skip79:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2670,7 +2682,7 @@ skip91:
 	VMOVUPS Z7, 64(BX)
 	VMOVUPS Z8, 128(BX)
 
-stored90:
+stored78:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -2678,21 +2690,21 @@ stored90:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel79
+	JLT    panel69
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row78
+	JNZ    row68
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip77:
+skip67:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip92
+	JNE  skip80
 
 	// 2 rows by 3 vectors
-row93:
+row81:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2705,7 +2717,7 @@ row93:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel94:
+panel82:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2716,34 +2728,25 @@ panel94:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip95
-	CMPQ       8(SP), $0x01
-	JEQ        skip96
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip83
 
-skip96:
-skip95:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip97
-
-unrolled98:
+unrolled84:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2757,6 +2760,9 @@ unrolled98:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2770,6 +2776,9 @@ unrolled98:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2783,6 +2792,9 @@ unrolled98:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2792,30 +2804,32 @@ unrolled98:
 	VFMADD231PS  Z24, Z28, Z3
 	VFMADD231PS  Z25, Z28, Z4
 	VFMADD231PS  Z26, Z28, Z5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip99
+	JCS          skip85
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip99:
+skip85:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled98
+	JNE  unrolled84
 
-skip97:
+skip83:
 	CMPQ SI, 56(SP)
-	JEQ  skip100
+	JEQ  skip86
 
-single101:
+single87:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2827,14 +2841,14 @@ single101:
 	VFMADD231PS  Z26, Z28, Z5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single101
+	JNE          single87
 
-skip100:
+skip86:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip102
+	JEQ       skip88
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -2852,10 +2866,10 @@ skip100:
 	VMOVUPS.Z 128(BX), K1, Z24
 	VADDPS    Z24, Z5, Z5
 
-skip102:
+skip88:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip103
+	JEQ       skip89
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -2867,9 +2881,9 @@ skip102:
 	VADDPS    Z24, Z2, Z2
 	VADDPS    Z24, Z5, Z5
 
-skip103:
+skip89:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip104
+	JEQ        skip90
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -2891,9 +2905,9 @@ skip103:
 	VANDNPS    Z5, Z24, Z5
 	VMOVAPS    Z24, K2, Z5
 
-skip104:
+skip90:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip106
+	JEQ     skip92
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2904,9 +2918,9 @@ skip104:
 	VMOVUPS Z3, (BX)
 	VMOVUPS Z4, 64(BX)
 	VMOVUPS Z5, K1, 128(BX)
-	JMP     stored105
+	JMP     stored91
 
-skip106:
+skip92:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2918,7 +2932,7 @@ skip106:
 	VMOVUPS Z4, 64(BX)
 	VMOVUPS Z5, 128(BX)
 
-stored105:
+stored91:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -2926,18 +2940,18 @@ stored105:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel94
+	JLT    panel82
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row93
+	JNZ    row81
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip92:
+skip80:
 	// 1 rows by 3 vectors
-row107:
+row93:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2948,38 +2962,29 @@ row107:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel108:
+panel94:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip109
-	CMPQ       8(SP), $0x01
-	JEQ        skip110
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip95
 
-skip110:
-skip109:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip111
-
-unrolled112:
+unrolled96:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2989,6 +2994,9 @@ unrolled112:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -2998,6 +3006,9 @@ unrolled112:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3007,35 +3018,40 @@ unrolled112:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
 	VFMADD231PS  Z25, Z27, Z1
 	VFMADD231PS  Z26, Z27, Z2
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip113
+	JCS          skip97
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip113:
+skip97:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled112
+	JNE  unrolled96
 
-skip111:
+skip95:
 	CMPQ SI, 56(SP)
-	JEQ  skip114
+	JEQ  skip98
 
-single115:
+single99:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3043,14 +3059,14 @@ single115:
 	VFMADD231PS  Z26, Z27, Z2
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single115
+	JNE          single99
 
-skip114:
+skip98:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip116
+	JEQ       skip100
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -3061,10 +3077,10 @@ skip114:
 	VMOVUPS.Z 128(BX), K1, Z24
 	VADDPS    Z24, Z2, Z2
 
-skip116:
+skip100:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip117
+	JEQ       skip101
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -3073,9 +3089,9 @@ skip116:
 	VMOVUPS.Z 128(AX), K1, Z24
 	VADDPS    Z24, Z2, Z2
 
-skip117:
+skip101:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip118
+	JEQ        skip102
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -3088,18 +3104,18 @@ skip117:
 	VANDNPS    Z2, Z24, Z2
 	VMOVAPS    Z24, K2, Z2
 
-skip118:
+skip102:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip120
+	JEQ     skip104
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, (BX)
 	VMOVUPS Z1, 64(BX)
 	VMOVUPS Z2, K1, 128(BX)
-	JMP     stored119
+	JMP     stored103
 
-skip120:
+skip104:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3107,7 +3123,7 @@ skip120:
 	VMOVUPS Z1, 64(BX)
 	VMOVUPS Z2, 128(BX)
 
-stored119:
+stored103:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -3115,23 +3131,23 @@ stored119:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel108
+	JLT    panel94
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row107
+	JNZ    row93
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
 skip1:
 	CMPQ sweep_vectors+0(DI), $0x02
-	JNE  skip121
+	JNE  skip105
 	CMPQ sweep_height+0(DI), $0x08
-	JNE  skip122
+	JNE  skip106
 
 	// 8 rows by 2 vectors
-row123:
+row107:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3156,7 +3172,7 @@ row123:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel124:
+panel108:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3183,43 +3199,33 @@ panel124:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x08
-	JGE        skip125
-	CMPQ       8(SP), $0x01
-	JEQ        skip126
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip109
 
-skip126:
-skip125:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip127
-
-unrolled128:
+unrolled110:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3248,6 +3254,8 @@ unrolled128:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3276,6 +3284,8 @@ unrolled128:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3304,6 +3314,8 @@ unrolled128:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3329,29 +3341,30 @@ unrolled128:
 	VBROADCASTSS (R15)(AX*1), Z28
 	VFMADD231PS  Z24, Z28, Z14
 	VFMADD231PS  Z25, Z28, Z15
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip129
+	JCS          skip111
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip129:
+skip111:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled128
+	JNE  unrolled110
 
-skip127:
+skip109:
 	CMPQ SI, 56(SP)
-	JEQ  skip130
+	JEQ  skip112
 
-single131:
+single113:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3379,14 +3392,14 @@ single131:
 	VFMADD231PS  Z25, Z28, Z15
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single131
+	JNE          single113
 
-skip130:
+skip112:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip132
+	JEQ       skip114
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -3430,10 +3443,10 @@ skip130:
 	VMOVUPS.Z 64(BX), K1, Z24
 	VADDPS    Z24, Z15, Z15
 
-skip132:
+skip114:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip133
+	JEQ       skip115
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -3454,9 +3467,9 @@ skip132:
 	VADDPS    Z24, Z13, Z13
 	VADDPS    Z24, Z15, Z15
 
-skip133:
+skip115:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip134
+	JEQ        skip116
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -3508,9 +3521,9 @@ skip133:
 	VANDNPS    Z15, Z24, Z15
 	VMOVAPS    Z24, K2, Z15
 
-skip134:
+skip116:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip136
+	JEQ     skip118
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3537,9 +3550,9 @@ skip134:
 	ADDQ    CX, BX
 	VMOVUPS Z14, (BX)
 	VMOVUPS Z15, K1, 64(BX)
-	JMP     stored135
+	JMP     stored117
 
-skip136:
+skip118:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3567,7 +3580,7 @@ skip136:
 	VMOVUPS Z14, (BX)
 	VMOVUPS Z15, 64(BX)
 
-stored135:
+stored117:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -3575,21 +3588,21 @@ stored135:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel124
+	JLT    panel108
 	IMUL3Q $0x08, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row123
+	JNZ    row107
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip122:
+skip106:
 	CMPQ sweep_height+0(DI), $0x07
-	JNE  skip137
+	JNE  skip119
 
 	// 7 rows by 2 vectors
-row138:
+row120:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3612,7 +3625,7 @@ row138:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel139:
+panel121:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3636,41 +3649,31 @@ panel139:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x07
-	JGE        skip140
-	CMPQ       8(SP), $0x01
-	JEQ        skip141
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip122
 
-skip141:
-skip140:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip142
-
-unrolled143:
+unrolled123:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3696,6 +3699,8 @@ unrolled143:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3721,6 +3726,8 @@ unrolled143:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3746,6 +3753,8 @@ unrolled143:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3768,29 +3777,30 @@ unrolled143:
 	VBROADCASTSS (R14)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z12
 	VFMADD231PS  Z25, Z27, Z13
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip144
+	JCS          skip124
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip144:
+skip124:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled143
+	JNE  unrolled123
 
-skip142:
+skip122:
 	CMPQ SI, 56(SP)
-	JEQ  skip145
+	JEQ  skip125
 
-single146:
+single126:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -3815,14 +3825,14 @@ single146:
 	VFMADD231PS  Z25, Z27, Z13
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single146
+	JNE          single126
 
-skip145:
+skip125:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip147
+	JEQ       skip127
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -3861,10 +3871,10 @@ skip145:
 	VMOVUPS.Z 64(BX), K1, Z24
 	VADDPS    Z24, Z13, Z13
 
-skip147:
+skip127:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip148
+	JEQ       skip128
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -3883,9 +3893,9 @@ skip147:
 	VADDPS    Z24, Z11, Z11
 	VADDPS    Z24, Z13, Z13
 
-skip148:
+skip128:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip149
+	JEQ        skip129
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -3931,9 +3941,9 @@ skip148:
 	VANDNPS    Z13, Z24, Z13
 	VMOVAPS    Z24, K2, Z13
 
-skip149:
+skip129:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip151
+	JEQ     skip131
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3957,9 +3967,9 @@ skip149:
 	ADDQ    CX, BX
 	VMOVUPS Z12, (BX)
 	VMOVUPS Z13, K1, 64(BX)
-	JMP     stored150
+	JMP     stored130
 
-skip151:
+skip131:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3984,7 +3994,7 @@ skip151:
 	VMOVUPS Z12, (BX)
 	VMOVUPS Z13, 64(BX)
 
-stored150:
+stored130:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -3992,21 +4002,21 @@ stored150:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel139
+	JLT    panel121
 	IMUL3Q $0x07, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row138
+	JNZ    row120
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip137:
+skip119:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip152
+	JNE  skip132
 
 	// 6 rows by 2 vectors
-row153:
+row133:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -4027,7 +4037,7 @@ row153:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel154:
+panel134:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4048,39 +4058,29 @@ panel154:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip155
-	CMPQ       8(SP), $0x01
-	JEQ        skip156
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip135
 
-skip156:
-skip155:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip157
-
-unrolled158:
+unrolled136:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4103,6 +4103,8 @@ unrolled158:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4125,6 +4127,8 @@ unrolled158:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4147,6 +4151,8 @@ unrolled158:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4166,29 +4172,30 @@ unrolled158:
 	VBROADCASTSS (R13)(AX*1), Z28
 	VFMADD231PS  Z24, Z28, Z10
 	VFMADD231PS  Z25, Z28, Z11
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip159
+	JCS          skip137
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip159:
+skip137:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled158
+	JNE  unrolled136
 
-skip157:
+skip135:
 	CMPQ SI, 56(SP)
-	JEQ  skip160
+	JEQ  skip138
 
-single161:
+single139:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4210,14 +4217,14 @@ single161:
 	VFMADD231PS  Z25, Z28, Z11
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single161
+	JNE          single139
 
-skip160:
+skip138:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip162
+	JEQ       skip140
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -4251,10 +4258,10 @@ skip160:
 	VMOVUPS.Z 64(BX), K1, Z24
 	VADDPS    Z24, Z11, Z11
 
-skip162:
+skip140:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip163
+	JEQ       skip141
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -4271,9 +4278,9 @@ skip162:
 	VADDPS    Z24, Z9, Z9
 	VADDPS    Z24, Z11, Z11
 
-skip163:
+skip141:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip164
+	JEQ        skip142
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -4313,9 +4320,9 @@ skip163:
 	VANDNPS    Z11, Z24, Z11
 	VMOVAPS    Z24, K2, Z11
 
-skip164:
+skip142:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip166
+	JEQ     skip144
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4336,9 +4343,9 @@ skip164:
 	ADDQ    CX, BX
 	VMOVUPS Z10, (BX)
 	VMOVUPS Z11, K1, 64(BX)
-	JMP     stored165
+	JMP     stored143
 
-skip166:
+skip144:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4360,7 +4367,7 @@ skip166:
 	VMOVUPS Z10, (BX)
 	VMOVUPS Z11, 64(BX)
 
-stored165:
+stored143:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -4368,21 +4375,21 @@ stored165:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel154
+	JLT    panel134
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row153
+	JNZ    row133
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip152:
+skip132:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip167
+	JNE  skip145
 
 	// 5 rows by 2 vectors
-row168:
+row146:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -4401,7 +4408,7 @@ row168:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel169:
+panel147:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4419,37 +4426,27 @@ panel169:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip170
-	CMPQ       8(SP), $0x01
-	JEQ        skip171
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip148
 
-skip171:
-skip170:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip172
-
-unrolled173:
+unrolled149:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4469,6 +4466,8 @@ unrolled173:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4488,6 +4487,8 @@ unrolled173:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4507,6 +4508,8 @@ unrolled173:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4523,29 +4526,30 @@ unrolled173:
 	VBROADCASTSS (R12)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z8
 	VFMADD231PS  Z25, Z27, Z9
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip174
+	JCS          skip150
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip174:
+skip150:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled173
+	JNE  unrolled149
 
-skip172:
+skip148:
 	CMPQ SI, 56(SP)
-	JEQ  skip175
+	JEQ  skip151
 
-single176:
+single152:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4564,14 +4568,14 @@ single176:
 	VFMADD231PS  Z25, Z27, Z9
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single176
+	JNE          single152
 
-skip175:
+skip151:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip177
+	JEQ       skip153
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -4600,10 +4604,10 @@ skip175:
 	VMOVUPS.Z 64(BX), K1, Z24
 	VADDPS    Z24, Z9, Z9
 
-skip177:
+skip153:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip178
+	JEQ       skip154
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -4618,9 +4622,9 @@ skip177:
 	VADDPS    Z24, Z7, Z7
 	VADDPS    Z24, Z9, Z9
 
-skip178:
+skip154:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip179
+	JEQ        skip155
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -4654,9 +4658,9 @@ skip178:
 	VANDNPS    Z9, Z24, Z9
 	VMOVAPS    Z24, K2, Z9
 
-skip179:
+skip155:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip181
+	JEQ     skip157
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4674,9 +4678,9 @@ skip179:
 	ADDQ    CX, BX
 	VMOVUPS Z8, (BX)
 	VMOVUPS Z9, K1, 64(BX)
-	JMP     stored180
+	JMP     stored156
 
-skip181:
+skip157:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4695,7 +4699,7 @@ skip181:
 	VMOVUPS Z8, (BX)
 	VMOVUPS Z9, 64(BX)
 
-stored180:
+stored156:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -4703,21 +4707,21 @@ stored180:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel169
+	JLT    panel147
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row168
+	JNZ    row146
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip167:
+skip145:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip182
+	JNE  skip158
 
 	// 4 rows by 2 vectors
-row183:
+row159:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -4734,7 +4738,7 @@ row183:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel184:
+panel160:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4749,35 +4753,25 @@ panel184:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip185
-	CMPQ       8(SP), $0x01
-	JEQ        skip186
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip161
 
-skip186:
-skip185:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip187
-
-unrolled188:
+unrolled162:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4794,6 +4788,8 @@ unrolled188:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4810,6 +4806,8 @@ unrolled188:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4826,6 +4824,8 @@ unrolled188:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4839,29 +4839,30 @@ unrolled188:
 	VBROADCASTSS (R11)(AX*1), Z28
 	VFMADD231PS  Z24, Z28, Z6
 	VFMADD231PS  Z25, Z28, Z7
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip189
+	JCS          skip163
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip189:
+skip163:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled188
+	JNE  unrolled162
 
-skip187:
+skip161:
 	CMPQ SI, 56(SP)
-	JEQ  skip190
+	JEQ  skip164
 
-single191:
+single165:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -4877,14 +4878,14 @@ single191:
 	VFMADD231PS  Z25, Z28, Z7
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single191
+	JNE          single165
 
-skip190:
+skip164:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip192
+	JEQ       skip166
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -4908,10 +4909,10 @@ skip190:
 	VMOVUPS.Z 64(BX), K1, Z24
 	VADDPS    Z24, Z7, Z7
 
-skip192:
+skip166:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip193
+	JEQ       skip167
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -4924,9 +4925,9 @@ skip192:
 	VADDPS    Z24, Z5, Z5
 	VADDPS    Z24, Z7, Z7
 
-skip193:
+skip167:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip194
+	JEQ        skip168
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -4954,9 +4955,9 @@ skip193:
 	VANDNPS    Z7, Z24, Z7
 	VMOVAPS    Z24, K2, Z7
 
-skip194:
+skip168:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip196
+	JEQ     skip170
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4971,9 +4972,9 @@ skip194:
 	ADDQ    CX, BX
 	VMOVUPS Z6, (BX)
 	VMOVUPS Z7, K1, 64(BX)
-	JMP     stored195
+	JMP     stored169
 
-skip196:
+skip170:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4989,7 +4990,7 @@ skip196:
 	VMOVUPS Z6, (BX)
 	VMOVUPS Z7, 64(BX)
 
-stored195:
+stored169:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -4997,21 +4998,21 @@ stored195:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel184
+	JLT    panel160
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row183
+	JNZ    row159
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip182:
+skip158:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip197
+	JNE  skip171
 
 	// 3 rows by 2 vectors
-row198:
+row172:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5026,7 +5027,7 @@ row198:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel199:
+panel173:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5038,33 +5039,23 @@ panel199:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip200
-	CMPQ       8(SP), $0x01
-	JEQ        skip201
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip174
 
-skip201:
-skip200:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip202
-
-unrolled203:
+unrolled175:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5078,6 +5069,8 @@ unrolled203:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5091,6 +5084,8 @@ unrolled203:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5104,6 +5099,8 @@ unrolled203:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5114,29 +5111,30 @@ unrolled203:
 	VBROADCASTSS (R10)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z4
 	VFMADD231PS  Z25, Z27, Z5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip204
+	JCS          skip176
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip204:
+skip176:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled203
+	JNE  unrolled175
 
-skip202:
+skip174:
 	CMPQ SI, 56(SP)
-	JEQ  skip205
+	JEQ  skip177
 
-single206:
+single178:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5149,14 +5147,14 @@ single206:
 	VFMADD231PS  Z25, Z27, Z5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single206
+	JNE          single178
 
-skip205:
+skip177:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip207
+	JEQ       skip179
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -5175,10 +5173,10 @@ skip205:
 	VMOVUPS.Z 64(BX), K1, Z24
 	VADDPS    Z24, Z5, Z5
 
-skip207:
+skip179:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip208
+	JEQ       skip180
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -5189,9 +5187,9 @@ skip207:
 	VADDPS    Z24, Z3, Z3
 	VADDPS    Z24, Z5, Z5
 
-skip208:
+skip180:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip209
+	JEQ        skip181
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -5213,9 +5211,9 @@ skip208:
 	VANDNPS    Z5, Z24, Z5
 	VMOVAPS    Z24, K2, Z5
 
-skip209:
+skip181:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip211
+	JEQ     skip183
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5227,9 +5225,9 @@ skip209:
 	ADDQ    CX, BX
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, K1, 64(BX)
-	JMP     stored210
+	JMP     stored182
 
-skip211:
+skip183:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5242,7 +5240,7 @@ skip211:
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, 64(BX)
 
-stored210:
+stored182:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -5250,21 +5248,21 @@ stored210:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel199
+	JLT    panel173
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row198
+	JNZ    row172
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip197:
+skip171:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip212
+	JNE  skip184
 
 	// 2 rows by 2 vectors
-row213:
+row185:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5277,7 +5275,7 @@ row213:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel214:
+panel186:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5286,31 +5284,21 @@ panel214:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip215
-	CMPQ       8(SP), $0x01
-	JEQ        skip216
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip187
 
-skip216:
-skip215:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip217
-
-unrolled218:
+unrolled188:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5321,6 +5309,8 @@ unrolled218:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5331,6 +5321,8 @@ unrolled218:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5341,6 +5333,8 @@ unrolled218:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5348,29 +5342,30 @@ unrolled218:
 	VBROADCASTSS (R9)(AX*1), Z28
 	VFMADD231PS  Z24, Z28, Z2
 	VFMADD231PS  Z25, Z28, Z3
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip219
+	JCS          skip189
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip219:
+skip189:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled218
+	JNE  unrolled188
 
-skip217:
+skip187:
 	CMPQ SI, 56(SP)
-	JEQ  skip220
+	JEQ  skip190
 
-single221:
+single191:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5380,14 +5375,14 @@ single221:
 	VFMADD231PS  Z25, Z28, Z3
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single221
+	JNE          single191
 
-skip220:
+skip190:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip222
+	JEQ       skip192
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -5401,10 +5396,10 @@ skip220:
 	VMOVUPS.Z 64(BX), K1, Z24
 	VADDPS    Z24, Z3, Z3
 
-skip222:
+skip192:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip223
+	JEQ       skip193
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
@@ -5413,9 +5408,9 @@ skip222:
 	VADDPS    Z24, Z1, Z1
 	VADDPS    Z24, Z3, Z3
 
-skip223:
+skip193:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip224
+	JEQ        skip194
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -5431,9 +5426,9 @@ skip223:
 	VANDNPS    Z3, Z24, Z3
 	VMOVAPS    Z24, K2, Z3
 
-skip224:
+skip194:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip226
+	JEQ     skip196
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5442,9 +5437,9 @@ skip224:
 	ADDQ    CX, BX
 	VMOVUPS Z2, (BX)
 	VMOVUPS Z3, K1, 64(BX)
-	JMP     stored225
+	JMP     stored195
 
-skip226:
+skip196:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5454,7 +5449,7 @@ skip226:
 	VMOVUPS Z2, (BX)
 	VMOVUPS Z3, 64(BX)
 
-stored225:
+stored195:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -5462,18 +5457,18 @@ stored225:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel214
+	JLT    panel186
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row213
+	JNZ    row185
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip212:
+skip184:
 	// 1 rows by 2 vectors
-row227:
+row197:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5484,35 +5479,25 @@ row227:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel228:
+panel198:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip229
-	CMPQ       8(SP), $0x01
-	JEQ        skip230
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip199
 
-skip230:
-skip229:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip231
-
-unrolled232:
+unrolled200:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5520,6 +5505,8 @@ unrolled232:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5527,6 +5514,8 @@ unrolled232:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5534,47 +5523,50 @@ unrolled232:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
 	VFMADD231PS  Z25, Z27, Z1
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip233
+	JCS          skip201
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip233:
+skip201:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled232
+	JNE  unrolled200
 
-skip231:
+skip199:
 	CMPQ SI, 56(SP)
-	JEQ  skip234
+	JEQ  skip202
 
-single235:
+single203:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
 	VFMADD231PS  Z25, Z27, Z1
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single235
+	JNE          single203
 
-skip234:
+skip202:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip236
+	JEQ       skip204
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -5583,19 +5575,19 @@ skip234:
 	VMOVUPS.Z 64(BX), K1, Z24
 	VADDPS    Z24, Z1, Z1
 
-skip236:
+skip204:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip237
+	JEQ       skip205
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPS    Z24, Z0, Z0
 	VMOVUPS.Z 64(AX), K1, Z24
 	VADDPS    Z24, Z1, Z1
 
-skip237:
+skip205:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip238
+	JEQ        skip206
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -5605,24 +5597,24 @@ skip237:
 	VANDNPS    Z1, Z24, Z1
 	VMOVAPS    Z24, K2, Z1
 
-skip238:
+skip206:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip240
+	JEQ     skip208
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, (BX)
 	VMOVUPS Z1, K1, 64(BX)
-	JMP     stored239
+	JMP     stored207
 
-skip240:
+skip208:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, (BX)
 	VMOVUPS Z1, 64(BX)
 
-stored239:
+stored207:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -5630,21 +5622,21 @@ stored239:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel228
+	JLT    panel198
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row227
+	JNZ    row197
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip121:
+skip105:
 	CMPQ sweep_height+0(DI), $0x08
-	JNE  skip241
+	JNE  skip209
 
 	// 8 rows by 1 vectors
-row242:
+row210:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5669,7 +5661,7 @@ row242:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel243:
+panel211:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5688,34 +5680,23 @@ panel243:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x08
-	JGE        skip244
-	CMPQ       8(SP), $0x01
-	JEQ        skip245
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip212
 
-skip245:
-skip244:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip246
-
-unrolled247:
+unrolled213:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5735,6 +5716,7 @@ unrolled247:
 	VFMADD231PS  Z24, Z28, Z7
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5754,6 +5736,7 @@ unrolled247:
 	VFMADD231PS  Z24, Z28, Z7
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5773,6 +5756,7 @@ unrolled247:
 	VFMADD231PS  Z24, Z28, Z7
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5790,28 +5774,28 @@ unrolled247:
 	VFMADD231PS  Z24, Z27, Z6
 	VBROADCASTSS (R15)(AX*1), Z28
 	VFMADD231PS  Z24, Z28, Z7
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip248
+	JCS          skip214
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip248:
+skip214:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled247
+	JNE  unrolled213
 
-skip246:
+skip212:
 	CMPQ SI, 56(SP)
-	JEQ  skip249
+	JEQ  skip215
 
-single250:
+single216:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -5831,14 +5815,14 @@ single250:
 	VFMADD231PS  Z24, Z28, Z7
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single250
+	JNE          single216
 
-skip249:
+skip215:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip251
+	JEQ       skip217
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -5866,10 +5850,10 @@ skip249:
 	VMOVUPS.Z (BX), K1, Z24
 	VADDPS    Z24, Z7, Z7
 
-skip251:
+skip217:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip252
+	JEQ       skip218
 	ADDQ      40(SP), AX
 	VMOVUPS.Z (AX), K1, Z24
 	VADDPS    Z24, Z0, Z0
@@ -5881,9 +5865,9 @@ skip251:
 	VADDPS    Z24, Z6, Z6
 	VADDPS    Z24, Z7, Z7
 
-skip252:
+skip218:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip253
+	JEQ        skip219
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -5911,9 +5895,9 @@ skip252:
 	VANDNPS    Z7, Z24, Z7
 	VMOVAPS    Z24, K2, Z7
 
-skip253:
+skip219:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip255
+	JEQ     skip221
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5932,9 +5916,9 @@ skip253:
 	VMOVUPS Z6, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPS Z7, K1, (BX)
-	JMP     stored254
+	JMP     stored220
 
-skip255:
+skip221:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5954,7 +5938,7 @@ skip255:
 	ADDQ    CX, BX
 	VMOVUPS Z7, (BX)
 
-stored254:
+stored220:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -5962,21 +5946,21 @@ stored254:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel243
+	JLT    panel211
 	IMUL3Q $0x08, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row242
+	JNZ    row210
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip241:
+skip209:
 	CMPQ sweep_height+0(DI), $0x07
-	JNE  skip256
+	JNE  skip222
 
 	// 7 rows by 1 vectors
-row257:
+row223:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5999,7 +5983,7 @@ row257:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel258:
+panel224:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6016,33 +6000,22 @@ panel258:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x07
-	JGE        skip259
-	CMPQ       8(SP), $0x01
-	JEQ        skip260
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip225
 
-skip260:
-skip259:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip261
-
-unrolled262:
+unrolled226:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6060,6 +6033,7 @@ unrolled262:
 	VFMADD231PS  Z24, Z27, Z6
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6077,6 +6051,7 @@ unrolled262:
 	VFMADD231PS  Z24, Z27, Z6
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6094,6 +6069,7 @@ unrolled262:
 	VFMADD231PS  Z24, Z27, Z6
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6109,28 +6085,28 @@ unrolled262:
 	VFMADD231PS  Z24, Z28, Z5
 	VBROADCASTSS (R14)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z6
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip263
+	JCS          skip227
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip263:
+skip227:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled262
+	JNE  unrolled226
 
-skip261:
+skip225:
 	CMPQ SI, 56(SP)
-	JEQ  skip264
+	JEQ  skip228
 
-single265:
+single229:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6148,14 +6124,14 @@ single265:
 	VFMADD231PS  Z24, Z27, Z6
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single265
+	JNE          single229
 
-skip264:
+skip228:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip266
+	JEQ       skip230
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -6180,10 +6156,10 @@ skip264:
 	VMOVUPS.Z (BX), K1, Z24
 	VADDPS    Z24, Z6, Z6
 
-skip266:
+skip230:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip267
+	JEQ       skip231
 	ADDQ      40(SP), AX
 	VMOVUPS.Z (AX), K1, Z24
 	VADDPS    Z24, Z0, Z0
@@ -6194,9 +6170,9 @@ skip266:
 	VADDPS    Z24, Z5, Z5
 	VADDPS    Z24, Z6, Z6
 
-skip267:
+skip231:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip268
+	JEQ        skip232
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -6221,9 +6197,9 @@ skip267:
 	VANDNPS    Z6, Z24, Z6
 	VMOVAPS    Z24, K2, Z6
 
-skip268:
+skip232:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip270
+	JEQ     skip234
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -6240,9 +6216,9 @@ skip268:
 	VMOVUPS Z5, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPS Z6, K1, (BX)
-	JMP     stored269
+	JMP     stored233
 
-skip270:
+skip234:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -6260,7 +6236,7 @@ skip270:
 	ADDQ    CX, BX
 	VMOVUPS Z6, (BX)
 
-stored269:
+stored233:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -6268,21 +6244,21 @@ stored269:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel258
+	JLT    panel224
 	IMUL3Q $0x07, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row257
+	JNZ    row223
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip256:
+skip222:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip271
+	JNE  skip235
 
 	// 6 rows by 1 vectors
-row272:
+row236:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -6303,7 +6279,7 @@ row272:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel273:
+panel237:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6318,32 +6294,21 @@ panel273:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip274
-	CMPQ       8(SP), $0x01
-	JEQ        skip275
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip238
 
-skip275:
-skip274:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip276
-
-unrolled277:
+unrolled239:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6359,6 +6324,7 @@ unrolled277:
 	VFMADD231PS  Z24, Z28, Z5
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6374,6 +6340,7 @@ unrolled277:
 	VFMADD231PS  Z24, Z28, Z5
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6389,6 +6356,7 @@ unrolled277:
 	VFMADD231PS  Z24, Z28, Z5
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6402,28 +6370,28 @@ unrolled277:
 	VFMADD231PS  Z24, Z27, Z4
 	VBROADCASTSS (R13)(AX*1), Z28
 	VFMADD231PS  Z24, Z28, Z5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip278
+	JCS          skip240
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip278:
+skip240:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled277
+	JNE  unrolled239
 
-skip276:
+skip238:
 	CMPQ SI, 56(SP)
-	JEQ  skip279
+	JEQ  skip241
 
-single280:
+single242:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6439,14 +6407,14 @@ single280:
 	VFMADD231PS  Z24, Z28, Z5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single280
+	JNE          single242
 
-skip279:
+skip241:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip281
+	JEQ       skip243
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -6468,10 +6436,10 @@ skip279:
 	VMOVUPS.Z (BX), K1, Z24
 	VADDPS    Z24, Z5, Z5
 
-skip281:
+skip243:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip282
+	JEQ       skip244
 	ADDQ      40(SP), AX
 	VMOVUPS.Z (AX), K1, Z24
 	VADDPS    Z24, Z0, Z0
@@ -6481,9 +6449,9 @@ skip281:
 	VADDPS    Z24, Z4, Z4
 	VADDPS    Z24, Z5, Z5
 
-skip282:
+skip244:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip283
+	JEQ        skip245
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -6505,9 +6473,9 @@ skip282:
 	VANDNPS    Z5, Z24, Z5
 	VMOVAPS    Z24, K2, Z5
 
-skip283:
+skip245:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip285
+	JEQ     skip247
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -6522,9 +6490,9 @@ skip283:
 	VMOVUPS Z4, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPS Z5, K1, (BX)
-	JMP     stored284
+	JMP     stored246
 
-skip285:
+skip247:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -6540,7 +6508,7 @@ skip285:
 	ADDQ    CX, BX
 	VMOVUPS Z5, (BX)
 
-stored284:
+stored246:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -6548,21 +6516,21 @@ stored284:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel273
+	JLT    panel237
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row272
+	JNZ    row236
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip271:
+skip235:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip286
+	JNE  skip248
 
 	// 5 rows by 1 vectors
-row287:
+row249:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -6581,7 +6549,7 @@ row287:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel288:
+panel250:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6594,31 +6562,20 @@ panel288:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip289
-	CMPQ       8(SP), $0x01
-	JEQ        skip290
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip251
 
-skip290:
-skip289:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip291
-
-unrolled292:
+unrolled252:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6632,6 +6589,7 @@ unrolled292:
 	VFMADD231PS  Z24, Z27, Z4
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6645,6 +6603,7 @@ unrolled292:
 	VFMADD231PS  Z24, Z27, Z4
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6658,6 +6617,7 @@ unrolled292:
 	VFMADD231PS  Z24, Z27, Z4
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6669,28 +6629,28 @@ unrolled292:
 	VFMADD231PS  Z24, Z28, Z3
 	VBROADCASTSS (R12)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z4
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip293
+	JCS          skip253
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip293:
+skip253:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled292
+	JNE  unrolled252
 
-skip291:
+skip251:
 	CMPQ SI, 56(SP)
-	JEQ  skip294
+	JEQ  skip254
 
-single295:
+single255:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6704,14 +6664,14 @@ single295:
 	VFMADD231PS  Z24, Z27, Z4
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single295
+	JNE          single255
 
-skip294:
+skip254:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip296
+	JEQ       skip256
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -6730,10 +6690,10 @@ skip294:
 	VMOVUPS.Z (BX), K1, Z24
 	VADDPS    Z24, Z4, Z4
 
-skip296:
+skip256:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip297
+	JEQ       skip257
 	ADDQ      40(SP), AX
 	VMOVUPS.Z (AX), K1, Z24
 	VADDPS    Z24, Z0, Z0
@@ -6742,9 +6702,9 @@ skip296:
 	VADDPS    Z24, Z3, Z3
 	VADDPS    Z24, Z4, Z4
 
-skip297:
+skip257:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip298
+	JEQ        skip258
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -6763,9 +6723,9 @@ skip297:
 	VANDNPS    Z4, Z24, Z4
 	VMOVAPS    Z24, K2, Z4
 
-skip298:
+skip258:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip300
+	JEQ     skip260
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -6778,9 +6738,9 @@ skip298:
 	VMOVUPS Z3, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPS Z4, K1, (BX)
-	JMP     stored299
+	JMP     stored259
 
-skip300:
+skip260:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -6794,7 +6754,7 @@ skip300:
 	ADDQ    CX, BX
 	VMOVUPS Z4, (BX)
 
-stored299:
+stored259:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -6802,21 +6762,21 @@ stored299:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel288
+	JLT    panel250
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row287
+	JNZ    row249
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip286:
+skip248:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip301
+	JNE  skip261
 
 	// 4 rows by 1 vectors
-row302:
+row262:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -6833,7 +6793,7 @@ row302:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel303:
+panel263:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6844,30 +6804,19 @@ panel303:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip304
-	CMPQ       8(SP), $0x01
-	JEQ        skip305
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip264
 
-skip305:
-skip304:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip306
-
-unrolled307:
+unrolled265:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6879,6 +6828,7 @@ unrolled307:
 	VFMADD231PS  Z24, Z28, Z3
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6890,6 +6840,7 @@ unrolled307:
 	VFMADD231PS  Z24, Z28, Z3
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6901,6 +6852,7 @@ unrolled307:
 	VFMADD231PS  Z24, Z28, Z3
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6910,28 +6862,28 @@ unrolled307:
 	VFMADD231PS  Z24, Z27, Z2
 	VBROADCASTSS (R11)(AX*1), Z28
 	VFMADD231PS  Z24, Z28, Z3
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip308
+	JCS          skip266
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip308:
+skip266:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled307
+	JNE  unrolled265
 
-skip306:
+skip264:
 	CMPQ SI, 56(SP)
-	JEQ  skip309
+	JEQ  skip267
 
-single310:
+single268:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -6943,14 +6895,14 @@ single310:
 	VFMADD231PS  Z24, Z28, Z3
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single310
+	JNE          single268
 
-skip309:
+skip267:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip311
+	JEQ       skip269
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -6966,10 +6918,10 @@ skip309:
 	VMOVUPS.Z (BX), K1, Z24
 	VADDPS    Z24, Z3, Z3
 
-skip311:
+skip269:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip312
+	JEQ       skip270
 	ADDQ      40(SP), AX
 	VMOVUPS.Z (AX), K1, Z24
 	VADDPS    Z24, Z0, Z0
@@ -6977,9 +6929,9 @@ skip311:
 	VADDPS    Z24, Z2, Z2
 	VADDPS    Z24, Z3, Z3
 
-skip312:
+skip270:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip313
+	JEQ        skip271
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -6995,9 +6947,9 @@ skip312:
 	VANDNPS    Z3, Z24, Z3
 	VMOVAPS    Z24, K2, Z3
 
-skip313:
+skip271:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip315
+	JEQ     skip273
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -7008,9 +6960,9 @@ skip313:
 	VMOVUPS Z2, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPS Z3, K1, (BX)
-	JMP     stored314
+	JMP     stored272
 
-skip315:
+skip273:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -7022,7 +6974,7 @@ skip315:
 	ADDQ    CX, BX
 	VMOVUPS Z3, (BX)
 
-stored314:
+stored272:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -7030,21 +6982,21 @@ stored314:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel303
+	JLT    panel263
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row302
+	JNZ    row262
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip301:
+skip261:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip316
+	JNE  skip274
 
 	// 3 rows by 1 vectors
-row317:
+row275:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -7059,7 +7011,7 @@ row317:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel318:
+panel276:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7068,29 +7020,18 @@ panel318:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip319
-	CMPQ       8(SP), $0x01
-	JEQ        skip320
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip277
 
-skip320:
-skip319:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip321
-
-unrolled322:
+unrolled278:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -7100,6 +7041,7 @@ unrolled322:
 	VFMADD231PS  Z24, Z27, Z2
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -7109,6 +7051,7 @@ unrolled322:
 	VFMADD231PS  Z24, Z27, Z2
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -7118,6 +7061,7 @@ unrolled322:
 	VFMADD231PS  Z24, Z27, Z2
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -7125,28 +7069,28 @@ unrolled322:
 	VFMADD231PS  Z24, Z28, Z1
 	VBROADCASTSS (R10)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z2
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip323
+	JCS          skip279
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip323:
+skip279:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled322
+	JNE  unrolled278
 
-skip321:
+skip277:
 	CMPQ SI, 56(SP)
-	JEQ  skip324
+	JEQ  skip280
 
-single325:
+single281:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -7156,14 +7100,14 @@ single325:
 	VFMADD231PS  Z24, Z27, Z2
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single325
+	JNE          single281
 
-skip324:
+skip280:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip326
+	JEQ       skip282
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -7176,19 +7120,19 @@ skip324:
 	VMOVUPS.Z (BX), K1, Z24
 	VADDPS    Z24, Z2, Z2
 
-skip326:
+skip282:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip327
+	JEQ       skip283
 	ADDQ      40(SP), AX
 	VMOVUPS.Z (AX), K1, Z24
 	VADDPS    Z24, Z0, Z0
 	VADDPS    Z24, Z1, Z1
 	VADDPS    Z24, Z2, Z2
 
-skip327:
+skip283:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip328
+	JEQ        skip284
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -7201,9 +7145,9 @@ skip327:
 	VANDNPS    Z2, Z24, Z2
 	VMOVAPS    Z24, K2, Z2
 
-skip328:
+skip284:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip330
+	JEQ     skip286
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -7212,9 +7156,9 @@ skip328:
 	VMOVUPS Z1, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPS Z2, K1, (BX)
-	JMP     stored329
+	JMP     stored285
 
-skip330:
+skip286:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -7224,7 +7168,7 @@ skip330:
 	ADDQ    CX, BX
 	VMOVUPS Z2, (BX)
 
-stored329:
+stored285:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -7232,21 +7176,21 @@ stored329:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel318
+	JLT    panel276
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row317
+	JNZ    row275
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip316:
+skip274:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip331
+	JNE  skip287
 
 	// 2 rows by 1 vectors
-row332:
+row288:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -7259,35 +7203,24 @@ row332:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel333:
+panel289:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip334
-	CMPQ       8(SP), $0x01
-	JEQ        skip335
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip290
 
-skip335:
-skip334:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip336
-
-unrolled337:
+unrolled291:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -7295,6 +7228,7 @@ unrolled337:
 	VFMADD231PS  Z24, Z28, Z1
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -7302,6 +7236,7 @@ unrolled337:
 	VFMADD231PS  Z24, Z28, Z1
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -7309,33 +7244,34 @@ unrolled337:
 	VFMADD231PS  Z24, Z28, Z1
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
 	VBROADCASTSS (R9)(AX*1), Z28
 	VFMADD231PS  Z24, Z28, Z1
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip338
+	JCS          skip292
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip338:
+skip292:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled337
+	JNE  unrolled291
 
-skip336:
+skip290:
 	CMPQ SI, 56(SP)
-	JEQ  skip339
+	JEQ  skip293
 
-single340:
+single294:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
@@ -7343,14 +7279,14 @@ single340:
 	VFMADD231PS  Z24, Z28, Z1
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single340
+	JNE          single294
 
-skip339:
+skip293:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip341
+	JEQ       skip295
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -7360,18 +7296,18 @@ skip339:
 	VMOVUPS.Z (BX), K1, Z24
 	VADDPS    Z24, Z1, Z1
 
-skip341:
+skip295:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip342
+	JEQ       skip296
 	ADDQ      40(SP), AX
 	VMOVUPS.Z (AX), K1, Z24
 	VADDPS    Z24, Z0, Z0
 	VADDPS    Z24, Z1, Z1
 
-skip342:
+skip296:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip343
+	JEQ        skip297
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
@@ -7381,18 +7317,18 @@ skip342:
 	VANDNPS    Z1, Z24, Z1
 	VMOVAPS    Z24, K2, Z1
 
-skip343:
+skip297:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip345
+	JEQ     skip299
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPS Z1, K1, (BX)
-	JMP     stored344
+	JMP     stored298
 
-skip345:
+skip299:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -7400,7 +7336,7 @@ skip345:
 	ADDQ    CX, BX
 	VMOVUPS Z1, (BX)
 
-stored344:
+stored298:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -7408,18 +7344,18 @@ stored344:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel333
+	JLT    panel289
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row332
+	JNZ    row288
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip331:
+skip287:
 	// 1 rows by 1 vectors
-row346:
+row300:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -7430,124 +7366,116 @@ row346:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel347:
+panel301:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip348
-	CMPQ       8(SP), $0x01
-	JEQ        skip349
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip302
 
-skip349:
-skip348:
-	VXORPS Z0, Z0, Z0
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip350
-
-unrolled351:
+unrolled303:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip352
+	JCS          skip304
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip352:
+skip304:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled351
+	JNE  unrolled303
 
-skip350:
+skip302:
 	CMPQ SI, 56(SP)
-	JEQ  skip353
+	JEQ  skip305
 
-single354:
+single306:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSS (R8)(AX*1), Z27
 	VFMADD231PS  Z24, Z27, Z0
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single354
+	JNE          single306
 
-skip353:
+skip305:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMD  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip355
+	JEQ       skip307
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
 	VMOVUPS.Z (BX), K1, Z24
 	VADDPS    Z24, Z0, Z0
 
-skip355:
+skip307:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip356
+	JEQ       skip308
 	ADDQ      40(SP), AX
 	VMOVUPS.Z (AX), K1, Z24
 	VADDPS    Z24, Z0, Z0
 
-skip356:
+skip308:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip357
+	JEQ        skip309
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLD     $0x1f, Z24, Z24
 	VCMPPS     $0x11, Z24, Z0, K2
 	VANDNPS    Z0, Z24, Z0
 	VMOVAPS    Z24, K2, Z0
 
-skip357:
+skip309:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip359
+	JEQ     skip311
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, K1, (BX)
-	JMP     stored358
+	JMP     stored310
 
-skip359:
+skip311:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, (BX)
 
-stored358:
+stored310:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -7555,11 +7483,11 @@ stored358:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel347
+	JLT    panel301
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row346
+	JNZ    row300
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
@@ -7649,52 +7577,43 @@ panel4:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x08
-	JGE        skip5
-	CMPQ       8(SP), $0x01
-	JEQ        skip6
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip5
 
-skip6:
-skip5:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	VXORPS Z18, Z18, Z18
-	VXORPS Z19, Z19, Z19
-	VXORPS Z20, Z20, Z20
-	VXORPS Z21, Z21, Z21
-	VXORPS Z22, Z22, Z22
-	VXORPS Z23, Z23, Z23
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip7
-
-unrolled8:
+unrolled6:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -7732,6 +7651,9 @@ unrolled8:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -7769,6 +7691,9 @@ unrolled8:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -7806,6 +7731,9 @@ unrolled8:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -7839,30 +7767,32 @@ unrolled8:
 	VFMADD231PD  Z24, Z28, Z21
 	VFMADD231PD  Z25, Z28, Z22
 	VFMADD231PD  Z26, Z28, Z23
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip9
+	JCS          skip7
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip9:
+skip7:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled8
+	JNE  unrolled6
 
-skip7:
+skip5:
 	CMPQ SI, 56(SP)
-	JEQ  skip10
+	JEQ  skip8
 
-single11:
+single9:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -7898,14 +7828,14 @@ single11:
 	VFMADD231PD  Z26, Z28, Z23
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single11
+	JNE          single9
 
-skip10:
+skip8:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip12
+	JEQ       skip10
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -7965,10 +7895,10 @@ skip10:
 	VMOVUPD.Z 128(BX), K1, Z24
 	VADDPD    Z24, Z23, Z23
 
-skip12:
+skip10:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip13
+	JEQ       skip11
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -7998,9 +7928,9 @@ skip12:
 	VADDPD    Z24, Z20, Z20
 	VADDPD    Z24, Z23, Z23
 
-skip13:
+skip11:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip14
+	JEQ        skip12
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -8076,9 +8006,9 @@ skip13:
 	VANDNPS    Z23, Z24, Z23
 	VMOVAPD    Z24, K2, Z23
 
-skip14:
+skip12:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip16
+	JEQ     skip14
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -8113,9 +8043,9 @@ skip14:
 	VMOVUPS Z21, (BX)
 	VMOVUPS Z22, 64(BX)
 	VMOVUPD Z23, K1, 128(BX)
-	JMP     stored15
+	JMP     stored13
 
-skip16:
+skip14:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -8151,7 +8081,7 @@ skip16:
 	VMOVUPS Z22, 64(BX)
 	VMOVUPS Z23, 128(BX)
 
-stored15:
+stored13:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -8170,10 +8100,10 @@ stored15:
 
 skip2:
 	CMPQ sweep_height+0(DI), $0x07
-	JNE  skip17
+	JNE  skip15
 
 	// 7 rows by 3 vectors
-row18:
+row16:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -8196,7 +8126,7 @@ row18:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel19:
+panel17:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -8227,49 +8157,40 @@ panel19:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x07
-	JGE        skip20
-	CMPQ       8(SP), $0x01
-	JEQ        skip21
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip18
 
-skip21:
-skip20:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	VXORPS Z18, Z18, Z18
-	VXORPS Z19, Z19, Z19
-	VXORPS Z20, Z20, Z20
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip22
-
-unrolled23:
+unrolled19:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8303,6 +8224,9 @@ unrolled23:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8336,6 +8260,9 @@ unrolled23:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8369,6 +8296,9 @@ unrolled23:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8398,30 +8328,32 @@ unrolled23:
 	VFMADD231PD  Z24, Z27, Z18
 	VFMADD231PD  Z25, Z27, Z19
 	VFMADD231PD  Z26, Z27, Z20
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip24
+	JCS          skip20
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip24:
+skip20:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled23
+	JNE  unrolled19
 
-skip22:
+skip18:
 	CMPQ SI, 56(SP)
-	JEQ  skip25
+	JEQ  skip21
 
-single26:
+single22:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8453,14 +8385,14 @@ single26:
 	VFMADD231PD  Z26, Z27, Z20
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single26
+	JNE          single22
 
-skip25:
+skip21:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip27
+	JEQ       skip23
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -8513,10 +8445,10 @@ skip25:
 	VMOVUPD.Z 128(BX), K1, Z24
 	VADDPD    Z24, Z20, Z20
 
-skip27:
+skip23:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip28
+	JEQ       skip24
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -8543,9 +8475,9 @@ skip27:
 	VADDPD    Z24, Z17, Z17
 	VADDPD    Z24, Z20, Z20
 
-skip28:
+skip24:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip29
+	JEQ        skip25
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -8612,9 +8544,9 @@ skip28:
 	VANDNPS    Z20, Z24, Z20
 	VMOVAPD    Z24, K2, Z20
 
-skip29:
+skip25:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip31
+	JEQ     skip27
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -8645,9 +8577,9 @@ skip29:
 	VMOVUPS Z18, (BX)
 	VMOVUPS Z19, 64(BX)
 	VMOVUPD Z20, K1, 128(BX)
-	JMP     stored30
+	JMP     stored26
 
-skip31:
+skip27:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -8679,7 +8611,7 @@ skip31:
 	VMOVUPS Z19, 64(BX)
 	VMOVUPS Z20, 128(BX)
 
-stored30:
+stored26:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -8687,21 +8619,21 @@ stored30:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel19
+	JLT    panel17
 	IMUL3Q $0x07, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row18
+	JNZ    row16
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip17:
+skip15:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip32
+	JNE  skip28
 
 	// 6 rows by 3 vectors
-row33:
+row29:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -8722,7 +8654,7 @@ row33:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel34:
+panel30:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -8749,46 +8681,37 @@ panel34:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip35
-	CMPQ       8(SP), $0x01
-	JEQ        skip36
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip31
 
-skip36:
-skip35:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	VXORPS Z16, Z16, Z16
-	VXORPS Z17, Z17, Z17
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip37
-
-unrolled38:
+unrolled32:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8818,6 +8741,9 @@ unrolled38:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8847,6 +8773,9 @@ unrolled38:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8876,6 +8805,9 @@ unrolled38:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8901,30 +8833,32 @@ unrolled38:
 	VFMADD231PD  Z24, Z28, Z15
 	VFMADD231PD  Z25, Z28, Z16
 	VFMADD231PD  Z26, Z28, Z17
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip39
+	JCS          skip33
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip39:
+skip33:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled38
+	JNE  unrolled32
 
-skip37:
+skip31:
 	CMPQ SI, 56(SP)
-	JEQ  skip40
+	JEQ  skip34
 
-single41:
+single35:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -8952,14 +8886,14 @@ single41:
 	VFMADD231PD  Z26, Z28, Z17
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single41
+	JNE          single35
 
-skip40:
+skip34:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip42
+	JEQ       skip36
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -9005,10 +8939,10 @@ skip40:
 	VMOVUPD.Z 128(BX), K1, Z24
 	VADDPD    Z24, Z17, Z17
 
-skip42:
+skip36:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip43
+	JEQ       skip37
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -9032,9 +8966,9 @@ skip42:
 	VADDPD    Z24, Z14, Z14
 	VADDPD    Z24, Z17, Z17
 
-skip43:
+skip37:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip44
+	JEQ        skip38
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -9092,9 +9026,9 @@ skip43:
 	VANDNPS    Z17, Z24, Z17
 	VMOVAPD    Z24, K2, Z17
 
-skip44:
+skip38:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip46
+	JEQ     skip40
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -9121,9 +9055,9 @@ skip44:
 	VMOVUPS Z15, (BX)
 	VMOVUPS Z16, 64(BX)
 	VMOVUPD Z17, K1, 128(BX)
-	JMP     stored45
+	JMP     stored39
 
-skip46:
+skip40:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -9151,7 +9085,7 @@ skip46:
 	VMOVUPS Z16, 64(BX)
 	VMOVUPS Z17, 128(BX)
 
-stored45:
+stored39:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -9159,21 +9093,21 @@ stored45:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel34
+	JLT    panel30
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row33
+	JNZ    row29
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip32:
+skip28:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip47
+	JNE  skip41
 
 	// 5 rows by 3 vectors
-row48:
+row42:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -9192,7 +9126,7 @@ row48:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel49:
+panel43:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -9215,43 +9149,34 @@ panel49:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip50
-	CMPQ       8(SP), $0x01
-	JEQ        skip51
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip44
 
-skip51:
-skip50:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip52
-
-unrolled53:
+unrolled45:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9277,6 +9202,9 @@ unrolled53:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9302,6 +9230,9 @@ unrolled53:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9327,6 +9258,9 @@ unrolled53:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9348,30 +9282,32 @@ unrolled53:
 	VFMADD231PD  Z24, Z27, Z12
 	VFMADD231PD  Z25, Z27, Z13
 	VFMADD231PD  Z26, Z27, Z14
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip54
+	JCS          skip46
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip54:
+skip46:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled53
+	JNE  unrolled45
 
-skip52:
+skip44:
 	CMPQ SI, 56(SP)
-	JEQ  skip55
+	JEQ  skip47
 
-single56:
+single48:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9395,14 +9331,14 @@ single56:
 	VFMADD231PD  Z26, Z27, Z14
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single56
+	JNE          single48
 
-skip55:
+skip47:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip57
+	JEQ       skip49
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -9441,10 +9377,10 @@ skip55:
 	VMOVUPD.Z 128(BX), K1, Z24
 	VADDPD    Z24, Z14, Z14
 
-skip57:
+skip49:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip58
+	JEQ       skip50
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -9465,9 +9401,9 @@ skip57:
 	VADDPD    Z24, Z11, Z11
 	VADDPD    Z24, Z14, Z14
 
-skip58:
+skip50:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip59
+	JEQ        skip51
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -9516,9 +9452,9 @@ skip58:
 	VANDNPS    Z14, Z24, Z14
 	VMOVAPD    Z24, K2, Z14
 
-skip59:
+skip51:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip61
+	JEQ     skip53
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -9541,9 +9477,9 @@ skip59:
 	VMOVUPS Z12, (BX)
 	VMOVUPS Z13, 64(BX)
 	VMOVUPD Z14, K1, 128(BX)
-	JMP     stored60
+	JMP     stored52
 
-skip61:
+skip53:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -9567,7 +9503,7 @@ skip61:
 	VMOVUPS Z13, 64(BX)
 	VMOVUPS Z14, 128(BX)
 
-stored60:
+stored52:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -9575,21 +9511,21 @@ stored60:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel49
+	JLT    panel43
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row48
+	JNZ    row42
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip47:
+skip41:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip62
+	JNE  skip54
 
 	// 4 rows by 3 vectors
-row63:
+row55:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -9606,7 +9542,7 @@ row63:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel64:
+panel56:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -9625,40 +9561,31 @@ panel64:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip65
-	CMPQ       8(SP), $0x01
-	JEQ        skip66
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip57
 
-skip66:
-skip65:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip67
-
-unrolled68:
+unrolled58:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9680,6 +9607,9 @@ unrolled68:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9701,6 +9631,9 @@ unrolled68:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9722,6 +9655,9 @@ unrolled68:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9739,30 +9675,32 @@ unrolled68:
 	VFMADD231PD  Z24, Z28, Z9
 	VFMADD231PD  Z25, Z28, Z10
 	VFMADD231PD  Z26, Z28, Z11
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip69
+	JCS          skip59
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip69:
+skip59:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled68
+	JNE  unrolled58
 
-skip67:
+skip57:
 	CMPQ SI, 56(SP)
-	JEQ  skip70
+	JEQ  skip60
 
-single71:
+single61:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -9782,14 +9720,14 @@ single71:
 	VFMADD231PD  Z26, Z28, Z11
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single71
+	JNE          single61
 
-skip70:
+skip60:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip72
+	JEQ       skip62
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -9821,10 +9759,10 @@ skip70:
 	VMOVUPD.Z 128(BX), K1, Z24
 	VADDPD    Z24, Z11, Z11
 
-skip72:
+skip62:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip73
+	JEQ       skip63
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -9842,9 +9780,9 @@ skip72:
 	VADDPD    Z24, Z8, Z8
 	VADDPD    Z24, Z11, Z11
 
-skip73:
+skip63:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip74
+	JEQ        skip64
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -9884,9 +9822,9 @@ skip73:
 	VANDNPS    Z11, Z24, Z11
 	VMOVAPD    Z24, K2, Z11
 
-skip74:
+skip64:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip76
+	JEQ     skip66
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -9905,9 +9843,9 @@ skip74:
 	VMOVUPS Z9, (BX)
 	VMOVUPS Z10, 64(BX)
 	VMOVUPD Z11, K1, 128(BX)
-	JMP     stored75
+	JMP     stored65
 
-skip76:
+skip66:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -9927,7 +9865,7 @@ skip76:
 	VMOVUPS Z10, 64(BX)
 	VMOVUPS Z11, 128(BX)
 
-stored75:
+stored65:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -9935,21 +9873,21 @@ stored75:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel64
+	JLT    panel56
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row63
+	JNZ    row55
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip62:
+skip54:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip77
+	JNE  skip67
 
 	// 3 rows by 3 vectors
-row78:
+row68:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -9964,7 +9902,7 @@ row78:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel79:
+panel69:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -9979,37 +9917,28 @@ panel79:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip80
-	CMPQ       8(SP), $0x01
-	JEQ        skip81
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip70
 
-skip81:
-skip80:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip82
-
-unrolled83:
+unrolled71:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10027,6 +9956,9 @@ unrolled83:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10044,6 +9976,9 @@ unrolled83:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10061,6 +9996,9 @@ unrolled83:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10074,30 +10012,32 @@ unrolled83:
 	VFMADD231PD  Z24, Z27, Z6
 	VFMADD231PD  Z25, Z27, Z7
 	VFMADD231PD  Z26, Z27, Z8
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip84
+	JCS          skip72
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip84:
+skip72:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled83
+	JNE  unrolled71
 
-skip82:
+skip70:
 	CMPQ SI, 56(SP)
-	JEQ  skip85
+	JEQ  skip73
 
-single86:
+single74:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10113,14 +10053,14 @@ single86:
 	VFMADD231PD  Z26, Z27, Z8
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single86
+	JNE          single74
 
-skip85:
+skip73:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip87
+	JEQ       skip75
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -10145,10 +10085,10 @@ skip85:
 	VMOVUPD.Z 128(BX), K1, Z24
 	VADDPD    Z24, Z8, Z8
 
-skip87:
+skip75:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip88
+	JEQ       skip76
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -10163,9 +10103,9 @@ skip87:
 	VADDPD    Z24, Z5, Z5
 	VADDPD    Z24, Z8, Z8
 
-skip88:
+skip76:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip89
+	JEQ        skip77
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -10196,9 +10136,9 @@ skip88:
 	VANDNPS    Z8, Z24, Z8
 	VMOVAPD    Z24, K2, Z8
 
-skip89:
+skip77:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip91
+	JEQ     skip79
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -10213,9 +10153,9 @@ skip89:
 	VMOVUPS Z6, (BX)
 	VMOVUPS Z7, 64(BX)
 	VMOVUPD Z8, K1, 128(BX)
-	JMP     stored90
+	JMP     stored78
 
-skip91:
+skip79:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -10231,7 +10171,7 @@ skip91:
 	VMOVUPS Z7, 64(BX)
 	VMOVUPS Z8, 128(BX)
 
-stored90:
+stored78:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -10239,21 +10179,21 @@ stored90:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel79
+	JLT    panel69
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row78
+	JNZ    row68
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip77:
+skip67:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip92
+	JNE  skip80
 
 	// 2 rows by 3 vectors
-row93:
+row81:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -10266,7 +10206,7 @@ row93:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel94:
+panel82:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -10277,34 +10217,25 @@ panel94:
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip95
-	CMPQ       8(SP), $0x01
-	JEQ        skip96
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip83
 
-skip96:
-skip95:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip97
-
-unrolled98:
+unrolled84:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10318,6 +10249,9 @@ unrolled98:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10331,6 +10265,9 @@ unrolled98:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10344,6 +10281,9 @@ unrolled98:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10353,30 +10293,32 @@ unrolled98:
 	VFMADD231PD  Z24, Z28, Z3
 	VFMADD231PD  Z25, Z28, Z4
 	VFMADD231PD  Z26, Z28, Z5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip99
+	JCS          skip85
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip99:
+skip85:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled98
+	JNE  unrolled84
 
-skip97:
+skip83:
 	CMPQ SI, 56(SP)
-	JEQ  skip100
+	JEQ  skip86
 
-single101:
+single87:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10388,14 +10330,14 @@ single101:
 	VFMADD231PD  Z26, Z28, Z5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single101
+	JNE          single87
 
-skip100:
+skip86:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip102
+	JEQ       skip88
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -10413,10 +10355,10 @@ skip100:
 	VMOVUPD.Z 128(BX), K1, Z24
 	VADDPD    Z24, Z5, Z5
 
-skip102:
+skip88:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip103
+	JEQ       skip89
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -10428,9 +10370,9 @@ skip102:
 	VADDPD    Z24, Z2, Z2
 	VADDPD    Z24, Z5, Z5
 
-skip103:
+skip89:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip104
+	JEQ        skip90
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -10452,9 +10394,9 @@ skip103:
 	VANDNPS    Z5, Z24, Z5
 	VMOVAPD    Z24, K2, Z5
 
-skip104:
+skip90:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip106
+	JEQ     skip92
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -10465,9 +10407,9 @@ skip104:
 	VMOVUPS Z3, (BX)
 	VMOVUPS Z4, 64(BX)
 	VMOVUPD Z5, K1, 128(BX)
-	JMP     stored105
+	JMP     stored91
 
-skip106:
+skip92:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -10479,7 +10421,7 @@ skip106:
 	VMOVUPS Z4, 64(BX)
 	VMOVUPS Z5, 128(BX)
 
-stored105:
+stored91:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -10487,18 +10429,18 @@ stored105:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel94
+	JLT    panel82
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row93
+	JNZ    row81
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip92:
+skip80:
 	// 1 rows by 3 vectors
-row107:
+row93:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -10509,38 +10451,29 @@ row107:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel108:
+panel94:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 191(BX)
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip109
-	CMPQ       8(SP), $0x01
-	JEQ        skip110
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip95
 
-skip110:
-skip109:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip111
-
-unrolled112:
+unrolled96:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10550,6 +10483,9 @@ unrolled112:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10559,6 +10495,9 @@ unrolled112:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10568,35 +10507,40 @@ unrolled112:
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
 	VFMADD231PD  Z25, Z27, Z1
 	VFMADD231PD  Z26, Z27, Z2
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip113
+	JCS          skip97
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip113:
+skip97:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled112
+	JNE  unrolled96
 
-skip111:
+skip95:
 	CMPQ SI, 56(SP)
-	JEQ  skip114
+	JEQ  skip98
 
-single115:
+single99:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
 	VMOVUPS      128(BX), Z26
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
+	PREFETCHT0   128(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10604,14 +10548,14 @@ single115:
 	VFMADD231PD  Z26, Z27, Z2
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single115
+	JNE          single99
 
-skip114:
+skip98:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip116
+	JEQ       skip100
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -10622,10 +10566,10 @@ skip114:
 	VMOVUPD.Z 128(BX), K1, Z24
 	VADDPD    Z24, Z2, Z2
 
-skip116:
+skip100:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip117
+	JEQ       skip101
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -10634,9 +10578,9 @@ skip116:
 	VMOVUPD.Z 128(AX), K1, Z24
 	VADDPD    Z24, Z2, Z2
 
-skip117:
+skip101:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip118
+	JEQ        skip102
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -10649,18 +10593,18 @@ skip117:
 	VANDNPS    Z2, Z24, Z2
 	VMOVAPD    Z24, K2, Z2
 
-skip118:
+skip102:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip120
+	JEQ     skip104
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, (BX)
 	VMOVUPS Z1, 64(BX)
 	VMOVUPD Z2, K1, 128(BX)
-	JMP     stored119
+	JMP     stored103
 
-skip120:
+skip104:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -10668,7 +10612,7 @@ skip120:
 	VMOVUPS Z1, 64(BX)
 	VMOVUPS Z2, 128(BX)
 
-stored119:
+stored103:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x000000c0, 40(SP)
@@ -10676,23 +10620,23 @@ stored119:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel108
+	JLT    panel94
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row107
+	JNZ    row93
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
 skip1:
 	CMPQ sweep_vectors+0(DI), $0x02
-	JNE  skip121
+	JNE  skip105
 	CMPQ sweep_height+0(DI), $0x08
-	JNE  skip122
+	JNE  skip106
 
 	// 8 rows by 2 vectors
-row123:
+row107:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -10717,7 +10661,7 @@ row123:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel124:
+panel108:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -10744,43 +10688,33 @@ panel124:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x08
-	JGE        skip125
-	CMPQ       8(SP), $0x01
-	JEQ        skip126
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip109
 
-skip126:
-skip125:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip127
-
-unrolled128:
+unrolled110:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10809,6 +10743,8 @@ unrolled128:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10837,6 +10773,8 @@ unrolled128:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10865,6 +10803,8 @@ unrolled128:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10890,29 +10830,30 @@ unrolled128:
 	VBROADCASTSD (R15)(AX*1), Z28
 	VFMADD231PD  Z24, Z28, Z14
 	VFMADD231PD  Z25, Z28, Z15
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip129
+	JCS          skip111
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip129:
+skip111:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled128
+	JNE  unrolled110
 
-skip127:
+skip109:
 	CMPQ SI, 56(SP)
-	JEQ  skip130
+	JEQ  skip112
 
-single131:
+single113:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -10940,14 +10881,14 @@ single131:
 	VFMADD231PD  Z25, Z28, Z15
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single131
+	JNE          single113
 
-skip130:
+skip112:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip132
+	JEQ       skip114
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -10991,10 +10932,10 @@ skip130:
 	VMOVUPD.Z 64(BX), K1, Z24
 	VADDPD    Z24, Z15, Z15
 
-skip132:
+skip114:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip133
+	JEQ       skip115
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -11015,9 +10956,9 @@ skip132:
 	VADDPD    Z24, Z13, Z13
 	VADDPD    Z24, Z15, Z15
 
-skip133:
+skip115:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip134
+	JEQ        skip116
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -11069,9 +11010,9 @@ skip133:
 	VANDNPS    Z15, Z24, Z15
 	VMOVAPD    Z24, K2, Z15
 
-skip134:
+skip116:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip136
+	JEQ     skip118
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -11098,9 +11039,9 @@ skip134:
 	ADDQ    CX, BX
 	VMOVUPS Z14, (BX)
 	VMOVUPD Z15, K1, 64(BX)
-	JMP     stored135
+	JMP     stored117
 
-skip136:
+skip118:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -11128,7 +11069,7 @@ skip136:
 	VMOVUPS Z14, (BX)
 	VMOVUPS Z15, 64(BX)
 
-stored135:
+stored117:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -11136,21 +11077,21 @@ stored135:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel124
+	JLT    panel108
 	IMUL3Q $0x08, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row123
+	JNZ    row107
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip122:
+skip106:
 	CMPQ sweep_height+0(DI), $0x07
-	JNE  skip137
+	JNE  skip119
 
 	// 7 rows by 2 vectors
-row138:
+row120:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -11173,7 +11114,7 @@ row138:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel139:
+panel121:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -11197,41 +11138,31 @@ panel139:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x07
-	JGE        skip140
-	CMPQ       8(SP), $0x01
-	JEQ        skip141
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip122
 
-skip141:
-skip140:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip142
-
-unrolled143:
+unrolled123:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11257,6 +11188,8 @@ unrolled143:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11282,6 +11215,8 @@ unrolled143:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11307,6 +11242,8 @@ unrolled143:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11329,29 +11266,30 @@ unrolled143:
 	VBROADCASTSD (R14)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z12
 	VFMADD231PD  Z25, Z27, Z13
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip144
+	JCS          skip124
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip144:
+skip124:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled143
+	JNE  unrolled123
 
-skip142:
+skip122:
 	CMPQ SI, 56(SP)
-	JEQ  skip145
+	JEQ  skip125
 
-single146:
+single126:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11376,14 +11314,14 @@ single146:
 	VFMADD231PD  Z25, Z27, Z13
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single146
+	JNE          single126
 
-skip145:
+skip125:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip147
+	JEQ       skip127
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -11422,10 +11360,10 @@ skip145:
 	VMOVUPD.Z 64(BX), K1, Z24
 	VADDPD    Z24, Z13, Z13
 
-skip147:
+skip127:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip148
+	JEQ       skip128
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -11444,9 +11382,9 @@ skip147:
 	VADDPD    Z24, Z11, Z11
 	VADDPD    Z24, Z13, Z13
 
-skip148:
+skip128:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip149
+	JEQ        skip129
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -11492,9 +11430,9 @@ skip148:
 	VANDNPS    Z13, Z24, Z13
 	VMOVAPD    Z24, K2, Z13
 
-skip149:
+skip129:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip151
+	JEQ     skip131
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -11518,9 +11456,9 @@ skip149:
 	ADDQ    CX, BX
 	VMOVUPS Z12, (BX)
 	VMOVUPD Z13, K1, 64(BX)
-	JMP     stored150
+	JMP     stored130
 
-skip151:
+skip131:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -11545,7 +11483,7 @@ skip151:
 	VMOVUPS Z12, (BX)
 	VMOVUPS Z13, 64(BX)
 
-stored150:
+stored130:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -11553,21 +11491,21 @@ stored150:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel139
+	JLT    panel121
 	IMUL3Q $0x07, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row138
+	JNZ    row120
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip137:
+skip119:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip152
+	JNE  skip132
 
 	// 6 rows by 2 vectors
-row153:
+row133:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -11588,7 +11526,7 @@ row153:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel154:
+panel134:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -11609,39 +11547,29 @@ panel154:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip155
-	CMPQ       8(SP), $0x01
-	JEQ        skip156
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip135
 
-skip156:
-skip155:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	VXORPS Z10, Z10, Z10
-	VXORPS Z11, Z11, Z11
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip157
-
-unrolled158:
+unrolled136:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11664,6 +11592,8 @@ unrolled158:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11686,6 +11616,8 @@ unrolled158:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11708,6 +11640,8 @@ unrolled158:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11727,29 +11661,30 @@ unrolled158:
 	VBROADCASTSD (R13)(AX*1), Z28
 	VFMADD231PD  Z24, Z28, Z10
 	VFMADD231PD  Z25, Z28, Z11
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip159
+	JCS          skip137
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip159:
+skip137:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled158
+	JNE  unrolled136
 
-skip157:
+skip135:
 	CMPQ SI, 56(SP)
-	JEQ  skip160
+	JEQ  skip138
 
-single161:
+single139:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -11771,14 +11706,14 @@ single161:
 	VFMADD231PD  Z25, Z28, Z11
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single161
+	JNE          single139
 
-skip160:
+skip138:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip162
+	JEQ       skip140
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -11812,10 +11747,10 @@ skip160:
 	VMOVUPD.Z 64(BX), K1, Z24
 	VADDPD    Z24, Z11, Z11
 
-skip162:
+skip140:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip163
+	JEQ       skip141
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -11832,9 +11767,9 @@ skip162:
 	VADDPD    Z24, Z9, Z9
 	VADDPD    Z24, Z11, Z11
 
-skip163:
+skip141:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip164
+	JEQ        skip142
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -11874,9 +11809,9 @@ skip163:
 	VANDNPS    Z11, Z24, Z11
 	VMOVAPD    Z24, K2, Z11
 
-skip164:
+skip142:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip166
+	JEQ     skip144
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -11897,9 +11832,9 @@ skip164:
 	ADDQ    CX, BX
 	VMOVUPS Z10, (BX)
 	VMOVUPD Z11, K1, 64(BX)
-	JMP     stored165
+	JMP     stored143
 
-skip166:
+skip144:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -11921,7 +11856,7 @@ skip166:
 	VMOVUPS Z10, (BX)
 	VMOVUPS Z11, 64(BX)
 
-stored165:
+stored143:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -11929,21 +11864,21 @@ stored165:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel154
+	JLT    panel134
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row153
+	JNZ    row133
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip152:
+skip132:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip167
+	JNE  skip145
 
 	// 5 rows by 2 vectors
-row168:
+row146:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -11962,7 +11897,7 @@ row168:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel169:
+panel147:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -11980,37 +11915,27 @@ panel169:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip170
-	CMPQ       8(SP), $0x01
-	JEQ        skip171
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip148
 
-skip171:
-skip170:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
-	VXORPS Z9, Z9, Z9
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip172
-
-unrolled173:
+unrolled149:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12030,6 +11955,8 @@ unrolled173:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12049,6 +11976,8 @@ unrolled173:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12068,6 +11997,8 @@ unrolled173:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12084,29 +12015,30 @@ unrolled173:
 	VBROADCASTSD (R12)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z8
 	VFMADD231PD  Z25, Z27, Z9
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip174
+	JCS          skip150
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip174:
+skip150:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled173
+	JNE  unrolled149
 
-skip172:
+skip148:
 	CMPQ SI, 56(SP)
-	JEQ  skip175
+	JEQ  skip151
 
-single176:
+single152:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12125,14 +12057,14 @@ single176:
 	VFMADD231PD  Z25, Z27, Z9
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single176
+	JNE          single152
 
-skip175:
+skip151:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip177
+	JEQ       skip153
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -12161,10 +12093,10 @@ skip175:
 	VMOVUPD.Z 64(BX), K1, Z24
 	VADDPD    Z24, Z9, Z9
 
-skip177:
+skip153:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip178
+	JEQ       skip154
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -12179,9 +12111,9 @@ skip177:
 	VADDPD    Z24, Z7, Z7
 	VADDPD    Z24, Z9, Z9
 
-skip178:
+skip154:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip179
+	JEQ        skip155
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -12215,9 +12147,9 @@ skip178:
 	VANDNPS    Z9, Z24, Z9
 	VMOVAPD    Z24, K2, Z9
 
-skip179:
+skip155:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip181
+	JEQ     skip157
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -12235,9 +12167,9 @@ skip179:
 	ADDQ    CX, BX
 	VMOVUPS Z8, (BX)
 	VMOVUPD Z9, K1, 64(BX)
-	JMP     stored180
+	JMP     stored156
 
-skip181:
+skip157:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -12256,7 +12188,7 @@ skip181:
 	VMOVUPS Z8, (BX)
 	VMOVUPS Z9, 64(BX)
 
-stored180:
+stored156:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -12264,21 +12196,21 @@ stored180:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel169
+	JLT    panel147
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row168
+	JNZ    row146
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip167:
+skip145:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip182
+	JNE  skip158
 
 	// 4 rows by 2 vectors
-row183:
+row159:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -12295,7 +12227,7 @@ row183:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel184:
+panel160:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -12310,35 +12242,25 @@ panel184:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip185
-	CMPQ       8(SP), $0x01
-	JEQ        skip186
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip161
 
-skip186:
-skip185:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip187
-
-unrolled188:
+unrolled162:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12355,6 +12277,8 @@ unrolled188:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12371,6 +12295,8 @@ unrolled188:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12387,6 +12313,8 @@ unrolled188:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12400,29 +12328,30 @@ unrolled188:
 	VBROADCASTSD (R11)(AX*1), Z28
 	VFMADD231PD  Z24, Z28, Z6
 	VFMADD231PD  Z25, Z28, Z7
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip189
+	JCS          skip163
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip189:
+skip163:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled188
+	JNE  unrolled162
 
-skip187:
+skip161:
 	CMPQ SI, 56(SP)
-	JEQ  skip190
+	JEQ  skip164
 
-single191:
+single165:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12438,14 +12367,14 @@ single191:
 	VFMADD231PD  Z25, Z28, Z7
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single191
+	JNE          single165
 
-skip190:
+skip164:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip192
+	JEQ       skip166
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -12469,10 +12398,10 @@ skip190:
 	VMOVUPD.Z 64(BX), K1, Z24
 	VADDPD    Z24, Z7, Z7
 
-skip192:
+skip166:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip193
+	JEQ       skip167
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -12485,9 +12414,9 @@ skip192:
 	VADDPD    Z24, Z5, Z5
 	VADDPD    Z24, Z7, Z7
 
-skip193:
+skip167:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip194
+	JEQ        skip168
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -12515,9 +12444,9 @@ skip193:
 	VANDNPS    Z7, Z24, Z7
 	VMOVAPD    Z24, K2, Z7
 
-skip194:
+skip168:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip196
+	JEQ     skip170
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -12532,9 +12461,9 @@ skip194:
 	ADDQ    CX, BX
 	VMOVUPS Z6, (BX)
 	VMOVUPD Z7, K1, 64(BX)
-	JMP     stored195
+	JMP     stored169
 
-skip196:
+skip170:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -12550,7 +12479,7 @@ skip196:
 	VMOVUPS Z6, (BX)
 	VMOVUPS Z7, 64(BX)
 
-stored195:
+stored169:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -12558,21 +12487,21 @@ stored195:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel184
+	JLT    panel160
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row183
+	JNZ    row159
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip182:
+skip158:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip197
+	JNE  skip171
 
 	// 3 rows by 2 vectors
-row198:
+row172:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -12587,7 +12516,7 @@ row198:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel199:
+panel173:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -12599,33 +12528,23 @@ panel199:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip200
-	CMPQ       8(SP), $0x01
-	JEQ        skip201
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip174
 
-skip201:
-skip200:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip202
-
-unrolled203:
+unrolled175:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12639,6 +12558,8 @@ unrolled203:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12652,6 +12573,8 @@ unrolled203:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12665,6 +12588,8 @@ unrolled203:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12675,29 +12600,30 @@ unrolled203:
 	VBROADCASTSD (R10)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z4
 	VFMADD231PD  Z25, Z27, Z5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip204
+	JCS          skip176
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip204:
+skip176:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled203
+	JNE  unrolled175
 
-skip202:
+skip174:
 	CMPQ SI, 56(SP)
-	JEQ  skip205
+	JEQ  skip177
 
-single206:
+single178:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12710,14 +12636,14 @@ single206:
 	VFMADD231PD  Z25, Z27, Z5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single206
+	JNE          single178
 
-skip205:
+skip177:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip207
+	JEQ       skip179
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -12736,10 +12662,10 @@ skip205:
 	VMOVUPD.Z 64(BX), K1, Z24
 	VADDPD    Z24, Z5, Z5
 
-skip207:
+skip179:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip208
+	JEQ       skip180
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -12750,9 +12676,9 @@ skip207:
 	VADDPD    Z24, Z3, Z3
 	VADDPD    Z24, Z5, Z5
 
-skip208:
+skip180:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip209
+	JEQ        skip181
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -12774,9 +12700,9 @@ skip208:
 	VANDNPS    Z5, Z24, Z5
 	VMOVAPD    Z24, K2, Z5
 
-skip209:
+skip181:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip211
+	JEQ     skip183
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -12788,9 +12714,9 @@ skip209:
 	ADDQ    CX, BX
 	VMOVUPS Z4, (BX)
 	VMOVUPD Z5, K1, 64(BX)
-	JMP     stored210
+	JMP     stored182
 
-skip211:
+skip183:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -12803,7 +12729,7 @@ skip211:
 	VMOVUPS Z4, (BX)
 	VMOVUPS Z5, 64(BX)
 
-stored210:
+stored182:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -12811,21 +12737,21 @@ stored210:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel199
+	JLT    panel173
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row198
+	JNZ    row172
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip197:
+skip171:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip212
+	JNE  skip184
 
 	// 2 rows by 2 vectors
-row213:
+row185:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -12838,7 +12764,7 @@ row213:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel214:
+panel186:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -12847,31 +12773,21 @@ panel214:
 	ADDQ       CX, BX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip215
-	CMPQ       8(SP), $0x01
-	JEQ        skip216
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip187
 
-skip216:
-skip215:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip217
-
-unrolled218:
+unrolled188:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12882,6 +12798,8 @@ unrolled218:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12892,6 +12810,8 @@ unrolled218:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12902,6 +12822,8 @@ unrolled218:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12909,29 +12831,30 @@ unrolled218:
 	VBROADCASTSD (R9)(AX*1), Z28
 	VFMADD231PD  Z24, Z28, Z2
 	VFMADD231PD  Z25, Z28, Z3
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip219
+	JCS          skip189
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip219:
+skip189:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled218
+	JNE  unrolled188
 
-skip217:
+skip187:
 	CMPQ SI, 56(SP)
-	JEQ  skip220
+	JEQ  skip190
 
-single221:
+single191:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -12941,14 +12864,14 @@ single221:
 	VFMADD231PD  Z25, Z28, Z3
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single221
+	JNE          single191
 
-skip220:
+skip190:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip222
+	JEQ       skip192
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -12962,10 +12885,10 @@ skip220:
 	VMOVUPD.Z 64(BX), K1, Z24
 	VADDPD    Z24, Z3, Z3
 
-skip222:
+skip192:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip223
+	JEQ       skip193
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
@@ -12974,9 +12897,9 @@ skip222:
 	VADDPD    Z24, Z1, Z1
 	VADDPD    Z24, Z3, Z3
 
-skip223:
+skip193:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip224
+	JEQ        skip194
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -12992,9 +12915,9 @@ skip223:
 	VANDNPS    Z3, Z24, Z3
 	VMOVAPD    Z24, K2, Z3
 
-skip224:
+skip194:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip226
+	JEQ     skip196
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -13003,9 +12926,9 @@ skip224:
 	ADDQ    CX, BX
 	VMOVUPS Z2, (BX)
 	VMOVUPD Z3, K1, 64(BX)
-	JMP     stored225
+	JMP     stored195
 
-skip226:
+skip196:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -13015,7 +12938,7 @@ skip226:
 	VMOVUPS Z2, (BX)
 	VMOVUPS Z3, 64(BX)
 
-stored225:
+stored195:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -13023,18 +12946,18 @@ stored225:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel214
+	JLT    panel186
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row213
+	JNZ    row185
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip212:
+skip184:
 	// 1 rows by 2 vectors
-row227:
+row197:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -13045,35 +12968,25 @@ row227:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel228:
+panel198:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 127(BX)
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip229
-	CMPQ       8(SP), $0x01
-	JEQ        skip230
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip199
 
-skip230:
-skip229:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip231
-
-unrolled232:
+unrolled200:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13081,6 +12994,8 @@ unrolled232:
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13088,6 +13003,8 @@ unrolled232:
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13095,47 +13012,50 @@ unrolled232:
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
 	VFMADD231PD  Z25, Z27, Z1
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip233
+	JCS          skip201
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip233:
+skip201:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled232
+	JNE  unrolled200
 
-skip231:
+skip199:
 	CMPQ SI, 56(SP)
-	JEQ  skip234
+	JEQ  skip202
 
-single235:
+single203:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
 	VMOVUPS      64(BX), Z25
+	PREFETCHT0   (BX)(BP*8)
+	PREFETCHT0   64(BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
 	VFMADD231PD  Z25, Z27, Z1
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single235
+	JNE          single203
 
-skip234:
+skip202:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip236
+	JEQ       skip204
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -13144,19 +13064,19 @@ skip234:
 	VMOVUPD.Z 64(BX), K1, Z24
 	VADDPD    Z24, Z1, Z1
 
-skip236:
+skip204:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip237
+	JEQ       skip205
 	ADDQ      40(SP), AX
 	VMOVUPS   (AX), Z24
 	VADDPD    Z24, Z0, Z0
 	VMOVUPD.Z 64(AX), K1, Z24
 	VADDPD    Z24, Z1, Z1
 
-skip237:
+skip205:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip238
+	JEQ        skip206
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -13166,24 +13086,24 @@ skip237:
 	VANDNPS    Z1, Z24, Z1
 	VMOVAPD    Z24, K2, Z1
 
-skip238:
+skip206:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip240
+	JEQ     skip208
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, (BX)
 	VMOVUPD Z1, K1, 64(BX)
-	JMP     stored239
+	JMP     stored207
 
-skip240:
+skip208:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, (BX)
 	VMOVUPS Z1, 64(BX)
 
-stored239:
+stored207:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000080, 40(SP)
@@ -13191,21 +13111,21 @@ stored239:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel228
+	JLT    panel198
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row227
+	JNZ    row197
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip121:
+skip105:
 	CMPQ sweep_height+0(DI), $0x08
-	JNE  skip241
+	JNE  skip209
 
 	// 8 rows by 1 vectors
-row242:
+row210:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -13230,7 +13150,7 @@ row242:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel243:
+panel211:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -13249,34 +13169,23 @@ panel243:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x08
-	JGE        skip244
-	CMPQ       8(SP), $0x01
-	JEQ        skip245
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip212
 
-skip245:
-skip244:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip246
-
-unrolled247:
+unrolled213:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13296,6 +13205,7 @@ unrolled247:
 	VFMADD231PD  Z24, Z28, Z7
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13315,6 +13225,7 @@ unrolled247:
 	VFMADD231PD  Z24, Z28, Z7
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13334,6 +13245,7 @@ unrolled247:
 	VFMADD231PD  Z24, Z28, Z7
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13351,28 +13263,28 @@ unrolled247:
 	VFMADD231PD  Z24, Z27, Z6
 	VBROADCASTSD (R15)(AX*1), Z28
 	VFMADD231PD  Z24, Z28, Z7
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip248
+	JCS          skip214
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip248:
+skip214:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled247
+	JNE  unrolled213
 
-skip246:
+skip212:
 	CMPQ SI, 56(SP)
-	JEQ  skip249
+	JEQ  skip215
 
-single250:
+single216:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13392,14 +13304,14 @@ single250:
 	VFMADD231PD  Z24, Z28, Z7
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single250
+	JNE          single216
 
-skip249:
+skip215:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip251
+	JEQ       skip217
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -13427,10 +13339,10 @@ skip249:
 	VMOVUPD.Z (BX), K1, Z24
 	VADDPD    Z24, Z7, Z7
 
-skip251:
+skip217:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip252
+	JEQ       skip218
 	ADDQ      40(SP), AX
 	VMOVUPD.Z (AX), K1, Z24
 	VADDPD    Z24, Z0, Z0
@@ -13442,9 +13354,9 @@ skip251:
 	VADDPD    Z24, Z6, Z6
 	VADDPD    Z24, Z7, Z7
 
-skip252:
+skip218:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip253
+	JEQ        skip219
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -13472,9 +13384,9 @@ skip252:
 	VANDNPS    Z7, Z24, Z7
 	VMOVAPD    Z24, K2, Z7
 
-skip253:
+skip219:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip255
+	JEQ     skip221
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -13493,9 +13405,9 @@ skip253:
 	VMOVUPD Z6, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPD Z7, K1, (BX)
-	JMP     stored254
+	JMP     stored220
 
-skip255:
+skip221:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -13515,7 +13427,7 @@ skip255:
 	ADDQ    CX, BX
 	VMOVUPS Z7, (BX)
 
-stored254:
+stored220:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -13523,21 +13435,21 @@ stored254:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel243
+	JLT    panel211
 	IMUL3Q $0x08, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row242
+	JNZ    row210
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip241:
+skip209:
 	CMPQ sweep_height+0(DI), $0x07
-	JNE  skip256
+	JNE  skip222
 
 	// 7 rows by 1 vectors
-row257:
+row223:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -13560,7 +13472,7 @@ row257:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel258:
+panel224:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -13577,33 +13489,22 @@ panel258:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x07
-	JGE        skip259
-	CMPQ       8(SP), $0x01
-	JEQ        skip260
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip225
 
-skip260:
-skip259:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip261
-
-unrolled262:
+unrolled226:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13621,6 +13522,7 @@ unrolled262:
 	VFMADD231PD  Z24, Z27, Z6
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13638,6 +13540,7 @@ unrolled262:
 	VFMADD231PD  Z24, Z27, Z6
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13655,6 +13558,7 @@ unrolled262:
 	VFMADD231PD  Z24, Z27, Z6
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13670,28 +13574,28 @@ unrolled262:
 	VFMADD231PD  Z24, Z28, Z5
 	VBROADCASTSD (R14)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z6
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip263
+	JCS          skip227
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip263:
+skip227:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled262
+	JNE  unrolled226
 
-skip261:
+skip225:
 	CMPQ SI, 56(SP)
-	JEQ  skip264
+	JEQ  skip228
 
-single265:
+single229:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13709,14 +13613,14 @@ single265:
 	VFMADD231PD  Z24, Z27, Z6
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single265
+	JNE          single229
 
-skip264:
+skip228:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip266
+	JEQ       skip230
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -13741,10 +13645,10 @@ skip264:
 	VMOVUPD.Z (BX), K1, Z24
 	VADDPD    Z24, Z6, Z6
 
-skip266:
+skip230:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip267
+	JEQ       skip231
 	ADDQ      40(SP), AX
 	VMOVUPD.Z (AX), K1, Z24
 	VADDPD    Z24, Z0, Z0
@@ -13755,9 +13659,9 @@ skip266:
 	VADDPD    Z24, Z5, Z5
 	VADDPD    Z24, Z6, Z6
 
-skip267:
+skip231:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip268
+	JEQ        skip232
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -13782,9 +13686,9 @@ skip267:
 	VANDNPS    Z6, Z24, Z6
 	VMOVAPD    Z24, K2, Z6
 
-skip268:
+skip232:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip270
+	JEQ     skip234
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -13801,9 +13705,9 @@ skip268:
 	VMOVUPD Z5, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPD Z6, K1, (BX)
-	JMP     stored269
+	JMP     stored233
 
-skip270:
+skip234:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -13821,7 +13725,7 @@ skip270:
 	ADDQ    CX, BX
 	VMOVUPS Z6, (BX)
 
-stored269:
+stored233:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -13829,21 +13733,21 @@ stored269:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel258
+	JLT    panel224
 	IMUL3Q $0x07, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row257
+	JNZ    row223
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip256:
+skip222:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip271
+	JNE  skip235
 
 	// 6 rows by 1 vectors
-row272:
+row236:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -13864,7 +13768,7 @@ row272:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel273:
+panel237:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -13879,32 +13783,21 @@ panel273:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x06
-	JGE        skip274
-	CMPQ       8(SP), $0x01
-	JEQ        skip275
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip238
 
-skip275:
-skip274:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	VXORPS Z5, Z5, Z5
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip276
-
-unrolled277:
+unrolled239:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13920,6 +13813,7 @@ unrolled277:
 	VFMADD231PD  Z24, Z28, Z5
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13935,6 +13829,7 @@ unrolled277:
 	VFMADD231PD  Z24, Z28, Z5
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13950,6 +13845,7 @@ unrolled277:
 	VFMADD231PD  Z24, Z28, Z5
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -13963,28 +13859,28 @@ unrolled277:
 	VFMADD231PD  Z24, Z27, Z4
 	VBROADCASTSD (R13)(AX*1), Z28
 	VFMADD231PD  Z24, Z28, Z5
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip278
+	JCS          skip240
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip278:
+skip240:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled277
+	JNE  unrolled239
 
-skip276:
+skip238:
 	CMPQ SI, 56(SP)
-	JEQ  skip279
+	JEQ  skip241
 
-single280:
+single242:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14000,14 +13896,14 @@ single280:
 	VFMADD231PD  Z24, Z28, Z5
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single280
+	JNE          single242
 
-skip279:
+skip241:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip281
+	JEQ       skip243
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -14029,10 +13925,10 @@ skip279:
 	VMOVUPD.Z (BX), K1, Z24
 	VADDPD    Z24, Z5, Z5
 
-skip281:
+skip243:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip282
+	JEQ       skip244
 	ADDQ      40(SP), AX
 	VMOVUPD.Z (AX), K1, Z24
 	VADDPD    Z24, Z0, Z0
@@ -14042,9 +13938,9 @@ skip281:
 	VADDPD    Z24, Z4, Z4
 	VADDPD    Z24, Z5, Z5
 
-skip282:
+skip244:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip283
+	JEQ        skip245
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -14066,9 +13962,9 @@ skip282:
 	VANDNPS    Z5, Z24, Z5
 	VMOVAPD    Z24, K2, Z5
 
-skip283:
+skip245:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip285
+	JEQ     skip247
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -14083,9 +13979,9 @@ skip283:
 	VMOVUPD Z4, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPD Z5, K1, (BX)
-	JMP     stored284
+	JMP     stored246
 
-skip285:
+skip247:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -14101,7 +13997,7 @@ skip285:
 	ADDQ    CX, BX
 	VMOVUPS Z5, (BX)
 
-stored284:
+stored246:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -14109,21 +14005,21 @@ stored284:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel273
+	JLT    panel237
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row272
+	JNZ    row236
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip271:
+skip235:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip286
+	JNE  skip248
 
 	// 5 rows by 1 vectors
-row287:
+row249:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -14142,7 +14038,7 @@ row287:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel288:
+panel250:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -14155,31 +14051,20 @@ panel288:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x05
-	JGE        skip289
-	CMPQ       8(SP), $0x01
-	JEQ        skip290
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip251
 
-skip290:
-skip289:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip291
-
-unrolled292:
+unrolled252:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14193,6 +14078,7 @@ unrolled292:
 	VFMADD231PD  Z24, Z27, Z4
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14206,6 +14092,7 @@ unrolled292:
 	VFMADD231PD  Z24, Z27, Z4
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14219,6 +14106,7 @@ unrolled292:
 	VFMADD231PD  Z24, Z27, Z4
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14230,28 +14118,28 @@ unrolled292:
 	VFMADD231PD  Z24, Z28, Z3
 	VBROADCASTSD (R12)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z4
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip293
+	JCS          skip253
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip293:
+skip253:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled292
+	JNE  unrolled252
 
-skip291:
+skip251:
 	CMPQ SI, 56(SP)
-	JEQ  skip294
+	JEQ  skip254
 
-single295:
+single255:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14265,14 +14153,14 @@ single295:
 	VFMADD231PD  Z24, Z27, Z4
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single295
+	JNE          single255
 
-skip294:
+skip254:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip296
+	JEQ       skip256
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -14291,10 +14179,10 @@ skip294:
 	VMOVUPD.Z (BX), K1, Z24
 	VADDPD    Z24, Z4, Z4
 
-skip296:
+skip256:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip297
+	JEQ       skip257
 	ADDQ      40(SP), AX
 	VMOVUPD.Z (AX), K1, Z24
 	VADDPD    Z24, Z0, Z0
@@ -14303,9 +14191,9 @@ skip296:
 	VADDPD    Z24, Z3, Z3
 	VADDPD    Z24, Z4, Z4
 
-skip297:
+skip257:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip298
+	JEQ        skip258
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -14324,9 +14212,9 @@ skip297:
 	VANDNPS    Z4, Z24, Z4
 	VMOVAPD    Z24, K2, Z4
 
-skip298:
+skip258:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip300
+	JEQ     skip260
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -14339,9 +14227,9 @@ skip298:
 	VMOVUPD Z3, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPD Z4, K1, (BX)
-	JMP     stored299
+	JMP     stored259
 
-skip300:
+skip260:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -14355,7 +14243,7 @@ skip300:
 	ADDQ    CX, BX
 	VMOVUPS Z4, (BX)
 
-stored299:
+stored259:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -14363,21 +14251,21 @@ stored299:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel288
+	JLT    panel250
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row287
+	JNZ    row249
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip286:
+skip248:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip301
+	JNE  skip261
 
 	// 4 rows by 1 vectors
-row302:
+row262:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -14394,7 +14282,7 @@ row302:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel303:
+panel263:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -14405,30 +14293,19 @@ panel303:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x04
-	JGE        skip304
-	CMPQ       8(SP), $0x01
-	JEQ        skip305
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip264
 
-skip305:
-skip304:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip306
-
-unrolled307:
+unrolled265:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14440,6 +14317,7 @@ unrolled307:
 	VFMADD231PD  Z24, Z28, Z3
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14451,6 +14329,7 @@ unrolled307:
 	VFMADD231PD  Z24, Z28, Z3
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14462,6 +14341,7 @@ unrolled307:
 	VFMADD231PD  Z24, Z28, Z3
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14471,28 +14351,28 @@ unrolled307:
 	VFMADD231PD  Z24, Z27, Z2
 	VBROADCASTSD (R11)(AX*1), Z28
 	VFMADD231PD  Z24, Z28, Z3
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip308
+	JCS          skip266
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip308:
+skip266:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled307
+	JNE  unrolled265
 
-skip306:
+skip264:
 	CMPQ SI, 56(SP)
-	JEQ  skip309
+	JEQ  skip267
 
-single310:
+single268:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14504,14 +14384,14 @@ single310:
 	VFMADD231PD  Z24, Z28, Z3
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single310
+	JNE          single268
 
-skip309:
+skip267:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip311
+	JEQ       skip269
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -14527,10 +14407,10 @@ skip309:
 	VMOVUPD.Z (BX), K1, Z24
 	VADDPD    Z24, Z3, Z3
 
-skip311:
+skip269:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip312
+	JEQ       skip270
 	ADDQ      40(SP), AX
 	VMOVUPD.Z (AX), K1, Z24
 	VADDPD    Z24, Z0, Z0
@@ -14538,9 +14418,9 @@ skip311:
 	VADDPD    Z24, Z2, Z2
 	VADDPD    Z24, Z3, Z3
 
-skip312:
+skip270:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip313
+	JEQ        skip271
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -14556,9 +14436,9 @@ skip312:
 	VANDNPS    Z3, Z24, Z3
 	VMOVAPD    Z24, K2, Z3
 
-skip313:
+skip271:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip315
+	JEQ     skip273
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -14569,9 +14449,9 @@ skip313:
 	VMOVUPD Z2, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPD Z3, K1, (BX)
-	JMP     stored314
+	JMP     stored272
 
-skip315:
+skip273:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -14583,7 +14463,7 @@ skip315:
 	ADDQ    CX, BX
 	VMOVUPS Z3, (BX)
 
-stored314:
+stored272:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -14591,21 +14471,21 @@ stored314:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel303
+	JLT    panel263
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row302
+	JNZ    row262
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip301:
+skip261:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip316
+	JNE  skip274
 
 	// 3 rows by 1 vectors
-row317:
+row275:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -14620,7 +14500,7 @@ row317:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel318:
+panel276:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -14629,29 +14509,18 @@ panel318:
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x03
-	JGE        skip319
-	CMPQ       8(SP), $0x01
-	JEQ        skip320
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip277
 
-skip320:
-skip319:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip321
-
-unrolled322:
+unrolled278:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14661,6 +14530,7 @@ unrolled322:
 	VFMADD231PD  Z24, Z27, Z2
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14670,6 +14540,7 @@ unrolled322:
 	VFMADD231PD  Z24, Z27, Z2
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14679,6 +14550,7 @@ unrolled322:
 	VFMADD231PD  Z24, Z27, Z2
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14686,28 +14558,28 @@ unrolled322:
 	VFMADD231PD  Z24, Z28, Z1
 	VBROADCASTSD (R10)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z2
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip323
+	JCS          skip279
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip323:
+skip279:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled322
+	JNE  unrolled278
 
-skip321:
+skip277:
 	CMPQ SI, 56(SP)
-	JEQ  skip324
+	JEQ  skip280
 
-single325:
+single281:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14717,14 +14589,14 @@ single325:
 	VFMADD231PD  Z24, Z27, Z2
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single325
+	JNE          single281
 
-skip324:
+skip280:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip326
+	JEQ       skip282
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -14737,19 +14609,19 @@ skip324:
 	VMOVUPD.Z (BX), K1, Z24
 	VADDPD    Z24, Z2, Z2
 
-skip326:
+skip282:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip327
+	JEQ       skip283
 	ADDQ      40(SP), AX
 	VMOVUPD.Z (AX), K1, Z24
 	VADDPD    Z24, Z0, Z0
 	VADDPD    Z24, Z1, Z1
 	VADDPD    Z24, Z2, Z2
 
-skip327:
+skip283:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip328
+	JEQ        skip284
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -14762,9 +14634,9 @@ skip327:
 	VANDNPS    Z2, Z24, Z2
 	VMOVAPD    Z24, K2, Z2
 
-skip328:
+skip284:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip330
+	JEQ     skip286
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -14773,9 +14645,9 @@ skip328:
 	VMOVUPD Z1, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPD Z2, K1, (BX)
-	JMP     stored329
+	JMP     stored285
 
-skip330:
+skip286:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -14785,7 +14657,7 @@ skip330:
 	ADDQ    CX, BX
 	VMOVUPS Z2, (BX)
 
-stored329:
+stored285:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -14793,21 +14665,21 @@ stored329:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel318
+	JLT    panel276
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row317
+	JNZ    row275
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip316:
+skip274:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip331
+	JNE  skip287
 
 	// 2 rows by 1 vectors
-row332:
+row288:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -14820,35 +14692,24 @@ row332:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel333:
+panel289:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 63(BX)
 	ADDQ       CX, BX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x02
-	JGE        skip334
-	CMPQ       8(SP), $0x01
-	JEQ        skip335
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip290
 
-skip335:
-skip334:
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip336
-
-unrolled337:
+unrolled291:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14856,6 +14717,7 @@ unrolled337:
 	VFMADD231PD  Z24, Z28, Z1
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14863,6 +14725,7 @@ unrolled337:
 	VFMADD231PD  Z24, Z28, Z1
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14870,33 +14733,34 @@ unrolled337:
 	VFMADD231PD  Z24, Z28, Z1
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
 	VBROADCASTSD (R9)(AX*1), Z28
 	VFMADD231PD  Z24, Z28, Z1
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip338
+	JCS          skip292
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip338:
+skip292:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled337
+	JNE  unrolled291
 
-skip336:
+skip290:
 	CMPQ SI, 56(SP)
-	JEQ  skip339
+	JEQ  skip293
 
-single340:
+single294:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
@@ -14904,14 +14768,14 @@ single340:
 	VFMADD231PD  Z24, Z28, Z1
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single340
+	JNE          single294
 
-skip339:
+skip293:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip341
+	JEQ       skip295
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
@@ -14921,18 +14785,18 @@ skip339:
 	VMOVUPD.Z (BX), K1, Z24
 	VADDPD    Z24, Z1, Z1
 
-skip341:
+skip295:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip342
+	JEQ       skip296
 	ADDQ      40(SP), AX
 	VMOVUPD.Z (AX), K1, Z24
 	VADDPD    Z24, Z0, Z0
 	VADDPD    Z24, Z1, Z1
 
-skip342:
+skip296:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip343
+	JEQ        skip297
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
@@ -14942,18 +14806,18 @@ skip342:
 	VANDNPS    Z1, Z24, Z1
 	VMOVAPD    Z24, K2, Z1
 
-skip343:
+skip297:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip345
+	JEQ     skip299
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPD Z0, K1, (BX)
 	ADDQ    CX, BX
 	VMOVUPD Z1, K1, (BX)
-	JMP     stored344
+	JMP     stored298
 
-skip345:
+skip299:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -14961,7 +14825,7 @@ skip345:
 	ADDQ    CX, BX
 	VMOVUPS Z1, (BX)
 
-stored344:
+stored298:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -14969,18 +14833,18 @@ stored344:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel333
+	JLT    panel289
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row332
+	JNZ    row288
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip331:
+skip287:
 	// 1 rows by 1 vectors
-row346:
+row300:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -14991,124 +14855,116 @@ row346:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel347:
+panel301:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	PREFETCHT0 63(BX)
-	MOVQ       R8, CX
-	MOVQ       24(SP), BX
-	CMPQ       BX, $0x01
-	JGE        skip348
-	CMPQ       8(SP), $0x01
-	JEQ        skip349
-	MOVQ       (SP), AX
-	MOVQ       (AX)(BX*8), CX
-	ADDQ       sweep_left+0(DI), CX
+	VXORPS     Z0, Z0, Z0
+	MOVQ       32(SP), BX
+	MOVQ       sweep_steps+0(DI), SI
+	CMPQ       SI, 48(SP)
+	JEQ        skip302
 
-skip349:
-skip348:
-	VXORPS Z0, Z0, Z0
-	MOVQ   32(SP), BX
-	MOVQ   sweep_steps+0(DI), SI
-	CMPQ   SI, 48(SP)
-	JEQ    skip350
-
-unrolled351:
+unrolled303:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
 	MOVQ         8(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
 	MOVQ         16(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
 	MOVQ         24(SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
-	PREFETCHT0   (CX)(AX*1)
 	PREFETCHT1   (DX)
 	ADDQ         sweep_aheadPace+0(DI), DX
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip352
+	JCS          skip304
 	MOVQ         sweep_aheadEnd+0(DI), DX
 	ADDQ         sweep_aheadRow+0(DI), DX
 	MOVQ         DX, sweep_aheadEnd+0(DI)
 	SUBQ         sweep_aheadWidth+0(DI), DX
 
-skip352:
+skip304:
 	ADDQ $0x20, SI
 	CMPQ SI, 48(SP)
-	JNE  unrolled351
+	JNE  unrolled303
 
-skip350:
+skip302:
 	CMPQ SI, 56(SP)
-	JEQ  skip353
+	JEQ  skip305
 
-single354:
+single306:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Z24
+	PREFETCHT0   (BX)(BP*8)
 	ADDQ         BP, BX
 	VBROADCASTSD (R8)(AX*1), Z27
 	VFMADD231PD  Z24, Z27, Z0
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single354
+	JNE          single306
 
-skip353:
+skip305:
 	MOVQ      sweep_mask+0(DI), AX
 	VMOVUPS   (AX), Z31
 	VPTESTMQ  Z31, Z31, K1
 	CMPB      sweep_add+0(DI), $0x00
-	JEQ       skip355
+	JEQ       skip307
 	MOVQ      16(SP), BX
 	ADDQ      40(SP), BX
 	MOVQ      sweep_outRow+0(DI), CX
 	VMOVUPD.Z (BX), K1, Z24
 	VADDPD    Z24, Z0, Z0
 
-skip355:
+skip307:
 	MOVQ      sweep_bias+0(DI), AX
 	TESTQ     AX, AX
-	JEQ       skip356
+	JEQ       skip308
 	ADDQ      40(SP), AX
 	VMOVUPD.Z (AX), K1, Z24
 	VADDPD    Z24, Z0, Z0
 
-skip356:
+skip308:
 	CMPB       sweep_relu+0(DI), $0x00
-	JEQ        skip357
+	JEQ        skip309
 	VPTERNLOGD $0xff, Z24, Z24, Z24
 	VPSLLQ     $0x3f, Z24, Z24
 	VCMPPD     $0x11, Z24, Z0, K2
 	VANDNPS    Z0, Z24, Z0
 	VMOVAPD    Z24, K2, Z0
 
-skip357:
+skip309:
 	CMPB    sweep_partial+0(DI), $0x00
-	JEQ     skip359
+	JEQ     skip311
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPD Z0, K1, (BX)
-	JMP     stored358
+	JMP     stored310
 
-skip359:
+skip311:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Z0, (BX)
 
-stored358:
+stored310:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -15116,11 +14972,11 @@ stored358:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel347
+	JLT    panel301
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row346
+	JNZ    row300
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET

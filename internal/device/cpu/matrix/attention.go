@@ -15,7 +15,7 @@ import (
 type heads[T vec.Float] struct {
 	base
 	instr         *program.Instr
-	vectors       vec.Kernels[T]
+	rowKernels    vec.Kernels[T]
 	count         int
 	queries, keys int
 	// The lengths of a key and of a value.
@@ -25,15 +25,10 @@ type heads[T vec.Float] struct {
 	elements, groupRows section
 }
 
-// span is a range of queries or keys.
-type span struct{ start, end int }
-
-func (s span) len() int { return s.end - s.start }
-
 func newAttention[T vec.Float](b base, instr *program.Instr) device.Kernel {
 	q, v := instr.In[0].Shape, instr.In[2].Shape
 	h := heads[T]{
-		base: b, instr: instr, vectors: vec.For[T](b.level),
+		base: b, instr: instr, rowKernels: vec.For[T](b.level),
 		count: q[0] * q[1], queries: q[2], keys: v[2], keyDepth: q[3], valueDepth: v[3],
 	}
 	h.elements = h.scratch.add(max(h.keys, h.keyDepth, h.valueDepth) * intSize)
@@ -54,6 +49,15 @@ func (h *heads[T]) view(o operand, view program.Operand, head int) gemm.Matrix {
 	return gemm.Matrix{At: h.batched(o.at, view, head), Row: view.Strides[2] * h.size, Col: h.size}
 }
 
+// inputsOf returns the first inputs of a head, to prefetch; past the last head there are none.
+func (h *heads[T]) inputsOf(head, inputs int) (ahead gemm.Queue) {
+	for i := 0; i < inputs && head < h.count; i++ {
+		shape := h.instr.In[i].Shape
+		ahead[i] = h.engine.Region(h.input(i, head), shape[2], shape[3])
+	}
+	return ahead
+}
+
 // row returns the elements of a matrix's row that belong to some keys.
 func (h *heads[T]) row(m gemm.Matrix, row int, keys span) []T {
 	return unsafe.Slice((*T)(m.From(row, keys.start).At), keys.len())
@@ -72,10 +76,6 @@ func (h *heads[T]) left(scratch []byte, m gemm.Matrix, rows, cols span) gemm.Lef
 		Rows:  gemm.Offsets(h.groupRows.table(scratch)[:rows.len()], m.Row),
 		Steps: h.elements.table(scratch)[:cols.len()],
 	}
-}
-
-func rowsOf(m gemm.Matrix, row int) gemm.Output {
-	return gemm.Output{At: m.From(row, 0).At, Row: m.Row}
 }
 
 // support returns the keys outside which the probabilities of some queries are
@@ -128,18 +128,18 @@ func (k *attention[T]) Do(head, worker int) {
 	if len(k.in) > 3 {
 		mask = k.input(3, head)
 	}
-	all := span{0, k.keys}
+	all, ahead := span{0, k.keys}, k.inputsOf(head+1, 3)
 	for first := 0; first < k.queries; first += e.TileRows() {
 		group := span{first, min(first+e.TileRows(), k.queries)}
-		e.Apply(rowsOf(p, first), k.left(scratch, q, group, span{0, k.keyDepth}), keys, gemm.Region{})
+		e.Apply(rowsOf(p, first), k.left(scratch, q, group, span{0, k.keyDepth}), keys, &ahead)
 		for query := first; query < group.end; query++ {
 			var maskRow []T
 			if mask.At != nil {
 				maskRow = k.row(mask, query, all)
 			}
-			k.vectors.Softmax(k.row(p, query, all), maskRow, T(k.instr.Scale))
+			k.rowKernels.Softmax(k.row(p, query, all), maskRow, T(k.instr.Scale))
 		}
 		used := k.support(p, group)
-		e.Apply(rowsOf(out, first), k.left(scratch, p, group, used), values.Below(used.start), gemm.Region{})
+		e.Apply(rowsOf(out, first), k.left(scratch, p, group, used), values.Below(used.start), &ahead)
 	}
 }

@@ -49,11 +49,12 @@ type chunkWork struct {
 	head         int
 	queries      span
 	keys, values gemm.Panels
+	ahead        gemm.Queue
 	supports     [chunkGroups]span
 }
 
 func (k *attentionGrad[T]) Do(head, worker int) {
-	w := chunkWork{scratch: k.pool.Scratch(worker, int(k.scratch)), head: head}
+	w := chunkWork{scratch: k.pool.Scratch(worker, int(k.scratch)), head: head, ahead: k.inputsOf(head+1, len(k.in))}
 	gemm.Offsets(k.elements.table(w.scratch), k.size)
 	gemm.Offsets(k.chunkRows.table(w.scratch), k.pitch)
 	w.keys = k.pack(k.packedKeys.of(w.scratch), k.input(1, head), k.keys, k.keyDepth)
@@ -84,11 +85,11 @@ func (k *attentionGrad[T]) byQuery(w *chunkWork) {
 		// Whole vectors cost no more than parts, and panels can only be entered at their start.
 		wide := span{used.start - used.start%w.values.Width(), min(divideUp(used.end, e.Lanes())*e.Lanes(), k.keys)}
 		left := k.left(w.scratch, outGrad, group, span{0, k.valueDepth})
-		e.Apply(e.From(rowsOf(scoreGrad, first), 0, wide.start), left, w.values.Columns(wide.start, wide.len()), gemm.Region{})
+		e.Apply(e.From(rowsOf(scoreGrad, first), 0, wide.start), left, w.values.Columns(wide.start, wide.len()), &w.ahead)
 		for query := first; query < group.end; query++ {
-			k.vectors.SoftmaxGrad(k.row(scoreGrad, query, wide), k.row(p, query, wide), T(k.instr.Scale))
+			k.rowKernels.SoftmaxGrad(k.row(scoreGrad, query, wide), k.row(p, query, wide), T(k.instr.Scale))
 		}
-		e.Apply(rowsOf(queryGrad, first), k.left(w.scratch, scoreGrad, group, used), w.keys.Below(used.start), gemm.Region{})
+		e.Apply(rowsOf(queryGrad, first), k.left(w.scratch, scoreGrad, group, used), w.keys.Below(used.start), &w.ahead)
 	}
 }
 
@@ -106,7 +107,7 @@ func (k *attentionGrad[T]) byKey(w *chunkWork, out gemm.Matrix, weights section,
 		}
 		result := rowsOf(out, first)
 		result.Add = w.queries.start > 0
-		e.Apply(result, left, right.Below(queries.start), gemm.Region{})
+		e.Apply(result, left, right.Below(queries.start), &w.ahead)
 	}
 }
 

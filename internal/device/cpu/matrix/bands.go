@@ -49,7 +49,7 @@ type band struct {
 // newBands makes bands of at most the given positions, or else of one row.
 // With spread, it pads pixels so that a walk across them uses the whole cache.
 func (b *base) newBands(images, channels int, y, x axis, positions int, spread bool) bands {
-	s := bands{y: y, x: x, images: images, channels: channels, size: b.size, vectors: vec.SetFor(b.dtype, b.level)}
+	s := bands{y: y, x: x, images: images, channels: channels, size: b.size, vectors: b.vectors}
 	even := func(n, limit int) int { return divideUp(n, divideUp(n, max(limit, 1))) }
 	s.bandRows = even(y.positions, positions/x.positions)
 	s.bandImages = even(images, positions/(y.positions*x.positions))
@@ -142,6 +142,5 @@ func (s *bands) region(source unsafe.Pointer, index int) gemm.Region {
 	if top >= bottom {
 		return gemm.Region{}
 	}
-	at := unsafe.Add(source, (b.image*s.y.source+top)*row)
-	return gemm.Region{At: at, Rows: b.images, Width: (bottom - top) * row, Stride: s.y.source * row}
+	return gemm.Run(unsafe.Add(source, (b.image*s.y.source+top)*row), ((b.images-1)*s.y.source+bottom-top)*row)
 }

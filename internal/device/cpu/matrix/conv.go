@@ -5,91 +5,119 @@ import (
 
 	"github.com/lockstep/lockstep/internal/device"
 	"github.com/lockstep/lockstep/internal/kernels/gemm"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
 // bandPositions is enough positions to repay reading a filter from memory.
 const bandPositions = 256
 
-// correlation slides a filter over the first input, as an implicit product of
-// positions by taps and taps by output channels. It serves a convolution, and
-// each phase of an image's gradient.
+// correlation slides a filter over the first input. It describes a
+// convolution, or one phase of an image's gradient.
 type correlation struct {
-	base
-	bands    bands
-	outputs  int // channels
-	relu     bool
-	mirrored bool
+	y, x                      axis
+	images, channels, outputs int
+	relu                      bool
+	mirrored                  bool // the filter's rows and columns run backwards
 	// Where the weight of a source channel, tap and output channel is, in bytes.
 	filter struct{ first, source, y, x, output int }
 	// Where the result of a position goes, in bytes.
 	result struct{ first, image, y, x int }
+}
 
-	shared                  layout
-	packed, positions, taps section
-	memory                  []byte // the shared memory of the current launch
-	packers                 int
+// forward describes the convolution that has the given shapes.
+func forward(w prim.Window, image, result []int, size int) correlation {
+	c := correlation{
+		y: windowAxis(w, 0, image[1], result[1]), x: windowAxis(w, 1, image[2], result[2]),
+		images: image[0], channels: image[3], outputs: result[3],
+	}
+	c.filter.x, c.filter.y, c.filter.source = size, c.x.taps*size, c.taps()*size
+	c.filter.output = c.channels * c.filter.source
+	c.result.x = c.outputs * size
+	c.result.y = c.x.positions * c.result.x
+	c.result.image = c.y.positions * c.result.y
+	return c
 }
 
 func newConv(b base, instr *program.Instr) device.Kernel {
-	image, out, w := instr.In[0].Shape, instr.Out[0].Shape, instr.Window
-	y, x := windowAxis(w, 0, image[1], out[1]), windowAxis(w, 1, image[2], out[2])
-	k := newCorrelation(b, image[0], image[3], out[3], y, x)
-	k.relu = instr.ReLU
-	k.filter.x, k.filter.y, k.filter.source = b.size, x.taps*b.size, y.taps*x.taps*b.size
-	k.filter.output = image[3] * k.filter.source
-	k.result.x = out[3] * b.size
-	k.result.y, k.result.image = out[2]*k.result.x, out[1]*out[2]*k.result.x
-	return k
+	c := forward(instr.Window, instr.In[0].Shape, instr.Out[0].Shape, b.size)
+	c.relu = instr.ReLU
+	return c.kernel(b)
 }
 
-func newCorrelation(b base, images, channels, outputs int, y, x axis) *correlation {
-	k := &correlation{base: b, outputs: outputs, bands: b.newBands(images, channels, y, x, bandPositions, false)}
-	depth := k.bands.depth()
-	k.packed = k.shared.add(b.engine.PanelBytes(depth, outputs))
+func (c *correlation) taps() int { return c.y.taps * c.x.taps }
+
+func (c *correlation) kernel(b base) device.Kernel {
+	if c.suitsWinograd() {
+		return newWinograd(b, c)
+	}
+	return newDirect(b, c)
+}
+
+// packers returns how many tasks share the packing of the filter.
+func (c *correlation) packers(b *base) int {
+	return min(b.threadsFor(16*c.channels*c.taps()*c.outputs), c.channels)
+}
+
+// packFilter gives the panels a row for each tap of some source channels. It
+// packs the longest runs of evenly spaced weights.
+func (c *correlation) packFilter(e *gemm.Engine, panels gemm.Panels, filter unsafe.Pointer, first, end int) {
+	taps, run := c.taps(), c.x.taps
+	if c.filter.y == c.x.taps*c.filter.x {
+		run = taps
+		if c.filter.source == taps*c.filter.x {
+			run = (end - first) * taps
+		}
+	}
+	for row := first * taps; row < end*taps; row += run {
+		at := unsafe.Add(filter, c.filter.first+row/taps*c.filter.source+row%taps/c.x.taps*c.filter.y)
+		e.Pack(panels.Below(row-first*taps), gemm.Matrix{At: at, Row: c.filter.x, Col: c.filter.output}, run)
+	}
+}
+
+// direct makes a correlation as an implicit product of positions by taps and
+// taps by output channels.
+type direct struct {
+	base
+	correlation
+	bands bands
+
+	shared                     layout
+	packed, positions, offsets section
+	memory                     []byte // the shared memory of the current launch
+}
+
+func newDirect(b base, c *correlation) *direct {
+	k := &direct{base: b, correlation: *c, bands: b.newBands(c.images, c.channels, c.y, c.x, bandPositions, false)}
+	k.packed = k.shared.add(b.engine.PanelBytes(k.bands.depth(), c.outputs))
 	k.positions = k.shared.add(k.bands.positions() * intSize)
-	k.taps = k.shared.add(depth * intSize)
-	k.packers = min(b.threadsFor(16*depth*outputs), channels)
+	k.offsets = k.shared.add(k.bands.depth() * intSize)
 	return k
 }
 
-func (k *correlation) Launch(*program.Step) {
+func (k *direct) Launch(*program.Step) {
 	k.locate()
 	k.memory = k.pool.Shared(int(k.shared))
 	k.bands.positionOffsets(k.positions.table(k.memory))
-	k.bands.tapOffsets(k.taps.table(k.memory), k.mirrored)
-	k.pool.Run(k.packers, (*filterPacking)(k))
+	k.bands.tapOffsets(k.offsets.table(k.memory), k.mirrored)
+	k.pool.Run(k.packers(&k.base), (*directPacking)(k))
 	k.run(k.bands.count(), k.bands.stagedBytes(), k)
 	k.memory = nil
 }
 
-func (k *correlation) panels() gemm.Panels {
+func (k *direct) panels() gemm.Panels {
 	return k.engine.Panels(k.packed.of(k.memory), k.bands.depth(), k.outputs)
 }
 
-// filterPacking is the job that packs a correlation's filter.
-type filterPacking correlation
+// directPacking is the job that packs the filter.
+type directPacking direct
 
-// Do packs some source channels, in the longest runs of evenly spaced weights.
-func (job *filterPacking) Do(task, _ int) {
-	k := (*correlation)(job)
-	first, end := share(k.bands.channels, 1, task, k.packers)
-	width, taps := k.bands.x.taps, k.bands.y.taps*k.bands.x.taps
-	run := width
-	if k.filter.y == width*k.filter.x {
-		run = taps
-		if k.filter.source == taps*k.filter.x {
-			run = (end - first) * taps
-		}
-	}
-	panels := k.panels()
-	for row := first * taps; row < end*taps; row += run {
-		at := unsafe.Add(k.in[1].at, k.filter.first+row/taps*k.filter.source+row%taps/width*k.filter.y)
-		k.engine.Pack(panels.Below(row), gemm.Matrix{At: at, Row: k.filter.x, Col: k.filter.output}, run)
-	}
+func (k *directPacking) Do(task, _ int) {
+	first, end := share(k.channels, 1, task, k.packers(&k.base))
+	k.packFilter(k.engine, (*direct)(k).panels().Below(first*k.taps()), k.in[1].at, first, end)
 }
 
-func (k *correlation) Do(task, worker int) {
+func (k *direct) Do(task, worker int) {
 	band, staged := k.bands.band(task), k.pool.Scratch(worker, k.bands.stagedBytes())
 	k.bands.stage(staged, k.in[0].at, band)
 
@@ -99,14 +127,13 @@ func (k *correlation) Do(task, worker int) {
 	if k.result.y == width*k.result.x && k.result.image == height*k.result.y {
 		run = band.positions
 	}
-	left := gemm.Left{At: unsafe.Pointer(&staged[0]), Steps: k.taps.table(k.memory)}
+	left := gemm.Left{At: unsafe.Pointer(&staged[0]), Steps: k.offsets.table(k.memory)}
 	out := gemm.Output{Row: k.result.x, Bias: k.bias(), ReLU: k.relu}
-	panels, ahead := k.panels(), k.bands.region(k.in[0].at, task+1)
+	panels, ahead := k.panels(), gemm.Queue{k.bands.region(k.in[0].at, task+1)}
 	for position := 0; position < band.positions; position += run {
 		row := (band.first + position) / width
 		out.At = unsafe.Add(k.out[0].at, k.result.first+row/height*k.result.image+row%height*k.result.y)
 		left.Rows = k.positions.table(k.memory)[position:][:run]
-		k.engine.Apply(out, left, panels, ahead)
-		ahead = gemm.Region{}
+		k.engine.Apply(out, left, panels, &ahead)
 	}
 }

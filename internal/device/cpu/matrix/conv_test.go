@@ -109,14 +109,44 @@ func TestConvAcrossBands(t *testing.T) {
 	strided.window.Stride, strided.out = [2]int{2, 2}, [2]int{20, 20}
 	wide.in[1], wide.out[1] = 600, 600
 	pointwise.window.Size, pointwise.window.Pad = [2]int{1, 1}, [2]int{}
+	wideTiles := same3x3(1, 4, 16, 17)
+	wideTiles.in[1], wideTiles.out[1] = 301, 301
 	deep := same3x3(2, 5, 70, 200)
 	deep.window.Dilation = [2]int{2, 1}
 	eachOp(t, convolutions, func(t *testing.T, op program.Op) {
 		var problems []*problem
-		for i, g := range []geometry{same3x3(5, 28, 1, 32), same3x3(3, 32, 3, 16), same3x3(3, 14, 32, 64), strided, wide, pointwise, deep} {
+		for i, g := range []geometry{same3x3(5, 28, 1, 32), same3x3(3, 32, 3, 16), same3x3(3, 14, 32, 64), strided, wide, pointwise, deep, wideTiles, same3x3(4, 7, 130, 70)} {
 			problems = append(problems, newDice(uint64(i)).anyConv(op, g))
 		}
 		verify(t, problems...)
+	})
+}
+
+// plain3x3 draws a convolution that Winograd's form is used for.
+func (d dice) plain3x3() geometry {
+	g := same3x3(d.between(1, 3), 0, d.oneOf(16, d.between(16, 40)), d.oneOf(16, d.between(16, 50)))
+	for axis := range 2 {
+		g.window.Pad[axis], g.in[axis] = d.oneOf(0, 1, 1, 2, 3), d.between(7, 21)
+		g.out[axis] = g.in[axis] + 2*g.window.Pad[axis] - 2 + d.oneOf(0, 0, -1, 1)
+	}
+	g.images = max(g.images, divideUp(200, min(g.in[0]*g.in[1], g.out[0]*g.out[1])))
+	return g
+}
+
+// Winograd's form is held to the same bound on its error as the direct one.
+func TestWinograd(t *testing.T) {
+	eachOp(t, convolutions, func(t *testing.T, op program.Op) {
+		verify(t, draw(16, func(d dice) *problem {
+			g := d.plain3x3()
+			p := d.anyConv(op, g)
+			if c := forward(g.window, []int{g.images, g.in[0], g.in[1], g.channels}, []int{g.images, g.out[0], g.out[1], g.filters}, 4); !c.suitsWinograd() {
+				t.Fatalf("%v does not use Winograd's form", p)
+			}
+			if in := p.in[0]; d.coin() {
+				in.values[(3*in.shape[2]+3)*in.shape[3]+d.IntN(in.shape[3])] = math.NaN()
+			}
+			return p
+		})...)
 	})
 }
 

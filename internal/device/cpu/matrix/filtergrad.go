@@ -28,15 +28,24 @@ func (p *partialSums) group(memory []byte, group int) unsafe.Pointer {
 	return unsafe.Add(p.at(memory), group*p.bytes)
 }
 
-// total adds some elements of every group to those of the first, which it returns.
-func (p *partialSums) total(vectors *vec.Set, memory []byte, size, first, count int) unsafe.Pointer {
+// total adds part of every group to that of the first, which it returns. The
+// part is some runs of width bytes, from an offset on.
+func (p *partialSums) total(b *base, memory []byte, offset, width, runs, stride int) unsafe.Pointer {
 	view := func(group int) vec.View {
-		return vec.View{At: unsafe.Add(p.group(memory, group), first*size), ColStep: size}
+		return vec.View{At: unsafe.Add(p.group(memory, group), offset), RowStep: stride, ColStep: b.size}
 	}
 	for group := 1; group < p.groups; group++ {
-		vectors.Move(view(0), view(group), 1, count, true)
+		b.vectors.Move(view(0), view(group), runs, width/b.size, true)
 	}
 	return view(0).At
+}
+
+// writeFilterGrad writes some rows of the transposed gradient, which has depth in all.
+func (b *base) writeFilterGrad(m gemm.Matrix, rows span, depth, filters int, add bool) {
+	b.vectors.Move(
+		vec.View{At: unsafe.Add(b.out[0].at, rows.start*b.size), RowStep: depth * b.size, ColStep: b.size},
+		vec.View{At: m.At, RowStep: m.Col, ColStep: m.Row},
+		filters, rows.len(), add)
 }
 
 // filterGrad sums, band by band, the implicit product of taps by positions and
@@ -60,10 +69,12 @@ type filterGrad struct {
 }
 
 func newFilterGrad(b base, instr *program.Instr) device.Kernel {
-	image, grad, w := instr.In[0].Shape, instr.In[1].Shape, instr.Window
-	y, x := windowAxis(w, 0, image[1], grad[1]), windowAxis(w, 1, image[2], grad[2])
-	k := &filterGrad{base: b, filters: grad[3], mode: instr.Out[0].Mode}
-	k.bands = b.newBands(image[0], image[3], y, x, bandPositions, true)
+	c := forward(instr.Window, instr.In[0].Shape, instr.In[1].Shape, b.size)
+	if c.suitsWinograd() {
+		return newWinogradGrad(b, &c, instr.Out[0].Mode)
+	}
+	k := &filterGrad{base: b, filters: c.outputs, mode: instr.Out[0].Mode}
+	k.bands = b.newBands(c.images, c.channels, c.y, c.x, bandPositions, true)
 	depth, tileRows := k.bands.depth(), b.engine.TileRows()
 	k.inPlace = k.filters%b.engine.Lanes() == 0 && (k.filters*b.size <= 2*cacheLine || depth <= 2*tileRows)
 
@@ -103,13 +114,13 @@ func (k *filterGrad) Do(task, worker int) {
 			right = e.Panels(k.packed.of(scratch), band.positions, k.filters)
 			e.Pack(right, grad.From(band.first, 0), band.positions)
 		}
-		var ahead gemm.Region
+		ahead := gemm.Queue{1: k.bands.region(k.in[0].at, index+1)}
 		if index+1 < end {
 			next := k.bands.band(index + 1)
-			ahead = gemm.Region{At: grad.From(next.first, 0).At, Rows: 1, Width: next.positions * grad.Row}
+			ahead[0] = e.Region(grad.From(next.first, 0), next.positions, k.filters)
 		}
 		out.Add, left.Steps = index > first, k.positions.table(k.memory)[:band.positions]
-		e.Apply(out, left, right, ahead)
+		e.Apply(out, left, right, &ahead)
 	}
 }
 
@@ -119,9 +130,7 @@ type filterGradTotal filterGrad
 func (k *filterGradTotal) Do(task, _ int) {
 	depth := k.bands.depth()
 	row, end := share(depth, 1, task, k.finishers)
-	total := k.sums.total(k.bands.vectors, k.memory, k.size, row*k.filters, (end-row)*k.filters)
-	k.bands.vectors.Move(
-		vec.View{At: unsafe.Add(k.out[0].at, row*k.size), RowStep: depth * k.size, ColStep: k.size},
-		vec.View{At: total, RowStep: k.size, ColStep: k.filters * k.size},
-		k.filters, end-row, k.add)
+	total := gemm.Matrix{Row: k.filters * k.size, Col: k.size}
+	total.At = k.sums.total(&k.base, k.memory, row*total.Row, total.Row, end-row, total.Row)
+	k.writeFilterGrad(total, span{row, end}, depth, k.filters, k.add)
 }

@@ -11,7 +11,7 @@ import (
 // of the result's gradient with those taps, mirrored.
 type imageGrad struct {
 	base
-	phases []*correlation
+	phases []device.Kernel
 	gaps   bool // some phases lie under no tap
 }
 
@@ -57,8 +57,7 @@ func newImageGrad(b base, instr *program.Instr) device.Kernel {
 	pixel, filterRow := image[3]*b.size, w.Size[1]*b.size
 	for _, y := range ys {
 		for _, x := range xs {
-			c := newCorrelation(b, grad[0], grad[3], image[3], y.axis, x.axis)
-			c.mirrored = true
+			c := correlation{y: y.axis, x: x.axis, images: grad[0], channels: grad[3], outputs: image[3], mirrored: true}
 			c.filter.first = y.firstTap*filterRow + x.firstTap*b.size
 			c.filter.y, c.filter.x = y.tapStep*filterRow, x.tapStep*b.size
 			c.filter.output = w.Size[0] * filterRow
@@ -66,7 +65,7 @@ func newImageGrad(b base, instr *program.Instr) device.Kernel {
 			c.result.first = (y.pixel*image[2] + x.pixel) * pixel
 			c.result.y, c.result.x = w.Stride[0]*image[2]*pixel, w.Stride[1]*pixel
 			c.result.image = image[1] * image[2] * pixel
-			k.phases = append(k.phases, c)
+			k.phases = append(k.phases, c.kernel(b))
 		}
 	}
 	return k

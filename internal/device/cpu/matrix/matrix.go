@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep/lockstep/internal/device"
 	"github.com/lockstep/lockstep/internal/kernels/gemm"
 	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/kernels/vec"
 	"github.com/lockstep/lockstep/internal/kernels/workers"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
@@ -21,7 +22,7 @@ func Compile(instr *program.Instr, args []*device.Arg, pool *workers.Pool, level
 		return nil, fmt.Errorf("%v %q: %w", instr.Op, instr.Label, err)
 	}
 	b := base{pool: pool, level: level, dtype: instr.Out[0].DType()}
-	b.engine, b.size = gemm.For(level, b.dtype), b.dtype.Size()
+	b.engine, b.vectors, b.size = gemm.For(level, b.dtype), vec.SetFor(b.dtype, level), b.dtype.Size()
 	b.operands = make([]operand, 0, len(args))
 	for _, views := range [][]program.Operand{instr.In, instr.Out} {
 		for _, view := range views {
@@ -50,11 +51,12 @@ func Compile(instr *program.Instr, args []*device.Arg, pool *workers.Pool, level
 
 // base is what every kernel holds.
 type base struct {
-	pool   *workers.Pool
-	engine *gemm.Engine
-	level  isa.Level
-	dtype  prim.DType
-	size   int // bytes in an element
+	pool    *workers.Pool
+	engine  *gemm.Engine
+	vectors *vec.Set
+	level   isa.Level
+	dtype   prim.DType
+	size    int // bytes in an element
 	// in and out are the two parts of operands.
 	operands, in, out []operand
 }
@@ -99,6 +101,16 @@ const taskWork = 1 << 17
 
 // threadsFor returns how many threads an amount of work can use.
 func (b *base) threadsFor(work int) int { return max(1, min(b.pool.Threads(), work/taskWork)) }
+
+// span is a range of rows or columns.
+type span struct{ start, end int }
+
+func (s span) len() int { return s.end - s.start }
+
+// rowsOf returns the output that overwrites a matrix from a row on.
+func rowsOf(m gemm.Matrix, row int) gemm.Output {
+	return gemm.Output{At: m.From(row, 0).At, Row: m.Row}
+}
 
 // share returns one of several nearly equal parts of n, cut at multiples of unit.
 func share(n, unit, part, parts int) (start, end int) {

@@ -22,10 +22,11 @@ func main() {
 	dir := flag.String("dir", ".", "folder of the package gemm")
 	flag.Parse()
 	files := map[string]func(*gen){
-		"tile_avx2_amd64.s":       func(g *gen) { g.eachType(avx2, g.tiles) },
-		"tile_avx512_amd64.s":     func(g *gen) { g.eachType(avx512, g.tiles) },
-		"pack_amd64.s":            func(g *gen) { g.eachType(avx2, g.transpose); g.copyPanels() },
-		"spatial/pooling_amd64.s": func(g *gen) { g.eachType(avx2, g.poolings) },
+		"tile_avx2_amd64.s":        func(g *gen) { g.eachType(avx2, g.tiles) },
+		"tile_avx512_amd64.s":      func(g *gen) { g.eachType(avx512, g.tiles) },
+		"pack_amd64.s":             func(g *gen) { g.eachType(avx2, g.transpose); g.copyPanels() },
+		"spatial/pooling_amd64.s":  func(g *gen) { g.eachType(avx2, g.poolings) },
+		"spatial/winograd_amd64.s": func(g *gen) { g.eachType(avx2, g.winograd) },
 	}
 	for name, emit := range files {
 		if err := write(filepath.Join(*dir, name), emit); err != nil {

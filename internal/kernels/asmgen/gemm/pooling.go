@@ -15,6 +15,7 @@ var (
 
 // poolings emits the poolings. They are bound by memory, so AVX2 serves both targets.
 func (g *gen) poolings() {
+	g.function("pool"+g.suffix(), "poolArgs")
 	best, x, nans, hit, grad, area := g.vector(0), g.vector(1), g.vector(2), g.vector(3), g.vector(4), g.vector(5)
 	pooled := Mem{Base: pooledAt, Index: channel, Scale: 1}
 	image := Mem{Base: imageAt, Index: reg.RAX, Scale: 1}
@@ -41,11 +42,11 @@ func (g *gen) poolings() {
 		g.VORPS(nans, best, best)
 	}
 
-	g.pooling("maxPool", func(masked bool) {
+	maxPool := func(masked bool) {
 		findMax(masked)
 		g.store(best, pooled, masked)
-	})
-	g.pooling("maxPoolGrad", func(masked bool) {
+	}
+	maxPoolGrad := func(masked bool) {
 		findMax(masked)
 		g.load(pooled, grad, masked)
 		g.eachTap(func() {
@@ -57,8 +58,8 @@ func (g *gen) poolings() {
 			g.VANDNPS(grad, hit, grad)
 			addToImageGrad(nans, masked)
 		})
-	})
-	g.pooling("avgPool", func(masked bool) {
+	}
+	avgPool := func(masked bool) {
 		g.zero(best)
 		g.eachTap(func() {
 			g.load(image, x, masked)
@@ -66,17 +67,18 @@ func (g *gen) poolings() {
 		})
 		divide(best)
 		g.store(best, pooled, masked)
-	})
-	g.pooling("avgPoolGrad", func(masked bool) {
+	}
+	avgPoolGrad := func(masked bool) {
 		g.load(pooled, grad, masked)
 		divide(grad)
 		g.eachTap(func() { addToImageGrad(grad, masked) })
-	})
+	}
+	kinds := []func(masked bool){maxPool, maxPoolGrad, avgPool, avgPoolGrad}
+	g.choose(g.field("kind"), len(kinds), func(kind int) { g.eachWindow(kinds[kind-1]) })
 }
 
-// pooling emits a function that runs body on every vector of every window.
-func (g *gen) pooling(name string, body func(masked bool)) {
-	g.function(name+g.suffix(), "poolArgs")
+// eachWindow runs body on every vector of every window.
+func (g *gen) eachWindow(body func(masked bool)) {
 	windows := reg.R12
 	g.setMask()
 	g.MOVQ(g.field("image"), imageAt)

@@ -14,7 +14,6 @@ var (
 	stepTable   = reg.RSI
 	right       = reg.RBX
 	rightStep   = reg.RBP
-	nextRow     = reg.RCX
 	ahead       = reg.RDX
 )
 
@@ -84,7 +83,6 @@ func (t tile) sweep() {
 
 	eachPanel := t.here("panel")
 	t.prefetchOutput()
-	t.pickNextRow()
 	t.multiply()
 	t.epilogue()
 	t.MOVQ(t.field("rightNext"), reg.RAX)
@@ -125,22 +123,6 @@ func (t tile) prefetchOutput() {
 	})
 }
 
-// pickNextRow has the n-th tile of a row prefetch the n-th row of the tiles
-// below. Where there is no such row it picks one that is already in use.
-func (t tile) pickNextRow() {
-	t.MOVQ(rowPointers[0], nextRow)
-	t.MOVQ(t.panel, reg.RBX)
-	t.CMPQ(reg.RBX, U8(t.height))
-	t.unless(t.JGE, func() {
-		t.CMPQ(t.tilesLeft, U8(1))
-		t.unless(t.JEQ, func() {
-			t.MOVQ(t.rowTable, reg.RAX)
-			t.MOVQ(Mem{Base: reg.RAX, Index: reg.RBX, Scale: 8}, nextRow)
-			t.ADDQ(t.field("left"), nextRow)
-		})
-	})
-}
-
 func (t tile) multiply() {
 	t.eachSum(t.zero)
 	t.MOVQ(t.panelAt, right)
@@ -151,7 +133,6 @@ func (t tile) multiply() {
 		for i := range unroll {
 			t.step(i)
 		}
-		t.PREFETCHT0(Mem{Base: nextRow, Index: stepOffset, Scale: 1})
 		t.prefetchAhead()
 		t.ADDQ(U8(8*unroll), stepTable)
 		t.CMPQ(stepTable, t.unrolledEnd)
@@ -172,6 +153,9 @@ func (t tile) step(i int) {
 	t.MOVQ(Mem{Base: stepTable, Disp: 8 * i}, stepOffset)
 	for col := range t.width {
 		t.VMOVUPS(Mem{Base: right, Disp: col * t.bytes}, t.spare(col))
+	}
+	for line := 0; line < t.width*t.bytes; line += cacheLine {
+		t.PREFETCHT0(Mem{Base: right, Index: rightStep, Scale: 8, Disp: line})
 	}
 	t.ADDQ(rightStep, right)
 	for row, pointer := range rowPointers[:t.height] {

@@ -106,6 +106,7 @@ func typed[F any](g *gen, single, double F) F {
 
 func (g *gen) zero(v Op)              { g.VXORPS(v, v, v) }
 func (g *gen) add(ops ...Op)          { typed(g, g.VADDPS, g.VADDPD)(ops...) }
+func (g *gen) subtract(ops ...Op)     { typed(g, g.VSUBPS, g.VSUBPD)(ops...) }
 func (g *gen) compare(ops ...Op)      { typed(g, g.VCMPPS, g.VCMPPD)(ops...) }
 func (g *gen) broadcast(from, to Op)  { typed(g, g.VBROADCASTSS, g.VBROADCASTSD)(from, to) }
 func (g *gen) multiplyAdd(a, b, c Op) { typed(g, g.VFMADD231PS, g.VFMADD231PD)(a, b, c) }

@@ -15,7 +15,7 @@ type Pooling uint8
 // The gradients add to the image's gradient. A window's first maximum gets its
 // gradient, and NaN counts as the largest number.
 const (
-	Max Pooling = iota
+	Max Pooling = iota + 1
 	MaxGrad
 	Avg
 	AvgGrad

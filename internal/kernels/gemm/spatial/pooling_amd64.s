@@ -3,10 +3,12 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-// func maxPoolAVX2F32(args *poolArgs)
+// func poolAVX2F32(args *poolArgs)
 // Requires: AVX, AVX2
-TEXT ·maxPoolAVX2F32(SB), NOSPLIT, $0-8
+TEXT ·poolAVX2F32(SB), NOSPLIT, $0-8
 	MOVQ    args+0(FP), DI
+	CMPQ    poolArgs_kind+0(DI), $0x04
+	JNE     skip1
 	MOVQ    poolArgs_mask+0(DI), AX
 	VMOVUPS (AX), Y15
 	MOVQ    poolArgs_image+0(DI), R8
@@ -14,69 +16,62 @@ TEXT ·maxPoolAVX2F32(SB), NOSPLIT, $0-8
 	MOVQ    poolArgs_pooled+0(DI), R10
 	MOVQ    poolArgs_count+0(DI), R12
 
-window1:
+window2:
 	XORQ R11, R11
 
-vector2:
-	LEAQ     32(R11), AX
-	CMPQ     AX, poolArgs_pixel+0(DI)
-	JGT      skip3
-	VPCMPEQD Y0, Y0, Y0
-	VPSLLD   $0x17, Y0, Y0
-	VXORPS   Y2, Y2, Y2
-	MOVQ     poolArgs_taps+0(DI), SI
-	MOVQ     poolArgs_tapCount+0(DI), CX
+vector3:
+	LEAQ         32(R11), AX
+	CMPQ         AX, poolArgs_pixel+0(DI)
+	JGT          skip4
+	VMOVUPS      (R10)(R11*1), Y4
+	VBROADCASTSS poolArgs_area+0(DI), Y5
+	VDIVPS       Y5, Y4, Y4
+	MOVQ         poolArgs_taps+0(DI), SI
+	MOVQ         poolArgs_tapCount+0(DI), CX
 
-tap4:
+tap5:
 	MOVQ    (SI), AX
 	ADDQ    R11, AX
-	VMOVUPS (R8)(AX*1), Y1
-	VMAXPS  Y0, Y1, Y0
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y2
+	VMOVUPS (R9)(AX*1), Y1
+	VADDPS  Y4, Y1, Y1
+	VMOVUPS Y1, (R9)(AX*1)
 	ADDQ    $0x08, SI
 	DECQ    CX
-	JNZ     tap4
-	VORPS   Y2, Y0, Y0
-	VMOVUPS Y0, (R10)(R11*1)
+	JNZ     tap5
 	ADDQ    $0x20, R11
-	JMP     vector2
+	JMP     vector3
 
-skip3:
-	CMPQ     R11, poolArgs_pixel+0(DI)
-	JEQ      skip5
-	VPCMPEQD Y0, Y0, Y0
-	VPSLLD   $0x17, Y0, Y0
-	VXORPS   Y2, Y2, Y2
-	MOVQ     poolArgs_taps+0(DI), SI
-	MOVQ     poolArgs_tapCount+0(DI), CX
+skip4:
+	CMPQ         R11, poolArgs_pixel+0(DI)
+	JEQ          skip6
+	VMASKMOVPS   (R10)(R11*1), Y15, Y4
+	VBROADCASTSS poolArgs_area+0(DI), Y5
+	VDIVPS       Y5, Y4, Y4
+	MOVQ         poolArgs_taps+0(DI), SI
+	MOVQ         poolArgs_tapCount+0(DI), CX
 
-tap6:
+tap7:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
-	VMASKMOVPS (R8)(AX*1), Y15, Y1
-	VMAXPS     Y0, Y1, Y0
-	VCMPPS     $0x03, Y1, Y1, Y1
-	VORPS      Y1, Y2, Y2
+	VMASKMOVPS (R9)(AX*1), Y15, Y1
+	VADDPS     Y4, Y1, Y1
+	VMASKMOVPS Y1, Y15, (R9)(AX*1)
 	ADDQ       $0x08, SI
 	DECQ       CX
-	JNZ        tap6
-	VORPS      Y2, Y0, Y0
-	VMASKMOVPS Y0, Y15, (R10)(R11*1)
+	JNZ        tap7
 
-skip5:
+skip6:
 	ADDQ poolArgs_step+0(DI), R8
 	ADDQ poolArgs_step+0(DI), R9
 	ADDQ poolArgs_pixel+0(DI), R10
 	DECQ R12
-	JNZ  window1
+	JNZ  window2
 	VZEROUPPER
 	RET
 
-// func maxPoolGradAVX2F32(args *poolArgs)
-// Requires: AVX, AVX2
-TEXT ·maxPoolGradAVX2F32(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), DI
+skip1:
+	CMPQ    poolArgs_kind+0(DI), $0x03
+	JNE     skip8
 	MOVQ    poolArgs_mask+0(DI), AX
 	VMOVUPS (AX), Y15
 	MOVQ    poolArgs_image+0(DI), R8
@@ -84,20 +79,83 @@ TEXT ·maxPoolGradAVX2F32(SB), NOSPLIT, $0-8
 	MOVQ    poolArgs_pooled+0(DI), R10
 	MOVQ    poolArgs_count+0(DI), R12
 
-window1:
+window9:
 	XORQ R11, R11
 
-vector2:
+vector10:
+	LEAQ   32(R11), AX
+	CMPQ   AX, poolArgs_pixel+0(DI)
+	JGT    skip11
+	VXORPS Y0, Y0, Y0
+	MOVQ   poolArgs_taps+0(DI), SI
+	MOVQ   poolArgs_tapCount+0(DI), CX
+
+tap12:
+	MOVQ         (SI), AX
+	ADDQ         R11, AX
+	VMOVUPS      (R8)(AX*1), Y1
+	VADDPS       Y1, Y0, Y0
+	ADDQ         $0x08, SI
+	DECQ         CX
+	JNZ          tap12
+	VBROADCASTSS poolArgs_area+0(DI), Y5
+	VDIVPS       Y5, Y0, Y0
+	VMOVUPS      Y0, (R10)(R11*1)
+	ADDQ         $0x20, R11
+	JMP          vector10
+
+skip11:
+	CMPQ   R11, poolArgs_pixel+0(DI)
+	JEQ    skip13
+	VXORPS Y0, Y0, Y0
+	MOVQ   poolArgs_taps+0(DI), SI
+	MOVQ   poolArgs_tapCount+0(DI), CX
+
+tap14:
+	MOVQ         (SI), AX
+	ADDQ         R11, AX
+	VMASKMOVPS   (R8)(AX*1), Y15, Y1
+	VADDPS       Y1, Y0, Y0
+	ADDQ         $0x08, SI
+	DECQ         CX
+	JNZ          tap14
+	VBROADCASTSS poolArgs_area+0(DI), Y5
+	VDIVPS       Y5, Y0, Y0
+	VMASKMOVPS   Y0, Y15, (R10)(R11*1)
+
+skip13:
+	ADDQ poolArgs_step+0(DI), R8
+	ADDQ poolArgs_step+0(DI), R9
+	ADDQ poolArgs_pixel+0(DI), R10
+	DECQ R12
+	JNZ  window9
+	VZEROUPPER
+	RET
+
+skip8:
+	CMPQ    poolArgs_kind+0(DI), $0x02
+	JNE     skip15
+	MOVQ    poolArgs_mask+0(DI), AX
+	VMOVUPS (AX), Y15
+	MOVQ    poolArgs_image+0(DI), R8
+	MOVQ    poolArgs_imageGrad+0(DI), R9
+	MOVQ    poolArgs_pooled+0(DI), R10
+	MOVQ    poolArgs_count+0(DI), R12
+
+window16:
+	XORQ R11, R11
+
+vector17:
 	LEAQ     32(R11), AX
 	CMPQ     AX, poolArgs_pixel+0(DI)
-	JGT      skip3
+	JGT      skip18
 	VPCMPEQD Y0, Y0, Y0
 	VPSLLD   $0x17, Y0, Y0
 	VXORPS   Y2, Y2, Y2
 	MOVQ     poolArgs_taps+0(DI), SI
 	MOVQ     poolArgs_tapCount+0(DI), CX
 
-tap4:
+tap19:
 	MOVQ    (SI), AX
 	ADDQ    R11, AX
 	VMOVUPS (R8)(AX*1), Y1
@@ -106,13 +164,13 @@ tap4:
 	VORPS   Y1, Y2, Y2
 	ADDQ    $0x08, SI
 	DECQ    CX
-	JNZ     tap4
+	JNZ     tap19
 	VORPS   Y2, Y0, Y0
 	VMOVUPS (R10)(R11*1), Y4
 	MOVQ    poolArgs_taps+0(DI), SI
 	MOVQ    poolArgs_tapCount+0(DI), CX
 
-tap5:
+tap20:
 	MOVQ    (SI), AX
 	ADDQ    R11, AX
 	VMOVUPS (R8)(AX*1), Y1
@@ -126,20 +184,20 @@ tap5:
 	VMOVUPS Y1, (R9)(AX*1)
 	ADDQ    $0x08, SI
 	DECQ    CX
-	JNZ     tap5
+	JNZ     tap20
 	ADDQ    $0x20, R11
-	JMP     vector2
+	JMP     vector17
 
-skip3:
+skip18:
 	CMPQ     R11, poolArgs_pixel+0(DI)
-	JEQ      skip6
+	JEQ      skip21
 	VPCMPEQD Y0, Y0, Y0
 	VPSLLD   $0x17, Y0, Y0
 	VXORPS   Y2, Y2, Y2
 	MOVQ     poolArgs_taps+0(DI), SI
 	MOVQ     poolArgs_tapCount+0(DI), CX
 
-tap7:
+tap22:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
@@ -148,13 +206,13 @@ tap7:
 	VORPS      Y1, Y2, Y2
 	ADDQ       $0x08, SI
 	DECQ       CX
-	JNZ        tap7
+	JNZ        tap22
 	VORPS      Y2, Y0, Y0
 	VMASKMOVPS (R10)(R11*1), Y15, Y4
 	MOVQ       poolArgs_taps+0(DI), SI
 	MOVQ       poolArgs_tapCount+0(DI), CX
 
-tap8:
+tap23:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
@@ -168,21 +226,153 @@ tap8:
 	VMASKMOVPS Y1, Y15, (R9)(AX*1)
 	ADDQ       $0x08, SI
 	DECQ       CX
-	JNZ        tap8
+	JNZ        tap23
+
+skip21:
+	ADDQ poolArgs_step+0(DI), R8
+	ADDQ poolArgs_step+0(DI), R9
+	ADDQ poolArgs_pixel+0(DI), R10
+	DECQ R12
+	JNZ  window16
+	VZEROUPPER
+	RET
+
+skip15:
+	MOVQ    poolArgs_mask+0(DI), AX
+	VMOVUPS (AX), Y15
+	MOVQ    poolArgs_image+0(DI), R8
+	MOVQ    poolArgs_imageGrad+0(DI), R9
+	MOVQ    poolArgs_pooled+0(DI), R10
+	MOVQ    poolArgs_count+0(DI), R12
+
+window24:
+	XORQ R11, R11
+
+vector25:
+	LEAQ     32(R11), AX
+	CMPQ     AX, poolArgs_pixel+0(DI)
+	JGT      skip26
+	VPCMPEQD Y0, Y0, Y0
+	VPSLLD   $0x17, Y0, Y0
+	VXORPS   Y2, Y2, Y2
+	MOVQ     poolArgs_taps+0(DI), SI
+	MOVQ     poolArgs_tapCount+0(DI), CX
+
+tap27:
+	MOVQ    (SI), AX
+	ADDQ    R11, AX
+	VMOVUPS (R8)(AX*1), Y1
+	VMAXPS  Y0, Y1, Y0
+	VCMPPS  $0x03, Y1, Y1, Y1
+	VORPS   Y1, Y2, Y2
+	ADDQ    $0x08, SI
+	DECQ    CX
+	JNZ     tap27
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, (R10)(R11*1)
+	ADDQ    $0x20, R11
+	JMP     vector25
+
+skip26:
+	CMPQ     R11, poolArgs_pixel+0(DI)
+	JEQ      skip28
+	VPCMPEQD Y0, Y0, Y0
+	VPSLLD   $0x17, Y0, Y0
+	VXORPS   Y2, Y2, Y2
+	MOVQ     poolArgs_taps+0(DI), SI
+	MOVQ     poolArgs_tapCount+0(DI), CX
+
+tap29:
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	VMASKMOVPS (R8)(AX*1), Y15, Y1
+	VMAXPS     Y0, Y1, Y0
+	VCMPPS     $0x03, Y1, Y1, Y1
+	VORPS      Y1, Y2, Y2
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap29
+	VORPS      Y2, Y0, Y0
+	VMASKMOVPS Y0, Y15, (R10)(R11*1)
+
+skip28:
+	ADDQ poolArgs_step+0(DI), R8
+	ADDQ poolArgs_step+0(DI), R9
+	ADDQ poolArgs_pixel+0(DI), R10
+	DECQ R12
+	JNZ  window24
+	VZEROUPPER
+	RET
+
+// func poolAVX2F64(args *poolArgs)
+// Requires: AVX, AVX2
+TEXT ·poolAVX2F64(SB), NOSPLIT, $0-8
+	MOVQ    args+0(FP), DI
+	CMPQ    poolArgs_kind+0(DI), $0x04
+	JNE     skip1
+	MOVQ    poolArgs_mask+0(DI), AX
+	VMOVUPS (AX), Y15
+	MOVQ    poolArgs_image+0(DI), R8
+	MOVQ    poolArgs_imageGrad+0(DI), R9
+	MOVQ    poolArgs_pooled+0(DI), R10
+	MOVQ    poolArgs_count+0(DI), R12
+
+window2:
+	XORQ R11, R11
+
+vector3:
+	LEAQ         32(R11), AX
+	CMPQ         AX, poolArgs_pixel+0(DI)
+	JGT          skip4
+	VMOVUPS      (R10)(R11*1), Y4
+	VBROADCASTSD poolArgs_area+0(DI), Y5
+	VDIVPD       Y5, Y4, Y4
+	MOVQ         poolArgs_taps+0(DI), SI
+	MOVQ         poolArgs_tapCount+0(DI), CX
+
+tap5:
+	MOVQ    (SI), AX
+	ADDQ    R11, AX
+	VMOVUPS (R9)(AX*1), Y1
+	VADDPD  Y4, Y1, Y1
+	VMOVUPS Y1, (R9)(AX*1)
+	ADDQ    $0x08, SI
+	DECQ    CX
+	JNZ     tap5
+	ADDQ    $0x20, R11
+	JMP     vector3
+
+skip4:
+	CMPQ         R11, poolArgs_pixel+0(DI)
+	JEQ          skip6
+	VMASKMOVPS   (R10)(R11*1), Y15, Y4
+	VBROADCASTSD poolArgs_area+0(DI), Y5
+	VDIVPD       Y5, Y4, Y4
+	MOVQ         poolArgs_taps+0(DI), SI
+	MOVQ         poolArgs_tapCount+0(DI), CX
+
+tap7:
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	VMASKMOVPS (R9)(AX*1), Y15, Y1
+	VADDPD     Y4, Y1, Y1
+	VMASKMOVPS Y1, Y15, (R9)(AX*1)
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap7
 
 skip6:
 	ADDQ poolArgs_step+0(DI), R8
 	ADDQ poolArgs_step+0(DI), R9
 	ADDQ poolArgs_pixel+0(DI), R10
 	DECQ R12
-	JNZ  window1
+	JNZ  window2
 	VZEROUPPER
 	RET
 
-// func avgPoolAVX2F32(args *poolArgs)
-// Requires: AVX
-TEXT ·avgPoolAVX2F32(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), DI
+skip1:
+	CMPQ    poolArgs_kind+0(DI), $0x03
+	JNE     skip8
 	MOVQ    poolArgs_mask+0(DI), AX
 	VMOVUPS (AX), Y15
 	MOVQ    poolArgs_image+0(DI), R8
@@ -190,63 +380,62 @@ TEXT ·avgPoolAVX2F32(SB), NOSPLIT, $0-8
 	MOVQ    poolArgs_pooled+0(DI), R10
 	MOVQ    poolArgs_count+0(DI), R12
 
-window1:
+window9:
 	XORQ R11, R11
 
-vector2:
+vector10:
 	LEAQ   32(R11), AX
 	CMPQ   AX, poolArgs_pixel+0(DI)
-	JGT    skip3
+	JGT    skip11
 	VXORPS Y0, Y0, Y0
 	MOVQ   poolArgs_taps+0(DI), SI
 	MOVQ   poolArgs_tapCount+0(DI), CX
 
-tap4:
+tap12:
 	MOVQ         (SI), AX
 	ADDQ         R11, AX
 	VMOVUPS      (R8)(AX*1), Y1
-	VADDPS       Y1, Y0, Y0
+	VADDPD       Y1, Y0, Y0
 	ADDQ         $0x08, SI
 	DECQ         CX
-	JNZ          tap4
-	VBROADCASTSS poolArgs_area+0(DI), Y5
-	VDIVPS       Y5, Y0, Y0
+	JNZ          tap12
+	VBROADCASTSD poolArgs_area+0(DI), Y5
+	VDIVPD       Y5, Y0, Y0
 	VMOVUPS      Y0, (R10)(R11*1)
 	ADDQ         $0x20, R11
-	JMP          vector2
+	JMP          vector10
 
-skip3:
+skip11:
 	CMPQ   R11, poolArgs_pixel+0(DI)
-	JEQ    skip5
+	JEQ    skip13
 	VXORPS Y0, Y0, Y0
 	MOVQ   poolArgs_taps+0(DI), SI
 	MOVQ   poolArgs_tapCount+0(DI), CX
 
-tap6:
+tap14:
 	MOVQ         (SI), AX
 	ADDQ         R11, AX
 	VMASKMOVPS   (R8)(AX*1), Y15, Y1
-	VADDPS       Y1, Y0, Y0
+	VADDPD       Y1, Y0, Y0
 	ADDQ         $0x08, SI
 	DECQ         CX
-	JNZ          tap6
-	VBROADCASTSS poolArgs_area+0(DI), Y5
-	VDIVPS       Y5, Y0, Y0
+	JNZ          tap14
+	VBROADCASTSD poolArgs_area+0(DI), Y5
+	VDIVPD       Y5, Y0, Y0
 	VMASKMOVPS   Y0, Y15, (R10)(R11*1)
 
-skip5:
+skip13:
 	ADDQ poolArgs_step+0(DI), R8
 	ADDQ poolArgs_step+0(DI), R9
 	ADDQ poolArgs_pixel+0(DI), R10
 	DECQ R12
-	JNZ  window1
+	JNZ  window9
 	VZEROUPPER
 	RET
 
-// func avgPoolGradAVX2F32(args *poolArgs)
-// Requires: AVX
-TEXT ·avgPoolGradAVX2F32(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), DI
+skip8:
+	CMPQ    poolArgs_kind+0(DI), $0x02
+	JNE     skip15
 	MOVQ    poolArgs_mask+0(DI), AX
 	VMOVUPS (AX), Y15
 	MOVQ    poolArgs_image+0(DI), R8
@@ -254,84 +443,20 @@ TEXT ·avgPoolGradAVX2F32(SB), NOSPLIT, $0-8
 	MOVQ    poolArgs_pooled+0(DI), R10
 	MOVQ    poolArgs_count+0(DI), R12
 
-window1:
+window16:
 	XORQ R11, R11
 
-vector2:
-	LEAQ         32(R11), AX
-	CMPQ         AX, poolArgs_pixel+0(DI)
-	JGT          skip3
-	VMOVUPS      (R10)(R11*1), Y4
-	VBROADCASTSS poolArgs_area+0(DI), Y5
-	VDIVPS       Y5, Y4, Y4
-	MOVQ         poolArgs_taps+0(DI), SI
-	MOVQ         poolArgs_tapCount+0(DI), CX
-
-tap4:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R9)(AX*1), Y1
-	VADDPS  Y4, Y1, Y1
-	VMOVUPS Y1, (R9)(AX*1)
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap4
-	ADDQ    $0x20, R11
-	JMP     vector2
-
-skip3:
-	CMPQ         R11, poolArgs_pixel+0(DI)
-	JEQ          skip5
-	VMASKMOVPS   (R10)(R11*1), Y15, Y4
-	VBROADCASTSS poolArgs_area+0(DI), Y5
-	VDIVPS       Y5, Y4, Y4
-	MOVQ         poolArgs_taps+0(DI), SI
-	MOVQ         poolArgs_tapCount+0(DI), CX
-
-tap6:
-	MOVQ       (SI), AX
-	ADDQ       R11, AX
-	VMASKMOVPS (R9)(AX*1), Y15, Y1
-	VADDPS     Y4, Y1, Y1
-	VMASKMOVPS Y1, Y15, (R9)(AX*1)
-	ADDQ       $0x08, SI
-	DECQ       CX
-	JNZ        tap6
-
-skip5:
-	ADDQ poolArgs_step+0(DI), R8
-	ADDQ poolArgs_step+0(DI), R9
-	ADDQ poolArgs_pixel+0(DI), R10
-	DECQ R12
-	JNZ  window1
-	VZEROUPPER
-	RET
-
-// func maxPoolAVX2F64(args *poolArgs)
-// Requires: AVX, AVX2
-TEXT ·maxPoolAVX2F64(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), DI
-	MOVQ    poolArgs_mask+0(DI), AX
-	VMOVUPS (AX), Y15
-	MOVQ    poolArgs_image+0(DI), R8
-	MOVQ    poolArgs_imageGrad+0(DI), R9
-	MOVQ    poolArgs_pooled+0(DI), R10
-	MOVQ    poolArgs_count+0(DI), R12
-
-window1:
-	XORQ R11, R11
-
-vector2:
+vector17:
 	LEAQ     32(R11), AX
 	CMPQ     AX, poolArgs_pixel+0(DI)
-	JGT      skip3
+	JGT      skip18
 	VPCMPEQD Y0, Y0, Y0
 	VPSLLQ   $0x34, Y0, Y0
 	VXORPS   Y2, Y2, Y2
 	MOVQ     poolArgs_taps+0(DI), SI
 	MOVQ     poolArgs_tapCount+0(DI), CX
 
-tap4:
+tap19:
 	MOVQ    (SI), AX
 	ADDQ    R11, AX
 	VMOVUPS (R8)(AX*1), Y1
@@ -340,83 +465,13 @@ tap4:
 	VORPS   Y1, Y2, Y2
 	ADDQ    $0x08, SI
 	DECQ    CX
-	JNZ     tap4
-	VORPS   Y2, Y0, Y0
-	VMOVUPS Y0, (R10)(R11*1)
-	ADDQ    $0x20, R11
-	JMP     vector2
-
-skip3:
-	CMPQ     R11, poolArgs_pixel+0(DI)
-	JEQ      skip5
-	VPCMPEQD Y0, Y0, Y0
-	VPSLLQ   $0x34, Y0, Y0
-	VXORPS   Y2, Y2, Y2
-	MOVQ     poolArgs_taps+0(DI), SI
-	MOVQ     poolArgs_tapCount+0(DI), CX
-
-tap6:
-	MOVQ       (SI), AX
-	ADDQ       R11, AX
-	VMASKMOVPS (R8)(AX*1), Y15, Y1
-	VMAXPD     Y0, Y1, Y0
-	VCMPPD     $0x03, Y1, Y1, Y1
-	VORPS      Y1, Y2, Y2
-	ADDQ       $0x08, SI
-	DECQ       CX
-	JNZ        tap6
-	VORPS      Y2, Y0, Y0
-	VMASKMOVPS Y0, Y15, (R10)(R11*1)
-
-skip5:
-	ADDQ poolArgs_step+0(DI), R8
-	ADDQ poolArgs_step+0(DI), R9
-	ADDQ poolArgs_pixel+0(DI), R10
-	DECQ R12
-	JNZ  window1
-	VZEROUPPER
-	RET
-
-// func maxPoolGradAVX2F64(args *poolArgs)
-// Requires: AVX, AVX2
-TEXT ·maxPoolGradAVX2F64(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), DI
-	MOVQ    poolArgs_mask+0(DI), AX
-	VMOVUPS (AX), Y15
-	MOVQ    poolArgs_image+0(DI), R8
-	MOVQ    poolArgs_imageGrad+0(DI), R9
-	MOVQ    poolArgs_pooled+0(DI), R10
-	MOVQ    poolArgs_count+0(DI), R12
-
-window1:
-	XORQ R11, R11
-
-vector2:
-	LEAQ     32(R11), AX
-	CMPQ     AX, poolArgs_pixel+0(DI)
-	JGT      skip3
-	VPCMPEQD Y0, Y0, Y0
-	VPSLLQ   $0x34, Y0, Y0
-	VXORPS   Y2, Y2, Y2
-	MOVQ     poolArgs_taps+0(DI), SI
-	MOVQ     poolArgs_tapCount+0(DI), CX
-
-tap4:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R8)(AX*1), Y1
-	VMAXPD  Y0, Y1, Y0
-	VCMPPD  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y2
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap4
+	JNZ     tap19
 	VORPS   Y2, Y0, Y0
 	VMOVUPS (R10)(R11*1), Y4
 	MOVQ    poolArgs_taps+0(DI), SI
 	MOVQ    poolArgs_tapCount+0(DI), CX
 
-tap5:
+tap20:
 	MOVQ    (SI), AX
 	ADDQ    R11, AX
 	VMOVUPS (R8)(AX*1), Y1
@@ -430,20 +485,20 @@ tap5:
 	VMOVUPS Y1, (R9)(AX*1)
 	ADDQ    $0x08, SI
 	DECQ    CX
-	JNZ     tap5
+	JNZ     tap20
 	ADDQ    $0x20, R11
-	JMP     vector2
+	JMP     vector17
 
-skip3:
+skip18:
 	CMPQ     R11, poolArgs_pixel+0(DI)
-	JEQ      skip6
+	JEQ      skip21
 	VPCMPEQD Y0, Y0, Y0
 	VPSLLQ   $0x34, Y0, Y0
 	VXORPS   Y2, Y2, Y2
 	MOVQ     poolArgs_taps+0(DI), SI
 	MOVQ     poolArgs_tapCount+0(DI), CX
 
-tap7:
+tap22:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
@@ -452,13 +507,13 @@ tap7:
 	VORPS      Y1, Y2, Y2
 	ADDQ       $0x08, SI
 	DECQ       CX
-	JNZ        tap7
+	JNZ        tap22
 	VORPS      Y2, Y0, Y0
 	VMASKMOVPS (R10)(R11*1), Y15, Y4
 	MOVQ       poolArgs_taps+0(DI), SI
 	MOVQ       poolArgs_tapCount+0(DI), CX
 
-tap8:
+tap23:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
@@ -472,21 +527,18 @@ tap8:
 	VMASKMOVPS Y1, Y15, (R9)(AX*1)
 	ADDQ       $0x08, SI
 	DECQ       CX
-	JNZ        tap8
+	JNZ        tap23
 
-skip6:
+skip21:
 	ADDQ poolArgs_step+0(DI), R8
 	ADDQ poolArgs_step+0(DI), R9
 	ADDQ poolArgs_pixel+0(DI), R10
 	DECQ R12
-	JNZ  window1
+	JNZ  window16
 	VZEROUPPER
 	RET
 
-// func avgPoolAVX2F64(args *poolArgs)
-// Requires: AVX
-TEXT ·avgPoolAVX2F64(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), DI
+skip15:
 	MOVQ    poolArgs_mask+0(DI), AX
 	VMOVUPS (AX), Y15
 	MOVQ    poolArgs_image+0(DI), R8
@@ -494,119 +546,61 @@ TEXT ·avgPoolAVX2F64(SB), NOSPLIT, $0-8
 	MOVQ    poolArgs_pooled+0(DI), R10
 	MOVQ    poolArgs_count+0(DI), R12
 
-window1:
+window24:
 	XORQ R11, R11
 
-vector2:
-	LEAQ   32(R11), AX
-	CMPQ   AX, poolArgs_pixel+0(DI)
-	JGT    skip3
-	VXORPS Y0, Y0, Y0
-	MOVQ   poolArgs_taps+0(DI), SI
-	MOVQ   poolArgs_tapCount+0(DI), CX
+vector25:
+	LEAQ     32(R11), AX
+	CMPQ     AX, poolArgs_pixel+0(DI)
+	JGT      skip26
+	VPCMPEQD Y0, Y0, Y0
+	VPSLLQ   $0x34, Y0, Y0
+	VXORPS   Y2, Y2, Y2
+	MOVQ     poolArgs_taps+0(DI), SI
+	MOVQ     poolArgs_tapCount+0(DI), CX
 
-tap4:
-	MOVQ         (SI), AX
-	ADDQ         R11, AX
-	VMOVUPS      (R8)(AX*1), Y1
-	VADDPD       Y1, Y0, Y0
-	ADDQ         $0x08, SI
-	DECQ         CX
-	JNZ          tap4
-	VBROADCASTSD poolArgs_area+0(DI), Y5
-	VDIVPD       Y5, Y0, Y0
-	VMOVUPS      Y0, (R10)(R11*1)
-	ADDQ         $0x20, R11
-	JMP          vector2
-
-skip3:
-	CMPQ   R11, poolArgs_pixel+0(DI)
-	JEQ    skip5
-	VXORPS Y0, Y0, Y0
-	MOVQ   poolArgs_taps+0(DI), SI
-	MOVQ   poolArgs_tapCount+0(DI), CX
-
-tap6:
-	MOVQ         (SI), AX
-	ADDQ         R11, AX
-	VMASKMOVPS   (R8)(AX*1), Y15, Y1
-	VADDPD       Y1, Y0, Y0
-	ADDQ         $0x08, SI
-	DECQ         CX
-	JNZ          tap6
-	VBROADCASTSD poolArgs_area+0(DI), Y5
-	VDIVPD       Y5, Y0, Y0
-	VMASKMOVPS   Y0, Y15, (R10)(R11*1)
-
-skip5:
-	ADDQ poolArgs_step+0(DI), R8
-	ADDQ poolArgs_step+0(DI), R9
-	ADDQ poolArgs_pixel+0(DI), R10
-	DECQ R12
-	JNZ  window1
-	VZEROUPPER
-	RET
-
-// func avgPoolGradAVX2F64(args *poolArgs)
-// Requires: AVX
-TEXT ·avgPoolGradAVX2F64(SB), NOSPLIT, $0-8
-	MOVQ    args+0(FP), DI
-	MOVQ    poolArgs_mask+0(DI), AX
-	VMOVUPS (AX), Y15
-	MOVQ    poolArgs_image+0(DI), R8
-	MOVQ    poolArgs_imageGrad+0(DI), R9
-	MOVQ    poolArgs_pooled+0(DI), R10
-	MOVQ    poolArgs_count+0(DI), R12
-
-window1:
-	XORQ R11, R11
-
-vector2:
-	LEAQ         32(R11), AX
-	CMPQ         AX, poolArgs_pixel+0(DI)
-	JGT          skip3
-	VMOVUPS      (R10)(R11*1), Y4
-	VBROADCASTSD poolArgs_area+0(DI), Y5
-	VDIVPD       Y5, Y4, Y4
-	MOVQ         poolArgs_taps+0(DI), SI
-	MOVQ         poolArgs_tapCount+0(DI), CX
-
-tap4:
+tap27:
 	MOVQ    (SI), AX
 	ADDQ    R11, AX
-	VMOVUPS (R9)(AX*1), Y1
-	VADDPD  Y4, Y1, Y1
-	VMOVUPS Y1, (R9)(AX*1)
+	VMOVUPS (R8)(AX*1), Y1
+	VMAXPD  Y0, Y1, Y0
+	VCMPPD  $0x03, Y1, Y1, Y1
+	VORPS   Y1, Y2, Y2
 	ADDQ    $0x08, SI
 	DECQ    CX
-	JNZ     tap4
+	JNZ     tap27
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, (R10)(R11*1)
 	ADDQ    $0x20, R11
-	JMP     vector2
+	JMP     vector25
 
-skip3:
-	CMPQ         R11, poolArgs_pixel+0(DI)
-	JEQ          skip5
-	VMASKMOVPS   (R10)(R11*1), Y15, Y4
-	VBROADCASTSD poolArgs_area+0(DI), Y5
-	VDIVPD       Y5, Y4, Y4
-	MOVQ         poolArgs_taps+0(DI), SI
-	MOVQ         poolArgs_tapCount+0(DI), CX
+skip26:
+	CMPQ     R11, poolArgs_pixel+0(DI)
+	JEQ      skip28
+	VPCMPEQD Y0, Y0, Y0
+	VPSLLQ   $0x34, Y0, Y0
+	VXORPS   Y2, Y2, Y2
+	MOVQ     poolArgs_taps+0(DI), SI
+	MOVQ     poolArgs_tapCount+0(DI), CX
 
-tap6:
+tap29:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
-	VMASKMOVPS (R9)(AX*1), Y15, Y1
-	VADDPD     Y4, Y1, Y1
-	VMASKMOVPS Y1, Y15, (R9)(AX*1)
+	VMASKMOVPS (R8)(AX*1), Y15, Y1
+	VMAXPD     Y0, Y1, Y0
+	VCMPPD     $0x03, Y1, Y1, Y1
+	VORPS      Y1, Y2, Y2
 	ADDQ       $0x08, SI
 	DECQ       CX
-	JNZ        tap6
+	JNZ        tap29
+	VORPS      Y2, Y0, Y0
+	VMASKMOVPS Y0, Y15, (R10)(R11*1)
 
-skip5:
+skip28:
 	ADDQ poolArgs_step+0(DI), R8
 	ADDQ poolArgs_step+0(DI), R9
 	ADDQ poolArgs_pixel+0(DI), R10
 	DECQ R12
-	JNZ  window1
+	JNZ  window24
 	VZEROUPPER
 	RET

@@ -1,0 +1,202 @@
+package matrix
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/kernels/gemm"
+	"github.com/lockstep/lockstep/internal/kernels/gemm/spatial"
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
+)
+
+// suitsWinograd reports whether a correlation is a plain 3×3 one with enough
+// channels to repay transforming its images, and enough tiles for its filter.
+func (c *correlation) suitsWinograd() bool {
+	const fewestChannels, fewestTiles, mostPairs = 16, 48, 1 << 16
+	plain := func(a axis) bool { return a.taps == 3 && a.stride == 1 && a.gap == 1 && a.positions >= 4 }
+	return plain(c.y) && plain(c.x) &&
+		min(c.channels, c.outputs) >= fewestChannels && c.channels*c.outputs <= mostPairs &&
+		c.images*c.y.positions*c.x.positions >= 4*fewestTiles
+}
+
+// tiled returns the axis whose positions are tiles, each of which reads the given pixels.
+func (a axis) tiled(pixels int) axis {
+	return axis{source: a.source, positions: divideUp(a.positions, 2), origin: a.origin, stride: 2, taps: pixels, gap: 1}
+}
+
+// planes is scratch memory for the transforms of a chunk of tiles.
+type planes struct {
+	section
+	channels     int
+	pitch, plane int // bytes to the next tile, and to the next plane
+}
+
+func (b *base) newPlanes(scratch *layout, tiles, channels int) planes {
+	p := planes{channels: channels, pitch: prim.RoundUp(channels*b.size, cacheLine)}
+	if p.pitch > 4*cacheLine {
+		p.pitch = oddLines(p.pitch)
+	}
+	p.plane = oddLines(tiles * p.pitch)
+	p.section = scratch.add(spatial.Planes * p.plane)
+	return p
+}
+
+// matrix returns one plane, which has a row for each tile.
+func (p *planes) matrix(scratch []byte, plane, size int) gemm.Matrix {
+	return gemm.Matrix{At: unsafe.Add(p.at(scratch), plane*p.plane), Row: p.pitch, Col: size}
+}
+
+// tiles returns a run that starts at one of the chunk's tiles, and has no image yet.
+func (p *planes) tiles(scratch []byte, first int) spatial.Tiles {
+	return spatial.Tiles{Planes: unsafe.Add(p.at(scratch), first*p.pitch), Pitch: p.pitch, Plane: p.plane, Channels: p.channels}
+}
+
+// transform fills planes from some tiles of a staged band.
+func (b *base) transform(kind spatial.Transform, p *planes, scratch []byte, s *bands, staged section, tiles span) {
+	width := s.x.positions
+	for tile := tiles.start; tile < tiles.end; {
+		row, x := tile/width, tile%width
+		run := p.tiles(scratch, tile-tiles.start)
+		run.Image = unsafe.Add(staged.at(scratch), row/s.bandRows*s.image+row%s.bandRows*2*s.row+x*2*s.pixel)
+		run.Step, run.Right, run.Down, run.Count = 2*s.pixel, s.pixel, s.row, min(width-x, tiles.end-tile)
+		spatial.Winograd(b.level, b.dtype, kind, &run)
+		tile += run.Count
+	}
+}
+
+// filterWeights is the matrix that transforms a filter, by plane and tap, in both types.
+var filterWeights = func() (weights [2][spatial.Planes * spatial.Taps]float64) {
+	for _, dtype := range []prim.DType{prim.Float32, prim.Float64} {
+		for i := range weights[dtype] {
+			dtype.Set(prim.Bytes(weights[dtype][:]), i, spatial.FilterWeight(i/spatial.Taps, i%spatial.Taps))
+		}
+	}
+	return weights
+}()
+
+// weightTables is room for the tables that gemm reads filterWeights through.
+type weightTables struct {
+	planes [spatial.Planes]int
+	taps   [spatial.Taps]int
+}
+
+func (t *weightTables) left(dtype prim.DType) gemm.Left {
+	return gemm.Left{
+		At:    unsafe.Pointer(&filterWeights[dtype]),
+		Rows:  gemm.Offsets(t.planes[:], spatial.Taps*dtype.Size()),
+		Steps: gemm.Offsets(t.taps[:], dtype.Size()),
+	}
+}
+
+const (
+	// bandTiles is the tiles that are staged together.
+	bandTiles = 64
+	// chunkBytes is roughly the planes that are in the cache together.
+	chunkBytes = 160 << 10
+	// filterChannels is the source channels whose filters are transformed together.
+	filterChannels = 16
+)
+
+// winograd makes a correlation chunk by chunk: it transforms tiles, multiplies
+// each plane by that of the filter, and transforms the products back.
+type winograd struct {
+	base
+	correlation
+	bands bands
+	chunk int // tiles
+
+	shared, scratch    layout
+	filterPlane        int // bytes in a plane of filters
+	filters            section
+	tileRows, elements section
+	staged, packed     section
+	inputs, products   planes
+	memory             []byte // the shared memory of the current launch
+}
+
+func newWinograd(b base, c *correlation) *winograd {
+	k := &winograd{base: b, correlation: *c}
+	k.bands = b.newBands(c.images, c.channels, c.y.tiled(4), c.x.tiled(4), bandTiles, false)
+	tiles := k.bands.positions()
+	chunks := min(divideUp(tiles*spatial.Planes*(c.channels+c.outputs)*b.size, chunkBytes), divideUp(tiles, 4*b.engine.TileRows()))
+	k.chunk = divideUp(tiles, chunks)
+
+	k.filterPlane = oddLines(b.engine.PanelBytes(c.channels, c.outputs))
+	k.filters = k.shared.add(spatial.Planes * k.filterPlane)
+	k.tileRows = k.shared.add(k.chunk * intSize)
+	k.elements = k.shared.add(c.channels * intSize)
+	k.staged = k.scratch.add(k.bands.stagedBytes())
+	k.packed = k.scratch.add(b.engine.PanelBytes(filterChannels*spatial.Taps, c.outputs))
+	k.inputs = b.newPlanes(&k.scratch, k.chunk, c.channels)
+	k.products = b.newPlanes(&k.scratch, k.chunk, c.outputs)
+	return k
+}
+
+func (k *winograd) Launch(*program.Step) {
+	k.locate()
+	k.memory = k.pool.Shared(int(k.shared))
+	gemm.Offsets(k.tileRows.table(k.memory), k.inputs.pitch)
+	gemm.Offsets(k.elements.table(k.memory), k.size)
+	k.run(k.packers(&k.base), int(k.scratch), (*winogradPacking)(k))
+	k.run(k.bands.count(), int(k.scratch), k)
+	k.memory = nil
+}
+
+func (k *winograd) panels(plane int) gemm.Panels {
+	return k.engine.Panels(k.filters.of(k.memory)[plane*k.filterPlane:], k.channels, k.outputs)
+}
+
+// winogradPacking is the job that transforms the filter.
+type winogradPacking winograd
+
+func (k *winogradPacking) Do(task, worker int) {
+	var tables weightTables
+	weights := tables.left(k.dtype)
+	if k.mirrored {
+		slices.Reverse(weights.Steps)
+	}
+	packed := k.engine.Panels(k.packed.of(k.pool.Scratch(worker, int(k.scratch))), filterChannels*spatial.Taps, k.outputs)
+	first, end := share(k.channels, 1, task, k.packers(&k.base))
+	for channel := first; channel < end; channel += filterChannels {
+		count := min(filterChannels, end-channel)
+		k.packFilter(k.engine, packed, k.in[1].at, channel, channel+count)
+		k.engine.Combine((*winograd)(k).panels(0).Below(channel), k.filterPlane, weights, packed, count)
+	}
+}
+
+func (k *winograd) Do(task, worker int) {
+	band, scratch := k.bands.band(task), k.pool.Scratch(worker, int(k.scratch))
+	k.bands.stage(k.staged.of(scratch), k.in[0].at, band)
+	ahead := gemm.Queue{k.bands.region(k.in[0].at, task+1)}
+	for first := 0; first < band.positions; first += k.chunk {
+		tiles := span{first, min(first+k.chunk, band.positions)}
+		k.transform(spatial.Input, &k.inputs, scratch, &k.bands, k.staged, tiles)
+		left := gemm.Left{Rows: k.tileRows.table(k.memory)[:tiles.len()], Steps: k.elements.table(k.memory)}
+		for plane := range spatial.Planes {
+			left.At = k.inputs.matrix(scratch, plane, k.size).At
+			k.engine.Apply(rowsOf(k.products.matrix(scratch, plane, k.size), 0), left, k.panels(plane), &ahead)
+		}
+		k.writeTiles(scratch, span{band.first + tiles.start, band.first + tiles.end})
+	}
+}
+
+// writeTiles transforms the products into results; tiles count from the start of the batch.
+func (k *winograd) writeTiles(scratch []byte, tiles span) {
+	width, height := k.bands.x.positions, k.bands.y.positions
+	for tile := tiles.start; tile < tiles.end; {
+		image, y, x := tile/width/height, tile/width%height*2, tile%width*2
+		run := k.products.tiles(scratch, tile-tiles.start)
+		run.Image = unsafe.Add(k.out[0].at, k.result.first+image*k.result.image+y*k.result.y+x*k.result.x)
+		run.Step, run.Right, run.Down = 2*k.result.x, k.result.x, k.result.y
+		run.Count, run.Bias, run.ReLU = min((k.x.positions-x)/2, tiles.end-tile), k.bias(), k.relu
+		if run.Count == 0 {
+			run.Count, run.Right = 1, 0
+		}
+		if y+1 == k.y.positions {
+			run.Down = 0
+		}
+		spatial.Winograd(k.level, k.dtype, spatial.Output, &run)
+		tile += run.Count
+	}
+}
