@@ -106,6 +106,9 @@ func (s *samples) assemble(opts Options) (*Set, error) {
 		}
 		set.Schema.Shape = []int{1, side, side}
 	}
+	if set.Schema.Shape[0] > maxColumns {
+		return nil, fmt.Errorf("it has %d features, past the limit of %d", set.Schema.Shape[0], maxColumns)
+	}
 	set.Train, set.Test = Part{values: s.values, classes: classes}, Part{values: s.values, classes: classes}
 	if set.Train.rows, set.Test.rows = s.split(classes, len(names)); set.Test.Len() == 0 {
 		return nil, fmt.Errorf("its %d samples are too few to hold some out: a class needs at least %d", len(classes), heldOutEvery)
