@@ -1,0 +1,17 @@
+//go:build !gpu
+
+package cuda
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestABuildWithoutTheTagSaysHowToBuild(t *testing.T) {
+	if _, err := Open(0, 1); err == nil || !strings.Contains(err.Error(), "-tags gpu") {
+		t.Error(err)
+	}
+	if lines := Probe(); len(lines) != 1 || !strings.Contains(lines[0], "-tags gpu") {
+		t.Error(lines)
+	}
+}
