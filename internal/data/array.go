@@ -242,7 +242,7 @@ func readLoneArray(r *bufio.Reader, pick picker) (*samples, error) {
 	}
 	size, _ := sampleSize(a.shape[1:]) // openArray checked it
 	choice, err := pick(make([]string, size))
-	s := &samples{labelColumn: choice.label, notes: choice.notes}
+	s := &samples{unused: choice.unused, notes: choice.notes}
 	switch {
 	case len(a.shape) != 2 && (err != nil || choice.label >= 0):
 		return nil, fmt.Errorf("its shape %v does not fit: to train, give the folder or .npz file that holds both features and labels; to predict, give samples shaped as in training", a.shape)

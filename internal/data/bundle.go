@@ -127,7 +127,7 @@ func (b bundle) readLabelled() (*samples, error) {
 	if err := b.train.addTo(s, "training"); err != nil {
 		return nil, err
 	}
-	if s.labelColumn = s.values.width; b.test == (pair{}) {
+	if b.test == (pair{}) {
 		return s, nil
 	}
 	s.heldOut = s.values.rows

@@ -1,6 +1,7 @@
 package data
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,8 +12,8 @@ import (
 // choice says which columns are features, in the model's order, and which is
 // the label, or -1 if none is wanted.
 type choice struct {
-	features []int
-	label    int
+	features, unused []int
+	label            int
 	// named says that the columns were found by name, which proves a header.
 	named bool
 	notes []string
@@ -21,9 +22,9 @@ type choice struct {
 // picker chooses among columns. Those of a table with no header have empty names.
 type picker func(names []string) (choice, error)
 
-func allBut(count, excluded int) (columns []int) {
+func allBut(count int, excluded ...int) (columns []int) {
 	for column := range count {
-		if column != excluded {
+		if !slices.Contains(excluded, column) {
 			columns = append(columns, column)
 		}
 	}
@@ -42,33 +43,51 @@ func byName(names []string) map[string][]int {
 	return index
 }
 
-// labelled picks for training: the given label column, else the one called
-// label, else the last.
-func labelled(label string) picker {
-	return func(names []string) (choice, error) {
-		if len(names) < 2 {
-			return choice{}, errors.New("it has one column, but needs features and a label, separated by commas, semicolons or tabs; for text, use the model gpt")
-		}
-		wanted, column := strings.TrimSpace(label), len(names)-1
-		if wanted == "" {
-			wanted = "label"
-		}
-		matches := byName(names)[fold(wanted)]
-		number, err := strconv.Atoi(wanted)
-		switch {
-		case len(matches) > 1:
-			return choice{}, fmt.Errorf("columns %d and %d are both called %q: give the label column's number (--label)", matches[0]+1, matches[1]+1, wanted)
-		case len(matches) == 1:
-			column = matches[0]
-		case err == nil && number >= 1 && number <= len(names):
-			column = number - 1
-		case label != "" && slices.ContainsFunc(names, isFilled):
-			return choice{}, fmt.Errorf("it has no column %q: its columns are %s", label, abbreviate(names))
-		case label != "":
-			return choice{}, fmt.Errorf("it has no header, and so no column %q: give the label column's number, from 1 to %d", label, len(names))
-		}
-		return choice{features: allBut(len(names), column), label: column, named: len(matches) == 1 && err != nil}, nil
+// findColumn takes a column's name or, failing that, its number from 1.
+func findColumn(names []string, wanted string) (column int, err error) {
+	wanted = strings.TrimSpace(wanted)
+	matches := byName(names)[fold(wanted)]
+	number, err := strconv.Atoi(wanted)
+	switch {
+	case len(matches) > 1:
+		return 0, fmt.Errorf("columns %d and %d are both called %q: give the number of one", matches[0]+1, matches[1]+1, wanted)
+	case len(matches) == 1:
+		return matches[0], nil
+	case err == nil && number >= 1 && number <= len(names):
+		return number - 1, nil
+	case slices.ContainsFunc(names, isFilled):
+		return 0, fmt.Errorf("it has no column %q: its columns are %s", wanted, abbreviate(names))
 	}
+	return 0, fmt.Errorf("it has no header, and so no column %q: give a column's number, from 1 to %d", wanted, len(names))
+}
+
+// pickColumns picks for training. The label is the given column, else the one
+// called label, else the last that is not ignored.
+func (o Options) pickColumns(names []string) (picked choice, err error) {
+	for _, name := range o.Ignore {
+		column, err := findColumn(names, name)
+		if err != nil {
+			return picked, err
+		}
+		picked.unused = append(picked.unused, column)
+	}
+	kept := allBut(len(names), picked.unused...)
+	if len(kept) < 2 {
+		return picked, errors.New("it has one column, but needs features and a label, separated by commas, semicolons or tabs; for text, use the model gpt")
+	}
+	if o.Label == "" && byName(names)["label"] == nil {
+		picked.label = kept[len(kept)-1]
+		picked.notes = []string{fmt.Sprintf("the label is the last column, %.40q", cmp.Or(names[picked.label], strconv.Itoa(picked.label+1)))}
+	} else {
+		wanted := cmp.Or(o.Label, "label")
+		if picked.label, err = findColumn(names, wanted); err != nil {
+			return picked, err
+		}
+		picked.named = !isNumber(wanted)
+	}
+	picked.unused = slices.Compact(slices.Sorted(slices.Values(append(picked.unused, picked.label))))
+	picked.features = allBut(len(names), picked.unused...)
+	return picked, nil
 }
 
 // pickColumns picks for prediction: by name if both tables have a header, and
@@ -76,16 +95,15 @@ func labelled(label string) picker {
 func (s *Schema) pickColumns(names []string) (choice, error) {
 	size, index := s.size(), byName(names)
 	if s.Columns == nil || len(index) == 0 {
-		switch len(names) {
-		case size:
-			return choice{features: allBut(size, -1), label: -1}, nil
-		case size + 1:
-			label := s.LabelColumn
-			if matches := index["label"]; len(matches) == 1 {
-				label = matches[0]
+		for _, unused := range [][]int{nil, index["label"], s.Unused, {size}} {
+			if len(names) != size+len(unused) {
+				continue
 			}
-			note := fmt.Sprintf("column %d is taken for the label, and not used", label+1)
-			return choice{features: allBut(size+1, label), label: -1, notes: []string{note}}, nil
+			picked := choice{features: allBut(len(names), unused...), label: -1}
+			for _, column := range unused {
+				picked.notes = append(picked.notes, fmt.Sprintf("column %d is taken not to be a feature, and is not used", column+1))
+			}
+			return picked, nil
 		}
 		return choice{}, fmt.Errorf("it has %d columns, but the model was trained on %d features", len(names), size)
 	}

@@ -28,6 +28,8 @@ const heldOutEvery = 5
 type Options struct {
 	// Label is the name, or the number from 1, of a table's label column.
 	Label string
+	// Ignore names or numbers the columns that are not features.
+	Ignore []string
 	// Images reads a square number of features as a square image.
 	Images bool
 }
@@ -36,7 +38,7 @@ type Options struct {
 type Set struct {
 	Schema      Schema
 	Train, Test Part
-	// Digest changes with any value or label, but not with the file's format.
+	// Digest changes with any value or class, but not with the file's format.
 	Digest string
 	// Notes say what was left out, such as a title.
 	Notes []string
@@ -61,19 +63,19 @@ func (p Part) Class(sample int) int { return int(p.classes[p.rows[sample]]) }
 // samples is what a reader found. Rows from heldOut on, if it is not zero, are
 // the data's own test part.
 type samples struct {
-	values      *matrix
-	shape       []int
-	columns     []string
-	labels      labels
-	labelColumn int
-	heldOut     int
-	notes       []string
+	values  *matrix
+	shape   []int
+	columns []string
+	labels  labels
+	unused  []int
+	heldOut int
+	notes   []string
 }
 
 // Load reads labelled data from a file or a folder. An empty path means the
 // embedded digits.
 func Load(path string, opts Options) (*Set, error) {
-	found, err := readLabelled(path, opts.Label)
+	found, err := readLabelled(path, opts)
 	if err != nil {
 		return nil, inFile(path, err)
 	}
@@ -81,13 +83,13 @@ func Load(path string, opts Options) (*Set, error) {
 	return set, inFile(path, err)
 }
 
-func readLabelled(path, label string) (*samples, error) {
+func readLabelled(path string, opts Options) (*samples, error) {
 	if path == "" {
-		return readTable(strings.NewReader(digits), labelled(label))
+		return readTable(strings.NewReader(digits), opts.pickColumns)
 	}
-	return readPath(path, labelled(label), func(b bundle) (*samples, error) {
-		if label != "" {
-			return nil, errors.New("it keeps labels in arrays of their own, so there is no label column to name")
+	return readPath(path, opts.pickColumns, func(b bundle) (*samples, error) {
+		if opts.Label != "" || opts.Ignore != nil {
+			return nil, errors.New("it keeps labels in arrays of their own, so it has no columns to name")
 		}
 		return b.readLabelled()
 	})
@@ -98,7 +100,7 @@ func (s *samples) assemble(opts Options) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	set := &Set{Schema: Schema{Shape: s.shape, Columns: s.columns, LabelColumn: s.labelColumn, Classes: names}, Notes: s.notes}
+	set := &Set{Schema: Schema{Shape: s.shape, Columns: s.columns, Unused: s.unused, Classes: names}, Notes: s.notes}
 	if opts.Images && len(s.shape) == 1 {
 		side := int(math.Sqrt(float64(s.shape[0])))
 		if side*side != s.shape[0] {
@@ -114,13 +116,32 @@ func (s *samples) assemble(opts Options) (*Set, error) {
 		return nil, fmt.Errorf("its %d samples are too few to hold some out: a class needs at least %d", len(classes), heldOutEvery)
 	}
 	set.Schema.fit(set.Train)
+	if rare := set.rareClasses(); rare != nil {
+		set.Notes = append(set.Notes, "classes with too few samples to be both trained on and tested: "+abbreviate(rare))
+	}
 
 	digest := sha256.New()
-	fmt.Fprintf(digest, "%v %d %q", set.Schema.Shape, s.heldOut, names)
+	fmt.Fprintf(digest, "%v %d", set.Schema.Shape, s.heldOut)
 	s.values.writeTo(digest)
 	_ = binary.Write(digest, binary.LittleEndian, classes) // a hash takes any write
 	set.Digest = hex.EncodeToString(digest.Sum(nil))
 	return set, nil
+}
+
+// rareClasses may be slips of spelling.
+func (set *Set) rareClasses() (names []string) {
+	seen := make([][2]bool, len(set.Schema.Classes))
+	for i, part := range []Part{set.Train, set.Test} {
+		for sample := range part.Len() {
+			seen[part.Class(sample)][i] = true
+		}
+	}
+	for class, in := range seen {
+		if !in[0] || !in[1] {
+			names = append(names, set.Schema.Classes[class])
+		}
+	}
+	return names
 }
 
 // split holds out a share of each class. The choice is the same in every run,

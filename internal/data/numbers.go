@@ -3,6 +3,7 @@ package data
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 )
@@ -26,7 +27,10 @@ func notANumber(text string) error {
 	if text == "" {
 		return errors.New("the value is missing: fill it in or remove the row")
 	}
-	return fmt.Errorf("%.40q is not a plain number within ±%g: write it like -1234.5, with no unit or thousands separator, or remove its row or column", text, largestValue)
+	if value, _ := parseNumber(text); math.Abs(value) > largestValue {
+		return fmt.Errorf("%.40q is not a number within ±%g: correct it or remove the row", text, largestValue)
+	}
+	return fmt.Errorf("%.40q is not a number: write it like -1234.5, with no unit or thousands separator, or leave the column out (--ignore)", text)
 }
 
 // marks watches a table's decimal marks, since 1,234 may be a fraction or a

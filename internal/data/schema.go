@@ -12,8 +12,8 @@ type Schema struct {
 	Shape []int `json:"shape"`
 	// Columns names the features of a table that had a header.
 	Columns []string `json:"columns,omitempty"`
-	// LabelColumn is where a table had its label, counted from 0.
-	LabelColumn int `json:"label_column"`
+	// Unused are a table's other columns, the label's among them, counted from 0.
+	Unused []int `json:"unused,omitempty"`
 	// Classes are the label names.
 	Classes []string `json:"classes"`
 	// Mean and Deviation have one value for each feature, or for each channel.
@@ -28,7 +28,7 @@ func (s *Schema) Check() error {
 		return err
 	}
 	if len(s.Shape) == 0 || len(s.Mean) != s.Shape[0] || len(s.Deviation) != s.Shape[0] ||
-		len(s.Classes) < 2 || s.LabelColumn < 0 || s.LabelColumn > size || s.Columns != nil && len(s.Columns) != size || slices.Min(s.Deviation) <= 0 {
+		len(s.Classes) < 2 || len(allBut(size+len(s.Unused), s.Unused...)) != size || s.Columns != nil && len(s.Columns) != size || slices.Min(s.Deviation) <= 0 {
 		return errors.New("its scaling, columns and classes do not fit its shape")
 	}
 	return nil

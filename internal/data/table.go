@@ -54,7 +54,7 @@ func readTable(r io.Reader, pick picker) (*samples, error) {
 func newTable(l layout) *table {
 	size := len(l.features)
 	t := &table{layout: l, row: make([]float32, size), inTable: make([]bool, slices.Max(l.columns)+1)}
-	t.samples = &samples{values: newMatrix(size), shape: []int{size}, labelColumn: l.label, notes: l.notes}
+	t.samples = &samples{values: newMatrix(size), shape: []int{size}, unused: l.unused, notes: l.notes}
 	for _, column := range l.columns {
 		t.inTable[column] = true
 	}

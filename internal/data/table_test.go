@@ -150,6 +150,34 @@ func TestLabelColumnByNameOrNumber(t *testing.T) {
 	wantError(t, err, `no column "sort": its columns are ["kind" "x"]`)
 }
 
+func TestIgnoredColumnsChangeNothing(t *testing.T) {
+	want := load(t, file(t, header+rows()), Options{})
+	for content, ignore := range map[string][]string{
+		"id,length,width,count,tree,remark\n" + eachLine(rows(), "A7,$1,fine"): {"ID", "remark"},
+		eachLine(rows(), "7,$1,8"): {"1", "6"},
+	} {
+		path := file(t, content)
+		set := load(t, path, Options{Ignore: ignore})
+		inputs, err := LoadInputs(path, set.Schema)
+		if err != nil {
+			t.Fatal(err)
+		}
+		first := make([]float32, 3)
+		if inputs.Read(0, first); set.Digest != want.Digest || !slices.Equal(first, []float32{4, -2.5, 0}) {
+			t.Errorf("ignoring %q gives %+v, and the first input %v", ignore, set.Schema, first)
+		}
+	}
+}
+
+func TestNotesSayWhatWasGuessed(t *testing.T) {
+	set := load(t, file(t, "Trees\n,a,b,c,tree\n"+eachLine(rows()+"1,2,3,oka\n", "7,$1")), Options{})
+	for _, want := range []string{"line 1 is above the table", "column 1 has no name", `last column, "tree"`, `tested: ["oka"]`} {
+		if !strings.Contains(strings.Join(set.Notes, "\n"), want) {
+			t.Errorf("%q is not among the notes %q", want, set.Notes)
+		}
+	}
+}
+
 func TestDigitsAreStandardizedFromTheTrainingPart(t *testing.T) {
 	set := load(t, "", Options{})
 	if got := slices.Sorted(slices.Values(slices.Concat(set.Train.rows, set.Test.rows))); len(slices.Compact(got)) != 1797 || set.Test.Len() != 355 {
