@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// tileBytes lets the tiles that are live in a long expression share the
-	// first-level cache.
-	tileBytes = 4 << 10
+	// tileBytes lets a step's operands share the first-level cache, and makes
+	// the cost of calling it small.
+	tileBytes = 8 << 10
 	// streamBytes is the tile of an expression that keeps no tile of its own.
 	streamBytes = 16 << 10
 )

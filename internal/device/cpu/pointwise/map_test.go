@@ -174,7 +174,7 @@ func TestWorkloads(t *testing.T) {
 
 func TestRowsDoNotDependOnTheirNumber(t *testing.T) {
 	pools := newPools(t)
-	widths := []int{1, 10, 300, 1500, 140_001}
+	widths := []int{1, 10, 300, 2500, 140_001}
 	if testing.Short() {
 		widths = widths[:4]
 	}
@@ -242,15 +242,22 @@ func TestOneBadElementReachesTheResult(t *testing.T) {
 	}
 }
 
-func TestStepsAreFusedAndHoisted(t *testing.T) {
-	for name, want := range map[string]struct{ perTile, registers int }{
-		"gelu": {7, 2}, "bias-relu": {2, 1}, "times-zero": {1, 0}, "row-sum": {1, 0}, "transpose": {1, 0},
+func TestTilesAreSweptNoMoreThanNeeded(t *testing.T) {
+	type cost struct{ passes, registers int }
+	for name, want := range map[string]cost{
+		"gelu": {7, 2}, "normalize": {2, 1}, "bias-relu": {2, 1}, "times-zero": {1, 0}, "row-sum": {1, 0}, "transpose": {1, 0},
 	} {
 		w := workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.name == name })]
 		m := matrices{memory{}, prim.Float32, 64, w.cols}
 		k := m.compile(t, w.instr(m), newPools(t)[0], isa.Portable).(*mapKernel)
-		if len(k.steps) != want.perTile || k.scratchBytes/tileBytes != want.registers {
-			t.Errorf("%s has %d steps and %d bytes of registers, want %+v", name, len(k.steps), k.scratchBytes, want)
+		got := cost{registers: k.scratchBytes / tileBytes}
+		for _, s := range k.steps {
+			if s.shape >= byBoth {
+				got.passes++
+			}
+		}
+		if got != want {
+			t.Errorf("%s costs %+v, want %+v", name, got, want)
 		}
 	}
 }

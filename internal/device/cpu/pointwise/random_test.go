@@ -29,7 +29,7 @@ func (m *mapMaker) drawShape() {
 	sizes := []int{1, 1, 2, 2, 3, 4, 5, 7, 8, 10, 16, 17, 32, 33, 64, 100, 257, 1024, 1030, 2500, 9000, 140_000}
 	limit := []int{100, 3000, 3000, 30_000, 30_000, 300_000}[m.IntN(6)]
 	if testing.Short() {
-		limit = min(limit, 5000)
+		limit = min(limit, 6000)
 	}
 	for range []int{0, 1, 2, 2, 2, 2, 3, 3, 3, 4, 5, 8}[m.IntN(12)] {
 		room, _ := slices.BinarySearch(sizes, limit/prim.Count(m.shape)+1)
