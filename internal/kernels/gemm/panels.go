@@ -87,7 +87,7 @@ func (e *Engine) Combine(dst Panels, stride int, weights Left, src Panels, group
 		// With each group as a panel of its own, that is one wide product.
 		wide := src.Columns(col, groups*src.width)
 		wide.next = len(weights.Steps) * src.step
-		e.multiplyBlock(Output{At: dst.Columns(col, dst.width).at, Row: stride}, weights, wide, nil)
+		e.multiplyBlock(Output{At: dst.Columns(col, dst.width).at, Row: stride}, weights, wide, Once, nil)
 	}
 }
 

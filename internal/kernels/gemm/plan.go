@@ -132,7 +132,7 @@ func (p *Plan) Multiply(out Output, a, b Matrix, m, n int, scratch []byte) {
 				if col == 0 {
 					p.firstPass(block, left, w.left, a.From(row, k), right, next)
 				} else {
-					e.multiplyBlock(block, left, right, &Queue{next})
+					e.multiplyBlock(block, left, right, Once, &Queue{next})
 				}
 			}
 		}
@@ -178,6 +178,6 @@ func (p *Plan) firstPass(out Output, left Left, block Panels, a Matrix, right Pa
 		if end < rows {
 			ahead = e.Region(a.From(end, 0), min(stripRows, rows-end), depth)
 		}
-		e.multiplyBlock(e.From(out, row, 0), Left{left.At, left.Rows[row:end], left.Steps}, right, &Queue{ahead})
+		e.multiplyBlock(e.From(out, row, 0), Left{left.At, left.Rows[row:end], left.Steps}, right, Once, &Queue{ahead})
 	}
 }

@@ -5,16 +5,17 @@ import "unsafe"
 // stepsPerPrefetch is how often the kernels move their prefetch cursor.
 const stepsPerPrefetch = 4
 
-// Region is Rows runs of Width bytes, Stride bytes apart. The zero Region is empty.
+// Region is rows of width bytes, stride bytes apart. It is only ever prefetched,
+// so it may reach past an operand. The zero Region is empty.
 type Region struct {
-	At                  unsafe.Pointer
-	Rows, Width, Stride int
+	at                  uintptr
+	rows, width, stride int
 }
 
 // Run returns contiguous memory, in rows short enough to divide among small products.
 func Run(at unsafe.Pointer, bytes int) Region {
 	const width = 16 * cacheLine
-	return Region{at, divideUp(bytes, width), width, width}
+	return Region{uintptr(at), divideUp(bytes, width), width, width}
 }
 
 // Region returns the memory of a matrix's first rows and columns.
@@ -25,7 +26,7 @@ func (e *Engine) Region(m Matrix, rows, cols int) Region {
 	if m.Row == cols*e.size {
 		return Run(m.At, rows*m.Row)
 	}
-	return Region{m.At, rows, cols * e.size, m.Row}
+	return Region{uintptr(m.At), rows, cols * e.size, m.Row}
 }
 
 // Queue is memory that will soon be needed. Each product that is given it
@@ -34,20 +35,21 @@ type Queue [5]Region
 
 // feed sets a sweep's cursor, which will move the given number of times.
 func (q *Queue) feed(s *sweep, moves int) {
+	if q == nil || moves == 0 {
+		return
+	}
 	for i := range q {
 		region := &q[i]
-		if region.Rows == 0 {
+		if region.rows == 0 {
 			continue
 		}
-		skew := int(uintptr(region.At) % cacheLine)
-		s.aheadWidth, s.aheadRow = region.Width+skew, region.Stride
-		s.aheadAt = uintptr(region.At) - uintptr(skew)
+		skew := int(region.at % cacheLine)
+		s.aheadWidth, s.aheadRow = region.width+skew, region.stride
+		s.aheadAt = region.at - uintptr(skew)
 		s.aheadEnd = s.aheadAt + uintptr(s.aheadWidth)
-		s.aheadPace = min(divideUp(s.aheadWidth, max(moves/region.Rows, 1)), cacheLine)
-		rows := moves / divideUp(s.aheadWidth, s.aheadPace)
-		if region.Rows = max(region.Rows-rows, 0); region.Rows > 0 {
-			region.At = unsafe.Add(region.At, rows*region.Stride)
-		}
+		s.aheadPace = min(divideUp(s.aheadWidth, max(moves/region.rows, 1)), cacheLine)
+		rows := min(moves/divideUp(s.aheadWidth, s.aheadPace), region.rows)
+		region.at, region.rows = region.at+uintptr(rows*region.stride), region.rows-rows
 		return
 	}
 }

@@ -131,7 +131,7 @@ func (k *attention[T]) Do(head, worker int) {
 	all, ahead := span{0, k.keys}, k.inputsOf(head+1, 3)
 	for first := 0; first < k.queries; first += e.TileRows() {
 		group := span{first, min(first+e.TileRows(), k.queries)}
-		e.Apply(rowsOf(p, first), k.left(scratch, q, group, span{0, k.keyDepth}), keys, &ahead)
+		e.Apply(rowsOf(p, first), k.left(scratch, q, group, span{0, k.keyDepth}), keys, gemm.Once, &ahead)
 		for query := first; query < group.end; query++ {
 			var maskRow []T
 			if mask.At != nil {
@@ -140,6 +140,6 @@ func (k *attention[T]) Do(head, worker int) {
 			k.rowKernels.Softmax(k.row(p, query, all), maskRow, T(k.instr.Scale))
 		}
 		used := k.support(p, group)
-		e.Apply(rowsOf(out, first), k.left(scratch, p, group, used), values.Below(used.start), &ahead)
+		e.Apply(rowsOf(out, first), k.left(scratch, p, group, used), values.Below(used.start), gemm.Once, &ahead)
 	}
 }

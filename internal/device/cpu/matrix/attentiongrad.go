@@ -85,11 +85,11 @@ func (k *attentionGrad[T]) byQuery(w *chunkWork) {
 		// Whole vectors cost no more than parts, and panels can only be entered at their start.
 		wide := span{used.start - used.start%w.values.Width(), min(divideUp(used.end, e.Lanes())*e.Lanes(), k.keys)}
 		left := k.left(w.scratch, outGrad, group, span{0, k.valueDepth})
-		e.Apply(e.From(rowsOf(scoreGrad, first), 0, wide.start), left, w.values.Columns(wide.start, wide.len()), &w.ahead)
+		e.Apply(e.From(rowsOf(scoreGrad, first), 0, wide.start), left, w.values.Columns(wide.start, wide.len()), gemm.Once, &w.ahead)
 		for query := first; query < group.end; query++ {
 			k.rowKernels.SoftmaxGrad(k.row(scoreGrad, query, wide), k.row(p, query, wide), T(k.instr.Scale))
 		}
-		e.Apply(rowsOf(queryGrad, first), k.left(w.scratch, scoreGrad, group, used), w.keys.Below(used.start), &w.ahead)
+		e.Apply(rowsOf(queryGrad, first), k.left(w.scratch, scoreGrad, group, used), w.keys.Below(used.start), gemm.Once, &w.ahead)
 	}
 }
 
@@ -107,7 +107,7 @@ func (k *attentionGrad[T]) byKey(w *chunkWork, out gemm.Matrix, weights section,
 		}
 		result := rowsOf(out, first)
 		result.Add = w.queries.start > 0
-		e.Apply(result, left, right.Below(queries.start), &w.ahead)
+		e.Apply(result, left, right.Below(queries.start), gemm.Once, &w.ahead)
 	}
 }
 

@@ -134,6 +134,6 @@ func (k *direct) Do(task, worker int) {
 		row := (band.first + position) / width
 		out.At = unsafe.Add(k.out[0].at, k.result.first+row/height*k.result.image+row%height*k.result.y)
 		left.Rows = k.positions.table(k.memory)[position:][:run]
-		k.engine.Apply(out, left, panels, &ahead)
+		k.engine.Apply(out, left, panels, gemm.Once, &ahead)
 	}
 }

@@ -74,7 +74,8 @@ func newFilterGrad(b base, instr *program.Instr) device.Kernel {
 		return newWinogradGrad(b, &c, instr.Out[0].Mode)
 	}
 	k := &filterGrad{base: b, filters: c.outputs, mode: instr.Out[0].Mode}
-	k.bands = b.newBands(c.images, c.channels, c.y, c.x, bandPositions, true)
+	// Each tile walks over all the pixels of a band, and they should stay in L1.
+	k.bands = b.newBands(c.images, c.channels, c.y, c.x, max(bandPositions/(c.y.stride*c.x.stride), bandPositions/4), true)
 	depth, tileRows := k.bands.depth(), b.engine.TileRows()
 	k.inPlace = k.filters%b.engine.Lanes() == 0 && (k.filters*b.size <= 2*cacheLine || depth <= 2*tileRows)
 
@@ -120,7 +121,7 @@ func (k *filterGrad) Do(task, worker int) {
 			ahead[0] = e.Region(grad.From(next.first, 0), next.positions, k.filters)
 		}
 		out.Add, left.Steps = index > first, k.positions.table(k.memory)[:band.positions]
-		e.Apply(out, left, right, &ahead)
+		e.Apply(out, left, right, gemm.Once, &ahead)
 	}
 }
 

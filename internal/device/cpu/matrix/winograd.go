@@ -168,14 +168,18 @@ func (k *winogradPacking) Do(task, worker int) {
 func (k *winograd) Do(task, worker int) {
 	band, scratch := k.bands.band(task), k.pool.Scratch(worker, int(k.scratch))
 	k.bands.stage(k.staged.of(scratch), k.in[0].at, band)
-	ahead := gemm.Queue{k.bands.region(k.in[0].at, task+1)}
+	// The planes go in two batches, since each can prefetch only one region.
+	filters := [2]gemm.Panels{k.panels(0), k.panels(spatial.Planes / 2)}
+	batch := gemm.Batch{Count: spatial.Planes / 2, Out: k.products.plane, Left: k.inputs.plane, Right: k.filterPlane}
+	results := unsafe.Add(k.out[0].at, k.result.first+band.image*k.result.image+2*band.row*k.result.y)
+	ahead := gemm.Queue{gemm.Run(results, (band.images-1)*k.result.image+2*band.rows*k.result.y), k.bands.region(k.in[0].at, task+1)}
 	for first := 0; first < band.positions; first += k.chunk {
 		tiles := span{first, min(first+k.chunk, band.positions)}
 		k.transform(spatial.Input, &k.inputs, scratch, &k.bands, k.staged, tiles)
 		left := gemm.Left{Rows: k.tileRows.table(k.memory)[:tiles.len()], Steps: k.elements.table(k.memory)}
-		for plane := range spatial.Planes {
-			left.At = k.inputs.matrix(scratch, plane, k.size).At
-			k.engine.Apply(rowsOf(k.products.matrix(scratch, plane, k.size), 0), left, k.panels(plane), &ahead)
+		for half, right := range filters {
+			left.At = k.inputs.matrix(scratch, half*batch.Count, k.size).At
+			k.engine.Apply(rowsOf(k.products.matrix(scratch, half*batch.Count, k.size), 0), left, right, batch, &ahead)
 		}
 		k.writeTiles(scratch, span{band.first + tiles.start, band.first + tiles.end})
 	}

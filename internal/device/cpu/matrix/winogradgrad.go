@@ -46,7 +46,7 @@ func newWinogradGrad(b base, c *correlation, mode program.Mode) *winogradGrad {
 	k.stagedImage, k.stagedGrad = k.scratch.add(k.image.stagedBytes()), k.scratch.add(k.grad.stagedBytes())
 	k.inputs, k.grads = b.newPlanes(&k.scratch, k.chunk, c.channels), b.newPlanes(&k.scratch, k.chunk, c.outputs)
 	k.taps = k.scratch.add(filterChannels * spatial.Taps * k.sumRow)
-	k.planeParts = min(divideUp(b.pool.Threads(), k.sums.groups), spatial.Planes)
+	k.planeParts = min(divideUp(b.pool.Threads(), k.sums.groups), spatial.Planes/2)
 	k.finishers = min(b.threadsFor(4*k.sums.groups*k.sums.bytes), c.channels)
 	return k
 }
@@ -65,6 +65,9 @@ func (k *winogradGrad) Do(task, worker int) {
 	e, scratch, group := k.engine, k.pool.Scratch(worker, int(k.scratch)), task/k.planeParts
 	first, end := share(k.image.count(), 1, group, k.sums.groups)
 	firstPlane, endPlane := share(spatial.Planes, 1, task%k.planeParts, k.planeParts)
+	// The planes go in two batches, since each can prefetch only one region.
+	middle := (firstPlane + endPlane) / 2
+	halves := [2]span{{firstPlane, middle}, {middle, endPlane}}
 	out := gemm.Output{Row: k.sumRow}
 	for index := first; index < end; index++ {
 		band := k.image.band(index)
@@ -76,10 +79,11 @@ func (k *winogradGrad) Do(task, worker int) {
 			k.transform(spatial.Input, &k.inputs, scratch, &k.image, k.stagedImage, tiles)
 			k.transform(spatial.OutputGrad, &k.grads, scratch, &k.grad, k.stagedGrad, tiles)
 			left := gemm.Left{Rows: k.elements.table(k.memory), Steps: k.tileRows.table(k.memory)[:tiles.len()]}
-			for plane := firstPlane; plane < endPlane; plane++ {
-				left.At = k.inputs.matrix(scratch, plane, k.size).At
-				out.At = unsafe.Add(k.sums.group(k.memory, group), plane*k.sumPlane)
-				e.Apply(out, left, e.InPlace(k.grads.matrix(scratch, plane, k.size), k.grad.channels), &ahead)
+			for _, half := range halves {
+				out.At = unsafe.Add(k.sums.group(k.memory, group), half.start*k.sumPlane)
+				left.At = k.inputs.matrix(scratch, half.start, k.size).At
+				right := e.InPlace(k.grads.matrix(scratch, half.start, k.size), k.grad.channels)
+				e.Apply(out, left, right, gemm.Batch{Count: half.len(), Out: k.sumPlane, Left: k.inputs.plane, Right: k.grads.plane}, &ahead)
 			}
 			out.Add = true
 		}
@@ -99,11 +103,8 @@ func (k *winogradGradTotal) Do(task, worker int) {
 	first, end := share(k.image.channels, 1, task, k.finishers)
 	for channel := first; channel < end; channel += filterChannels {
 		count := min(filterChannels, end-channel)
-		total := k.sums.total(&k.base, k.memory, channel*k.sumRow, count*k.sumRow, spatial.Planes, k.sumPlane)
-		for i := range count {
-			sums.At = unsafe.Add(total, i*k.sumRow)
-			e.Apply(rowsOf(taps, i*spatial.Taps), weights, e.InPlace(sums, filters), nil)
-		}
+		sums.At = k.sums.total(&k.base, k.memory, channel*k.sumRow, count*k.sumRow, spatial.Planes, k.sumPlane)
+		e.Apply(rowsOf(taps, 0), weights, e.InPlace(sums, filters), gemm.Batch{Count: count, Out: spatial.Taps * k.sumRow, Right: k.sumRow}, nil)
 		rows := span{channel * spatial.Taps, (channel + count) * spatial.Taps}
 		k.writeFilterGrad(taps, rows, k.image.channels*spatial.Taps, filters, k.add)
 	}

@@ -33,7 +33,7 @@ func (g *gen) poolings() {
 		g.VPCMPEQD(best, best, best)
 		typed(g, g.VPSLLD, g.VPSLLQ)(typed(g, U8(23), U8(52)), best, best) // -Inf
 		g.zero(nans)
-		g.eachTap(func() {
+		g.eachTap(imageAt, func() {
 			g.load(image, x, masked)
 			typed(g, g.VMAXPS, g.VMAXPD)(best, x, best)
 			g.compare(unordered, x, x, x)
@@ -49,7 +49,7 @@ func (g *gen) poolings() {
 	maxPoolGrad := func(masked bool) {
 		findMax(masked)
 		g.load(pooled, grad, masked)
-		g.eachTap(func() {
+		g.eachTap(imageGradAt, func() {
 			g.load(image, x, masked)
 			g.compare(equal, best, x, hit)
 			g.compare(unordered, x, x, x)
@@ -61,7 +61,7 @@ func (g *gen) poolings() {
 	}
 	avgPool := func(masked bool) {
 		g.zero(best)
-		g.eachTap(func() {
+		g.eachTap(imageAt, func() {
 			g.load(image, x, masked)
 			g.add(x, best, best)
 		})
@@ -71,7 +71,7 @@ func (g *gen) poolings() {
 	avgPoolGrad := func(masked bool) {
 		g.load(pooled, grad, masked)
 		divide(grad)
-		g.eachTap(func() { addToImageGrad(grad, masked) })
+		g.eachTap(imageGradAt, func() { addToImageGrad(grad, masked) })
 	}
 	kinds := []func(masked bool){maxPool, maxPoolGrad, avgPool, avgPoolGrad}
 	g.choose(g.field("kind"), len(kinds), func(kind int) { g.eachWindow(kinds[kind-1]) })
@@ -110,13 +110,17 @@ func (g *gen) eachVector(pixelBytes Mem, body func(masked bool)) {
 	g.unless(g.JEQ, func() { body(true) })
 }
 
-// eachTap runs body with the offset of each tap's vector in AX.
-func (g *gen) eachTap(body func()) {
+// prefetchBytes is how far a pooling looks ahead. Hardware stops at the end of a page.
+const prefetchBytes = 8 << 10
+
+// eachTap runs body with the offset of each tap's vector in AX, and prefetches an image.
+func (g *gen) eachTap(prefetch reg.Register, body func()) {
 	g.MOVQ(g.field("taps"), reg.RSI)
 	g.MOVQ(g.field("tapCount"), reg.RCX)
 	loop := g.here("tap")
 	g.MOVQ(Mem{Base: reg.RSI}, reg.RAX)
 	g.ADDQ(channel, reg.RAX)
+	g.PREFETCHT0(Mem{Base: prefetch, Index: reg.RAX, Scale: 1, Disp: prefetchBytes})
 	body()
 	g.ADDQ(U8(8), reg.RSI)
 	g.DECQ(reg.RCX)

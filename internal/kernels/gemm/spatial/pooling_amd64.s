@@ -4,7 +4,7 @@
 #include "textflag.h"
 
 // func poolAVX2F32(args *poolArgs)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·poolAVX2F32(SB), NOSPLIT, $0-8
 	MOVQ    args+0(FP), DI
 	CMPQ    poolArgs_kind+0(DI), $0x04
@@ -30,16 +30,17 @@ vector3:
 	MOVQ         poolArgs_tapCount+0(DI), CX
 
 tap5:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R9)(AX*1), Y1
-	VADDPS  Y4, Y1, Y1
-	VMOVUPS Y1, (R9)(AX*1)
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap5
-	ADDQ    $0x20, R11
-	JMP     vector3
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	PREFETCHT0 8192(R9)(AX*1)
+	VMOVUPS    (R9)(AX*1), Y1
+	VADDPS     Y4, Y1, Y1
+	VMOVUPS    Y1, (R9)(AX*1)
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap5
+	ADDQ       $0x20, R11
+	JMP        vector3
 
 skip4:
 	CMPQ         R11, poolArgs_pixel+0(DI)
@@ -53,6 +54,7 @@ skip4:
 tap7:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
+	PREFETCHT0 8192(R9)(AX*1)
 	VMASKMOVPS (R9)(AX*1), Y15, Y1
 	VADDPS     Y4, Y1, Y1
 	VMASKMOVPS Y1, Y15, (R9)(AX*1)
@@ -93,6 +95,7 @@ vector10:
 tap12:
 	MOVQ         (SI), AX
 	ADDQ         R11, AX
+	PREFETCHT0   8192(R8)(AX*1)
 	VMOVUPS      (R8)(AX*1), Y1
 	VADDPS       Y1, Y0, Y0
 	ADDQ         $0x08, SI
@@ -114,6 +117,7 @@ skip11:
 tap14:
 	MOVQ         (SI), AX
 	ADDQ         R11, AX
+	PREFETCHT0   8192(R8)(AX*1)
 	VMASKMOVPS   (R8)(AX*1), Y15, Y1
 	VADDPS       Y1, Y0, Y0
 	ADDQ         $0x08, SI
@@ -156,37 +160,39 @@ vector17:
 	MOVQ     poolArgs_tapCount+0(DI), CX
 
 tap19:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R8)(AX*1), Y1
-	VMAXPS  Y0, Y1, Y0
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y2
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap19
-	VORPS   Y2, Y0, Y0
-	VMOVUPS (R10)(R11*1), Y4
-	MOVQ    poolArgs_taps+0(DI), SI
-	MOVQ    poolArgs_tapCount+0(DI), CX
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	PREFETCHT0 8192(R8)(AX*1)
+	VMOVUPS    (R8)(AX*1), Y1
+	VMAXPS     Y0, Y1, Y0
+	VCMPPS     $0x03, Y1, Y1, Y1
+	VORPS      Y1, Y2, Y2
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap19
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    (R10)(R11*1), Y4
+	MOVQ       poolArgs_taps+0(DI), SI
+	MOVQ       poolArgs_tapCount+0(DI), CX
 
 tap20:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R8)(AX*1), Y1
-	VCMPPS  $0x00, Y0, Y1, Y3
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y3, Y3
-	VANDPS  Y4, Y3, Y2
-	VANDNPS Y4, Y3, Y4
-	VMOVUPS (R9)(AX*1), Y1
-	VADDPS  Y2, Y1, Y1
-	VMOVUPS Y1, (R9)(AX*1)
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap20
-	ADDQ    $0x20, R11
-	JMP     vector17
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	PREFETCHT0 8192(R9)(AX*1)
+	VMOVUPS    (R8)(AX*1), Y1
+	VCMPPS     $0x00, Y0, Y1, Y3
+	VCMPPS     $0x03, Y1, Y1, Y1
+	VORPS      Y1, Y3, Y3
+	VANDPS     Y4, Y3, Y2
+	VANDNPS    Y4, Y3, Y4
+	VMOVUPS    (R9)(AX*1), Y1
+	VADDPS     Y2, Y1, Y1
+	VMOVUPS    Y1, (R9)(AX*1)
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap20
+	ADDQ       $0x20, R11
+	JMP        vector17
 
 skip18:
 	CMPQ     R11, poolArgs_pixel+0(DI)
@@ -200,6 +206,7 @@ skip18:
 tap22:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
+	PREFETCHT0 8192(R8)(AX*1)
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
 	VMAXPS     Y0, Y1, Y0
 	VCMPPS     $0x03, Y1, Y1, Y1
@@ -215,6 +222,7 @@ tap22:
 tap23:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
+	PREFETCHT0 8192(R9)(AX*1)
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
 	VCMPPS     $0x00, Y0, Y1, Y3
 	VCMPPS     $0x03, Y1, Y1, Y1
@@ -259,19 +267,20 @@ vector25:
 	MOVQ     poolArgs_tapCount+0(DI), CX
 
 tap27:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R8)(AX*1), Y1
-	VMAXPS  Y0, Y1, Y0
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y2
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap27
-	VORPS   Y2, Y0, Y0
-	VMOVUPS Y0, (R10)(R11*1)
-	ADDQ    $0x20, R11
-	JMP     vector25
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	PREFETCHT0 8192(R8)(AX*1)
+	VMOVUPS    (R8)(AX*1), Y1
+	VMAXPS     Y0, Y1, Y0
+	VCMPPS     $0x03, Y1, Y1, Y1
+	VORPS      Y1, Y2, Y2
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap27
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, (R10)(R11*1)
+	ADDQ       $0x20, R11
+	JMP        vector25
 
 skip26:
 	CMPQ     R11, poolArgs_pixel+0(DI)
@@ -285,6 +294,7 @@ skip26:
 tap29:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
+	PREFETCHT0 8192(R8)(AX*1)
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
 	VMAXPS     Y0, Y1, Y0
 	VCMPPS     $0x03, Y1, Y1, Y1
@@ -305,7 +315,7 @@ skip28:
 	RET
 
 // func poolAVX2F64(args *poolArgs)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·poolAVX2F64(SB), NOSPLIT, $0-8
 	MOVQ    args+0(FP), DI
 	CMPQ    poolArgs_kind+0(DI), $0x04
@@ -331,16 +341,17 @@ vector3:
 	MOVQ         poolArgs_tapCount+0(DI), CX
 
 tap5:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R9)(AX*1), Y1
-	VADDPD  Y4, Y1, Y1
-	VMOVUPS Y1, (R9)(AX*1)
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap5
-	ADDQ    $0x20, R11
-	JMP     vector3
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	PREFETCHT0 8192(R9)(AX*1)
+	VMOVUPS    (R9)(AX*1), Y1
+	VADDPD     Y4, Y1, Y1
+	VMOVUPS    Y1, (R9)(AX*1)
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap5
+	ADDQ       $0x20, R11
+	JMP        vector3
 
 skip4:
 	CMPQ         R11, poolArgs_pixel+0(DI)
@@ -354,6 +365,7 @@ skip4:
 tap7:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
+	PREFETCHT0 8192(R9)(AX*1)
 	VMASKMOVPS (R9)(AX*1), Y15, Y1
 	VADDPD     Y4, Y1, Y1
 	VMASKMOVPS Y1, Y15, (R9)(AX*1)
@@ -394,6 +406,7 @@ vector10:
 tap12:
 	MOVQ         (SI), AX
 	ADDQ         R11, AX
+	PREFETCHT0   8192(R8)(AX*1)
 	VMOVUPS      (R8)(AX*1), Y1
 	VADDPD       Y1, Y0, Y0
 	ADDQ         $0x08, SI
@@ -415,6 +428,7 @@ skip11:
 tap14:
 	MOVQ         (SI), AX
 	ADDQ         R11, AX
+	PREFETCHT0   8192(R8)(AX*1)
 	VMASKMOVPS   (R8)(AX*1), Y15, Y1
 	VADDPD       Y1, Y0, Y0
 	ADDQ         $0x08, SI
@@ -457,37 +471,39 @@ vector17:
 	MOVQ     poolArgs_tapCount+0(DI), CX
 
 tap19:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R8)(AX*1), Y1
-	VMAXPD  Y0, Y1, Y0
-	VCMPPD  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y2
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap19
-	VORPS   Y2, Y0, Y0
-	VMOVUPS (R10)(R11*1), Y4
-	MOVQ    poolArgs_taps+0(DI), SI
-	MOVQ    poolArgs_tapCount+0(DI), CX
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	PREFETCHT0 8192(R8)(AX*1)
+	VMOVUPS    (R8)(AX*1), Y1
+	VMAXPD     Y0, Y1, Y0
+	VCMPPD     $0x03, Y1, Y1, Y1
+	VORPS      Y1, Y2, Y2
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap19
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    (R10)(R11*1), Y4
+	MOVQ       poolArgs_taps+0(DI), SI
+	MOVQ       poolArgs_tapCount+0(DI), CX
 
 tap20:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R8)(AX*1), Y1
-	VCMPPD  $0x00, Y0, Y1, Y3
-	VCMPPD  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y3, Y3
-	VANDPS  Y4, Y3, Y2
-	VANDNPS Y4, Y3, Y4
-	VMOVUPS (R9)(AX*1), Y1
-	VADDPD  Y2, Y1, Y1
-	VMOVUPS Y1, (R9)(AX*1)
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap20
-	ADDQ    $0x20, R11
-	JMP     vector17
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	PREFETCHT0 8192(R9)(AX*1)
+	VMOVUPS    (R8)(AX*1), Y1
+	VCMPPD     $0x00, Y0, Y1, Y3
+	VCMPPD     $0x03, Y1, Y1, Y1
+	VORPS      Y1, Y3, Y3
+	VANDPS     Y4, Y3, Y2
+	VANDNPS    Y4, Y3, Y4
+	VMOVUPS    (R9)(AX*1), Y1
+	VADDPD     Y2, Y1, Y1
+	VMOVUPS    Y1, (R9)(AX*1)
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap20
+	ADDQ       $0x20, R11
+	JMP        vector17
 
 skip18:
 	CMPQ     R11, poolArgs_pixel+0(DI)
@@ -501,6 +517,7 @@ skip18:
 tap22:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
+	PREFETCHT0 8192(R8)(AX*1)
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
 	VMAXPD     Y0, Y1, Y0
 	VCMPPD     $0x03, Y1, Y1, Y1
@@ -516,6 +533,7 @@ tap22:
 tap23:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
+	PREFETCHT0 8192(R9)(AX*1)
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
 	VCMPPD     $0x00, Y0, Y1, Y3
 	VCMPPD     $0x03, Y1, Y1, Y1
@@ -560,19 +578,20 @@ vector25:
 	MOVQ     poolArgs_tapCount+0(DI), CX
 
 tap27:
-	MOVQ    (SI), AX
-	ADDQ    R11, AX
-	VMOVUPS (R8)(AX*1), Y1
-	VMAXPD  Y0, Y1, Y0
-	VCMPPD  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y2, Y2
-	ADDQ    $0x08, SI
-	DECQ    CX
-	JNZ     tap27
-	VORPS   Y2, Y0, Y0
-	VMOVUPS Y0, (R10)(R11*1)
-	ADDQ    $0x20, R11
-	JMP     vector25
+	MOVQ       (SI), AX
+	ADDQ       R11, AX
+	PREFETCHT0 8192(R8)(AX*1)
+	VMOVUPS    (R8)(AX*1), Y1
+	VMAXPD     Y0, Y1, Y0
+	VCMPPD     $0x03, Y1, Y1, Y1
+	VORPS      Y1, Y2, Y2
+	ADDQ       $0x08, SI
+	DECQ       CX
+	JNZ        tap27
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, (R10)(R11*1)
+	ADDQ       $0x20, R11
+	JMP        vector25
 
 skip26:
 	CMPQ     R11, poolArgs_pixel+0(DI)
@@ -586,6 +605,7 @@ skip26:
 tap29:
 	MOVQ       (SI), AX
 	ADDQ       R11, AX
+	PREFETCHT0 8192(R8)(AX*1)
 	VMASKMOVPS (R8)(AX*1), Y15, Y1
 	VMAXPD     Y0, Y1, Y0
 	VCMPPD     $0x03, Y1, Y1, Y1
