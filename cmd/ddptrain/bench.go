@@ -1,0 +1,98 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"runtime/pprof"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/internal/benchmark"
+)
+
+func (a *app) benchCommand() *cobra.Command {
+	command := &cobra.Command{Use: "bench", Short: "Time a training step or an all-reduce"}
+	command.AddCommand(a.benchStepCommand(), a.benchAllReduceCommand())
+	return command
+}
+
+func (a *app) benchStepCommand() *cobra.Command {
+	var (
+		settings benchmark.StepSettings
+		machine  machineFlags
+		job      jobFlags
+		profile  string
+	)
+	command := &cobra.Command{
+		Use: "step", Short: "Time training steps on random data", Args: cobra.NoArgs,
+		Long: `Time whole training steps with Adam on random data, and print one line of JSON.
+
+Modes: ddp is the library's plan; serial makes one all-reduce after the backward
+pass; nosync does not communicate; stock is Gorgonia's TapeMachine, alone.`,
+		Example: "  ddptrain bench step --model gpt --nproc 2 --threads 1",
+		PreRunE: func(*cobra.Command, []string) error {
+			if settings.Mode == benchmark.Stock && ddp.Device(machine.device) != ddp.CPU {
+				return errors.New("--mode stock runs on the CPU only")
+			}
+			_, err := settings.Model.Resolve()
+			return cmp.Or(err, machine.check())
+		},
+		RunE: a.work(func() error {
+			return a.asRanks(&job, func(group *allreduce.Group) error {
+				settings.Machine = append(machine.steadyOptions(), ddp.WithLogger(a.log))
+				if profile != "" && group.Rank() == 0 {
+					settings.Profile = func() (func(), error) { return startProfile(profile) }
+				}
+				result, err := benchmark.Step(settings, group)
+				if err != nil || group.Rank() > 0 {
+					return err
+				}
+				return printJSON(result)
+			})
+		}),
+	}
+	f := flagsOf(command)
+	f.model(&settings.Model)
+	f.choice(&settings.Mode, "mode", "how to take a step", benchmark.DDP, benchmark.Serial, benchmark.NoSync, benchmark.Stock)
+	f.count(&settings.Steps, "steps", 30, 1, manyUnits, "steps to time")
+	f.count(&settings.Warmup, "warmup", 5, 0, manyUnits, "steps to take first")
+	job.define(f, 1)
+	machine.define(f)
+	f.path(&profile, "cpuprofile", "FILE", "write rank 0's CPU profile of the timed steps")
+	return command
+}
+
+func startProfile(path string) (stop func(), err error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		pprof.StopCPUProfile()
+		file.Close()
+	}, pprof.StartCPUProfile(file)
+}
+
+func (a *app) benchAllReduceCommand() *cobra.Command {
+	var job jobFlags
+	command := &cobra.Command{
+		Use: "allreduce", Short: "Time all-reduces from 4 KiB to 100 MiB", Args: cobra.NoArgs,
+		Long:    "Time float32 sums of ordinary slices, check them, and print a line of JSON for each size.",
+		Example: "  ddptrain bench allreduce --nproc 2 --backend tcp",
+		RunE: a.work(func() error {
+			return a.asRanks(&job, func(group *allreduce.Group) error {
+				return benchmark.AllReduce(group, func(result benchmark.AllReduceResult) error {
+					if group.Rank() > 0 {
+						return nil
+					}
+					return printJSON(result)
+				})
+			})
+		}),
+	}
+	job.define(flagsOf(command), 2)
+	return command
+}

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/internal/benchmark"
+	"github.com/lockstep/lockstep/internal/models"
+	"github.com/lockstep/lockstep/internal/report"
+)
+
+type planFlags struct {
+	model    models.Config
+	machine  machineFlags
+	cluster  ddp.Cluster
+	svg, dot string
+	json     bool
+}
+
+func (a *app) planCommand() *cobra.Command {
+	p := &planFlags{cluster: ddp.Cluster{BitsPerSecond: 10e9}}
+	command := &cobra.Command{
+		Use: "plan", Short: "Predict a training step on a cluster, without starting it", Args: cobra.NoArgs,
+		Long: `Plan a training step with Adam for a cluster of ranks like this process, and
+predict how much of its communication stays hidden. No ranks are started.`,
+		Example: `  ddptrain plan --model gpt --world 64 --link 10gbit --latency 20us
+  ddptrain plan --model mlp --link 1gbit --threads 1 --svg plan.svg --dot plan.dot`,
+		PreRunE: func(*cobra.Command, []string) error {
+			if p.cluster.Latency < 0 || p.cluster.Latency > time.Minute {
+				return errors.New("--latency must be from 0 to 1m")
+			}
+			_, err := p.model.Resolve()
+			return cmp.Or(err, p.machine.check())
+		},
+		RunE: a.work(func() error { return a.plan(p) }),
+	}
+	f := flagsOf(command)
+	f.model(&p.model)
+	f.count(&p.cluster.World, "world", 2, 1, 4096, "ranks in the cluster")
+	f.Var(&value[float64]{&p.cluster.BitsPerSecond, "RATE", "10gbit", parseRate}, "link", "what each rank can send in a second")
+	f.DurationVar(&p.cluster.Latency, "latency", 20*time.Microsecond, "`TIME` that a message takes to arrive")
+	p.machine.define(f)
+	f.path(&p.svg, "svg", "FILE", "draw the compute and communication lanes")
+	f.path(&p.dot, "dot", "FILE", "write the split graph, for Graphviz")
+	f.BoolVar(&p.json, "json", false, "print the plan as one line of JSON")
+	return command
+}
+
+// parseRate reads a rate in bits as tc writes it.
+func parseRate(text string) (float64, error) {
+	if parts := regexp.MustCompile(`^(.+?) ?([kmgt])bit(/s)?$`).FindStringSubmatch(strings.ToLower(text)); parts != nil {
+		number, err := strconv.ParseFloat(parts[1], 64)
+		if rate := number * math.Pow(1000, float64(1+strings.Index("kmgt", parts[2]))); err == nil && rate >= 1e3 && rate <= 1e15 {
+			return rate, nil
+		}
+	}
+	return 0, errors.New("use a rate from 1kbit to 1000tbit, such as 100mbit or 10gbit")
+}
+
+func (a *app) plan(p *planFlags) error {
+	if err := checkWritable(p.svg, p.dot); err != nil {
+		return err
+	}
+	m, err := models.New(p.model)
+	if err != nil {
+		return err
+	}
+	adam, err := optim.Adam(1e-3)
+	if err != nil {
+		return err
+	}
+	opts := append(p.machine.steadyOptions(), ddp.WithLoss(m.Loss), ddp.WithOptimizer(adam), ddp.WithLogger(a.log))
+	plan, err := ddp.Simulate(m.Graph, m.Params, p.cluster, opts...)
+	if err != nil {
+		return err
+	}
+	title := fmt.Sprintf("%s on %d ranks at %s", m.Name, plan.World, humanize.SI(p.cluster.BitsPerSecond, "bit/s"))
+	if err := p.draw(plan, title); err != nil {
+		return err
+	}
+	if p.json {
+		return printJSON(summarize(m, plan))
+	}
+	_, err = fmt.Printf("%s, with a latency of %v:\n\n%s\n", title, p.cluster.Latency, strings.TrimRight(plan.String(), "\n"))
+	return err
+}
+
+func (p *planFlags) draw(plan *ddp.Plan, title string) error {
+	if p.svg != "" {
+		title = fmt.Sprintf("%s: a predicted step of %.1f ms, of which %.1f ms waits for the network", title, benchmark.Milliseconds(plan.Step), benchmark.Milliseconds(plan.Exposed))
+		svg, err := report.Timeline(title, plan.Timeline)
+		if err != nil {
+			return err
+		}
+		if err := writeFile(p.svg, svg); err != nil {
+			return err
+		}
+	}
+	if p.dot == "" {
+		return nil
+	}
+	var dot bytes.Buffer
+	if err := plan.WriteDOT(&dot); err != nil {
+		return err
+	}
+	return writeFile(p.dot, dot.Bytes())
+}
+
+type planSummary struct {
+	Model           string          `json:"model"`
+	Params          int             `json:"params"`
+	World           int             `json:"world"`
+	PredictedStepMS float64         `json:"predicted_step_ms"`
+	ComputeMS       float64         `json:"compute_ms"`
+	ExposedMS       float64         `json:"exposed_ms"`
+	PeakMemoryBytes int64           `json:"peak_memory_bytes"`
+	Buckets         []bucketSummary `json:"buckets"`
+}
+
+type bucketSummary struct {
+	Kind      string   `json:"kind"`
+	Bytes     int64    `json:"bytes"`
+	HiddenMS  float64  `json:"hidden_ms"`
+	ExposedMS float64  `json:"exposed_ms"`
+	Limit     string   `json:"limit"`
+	Params    []string `json:"params"`
+}
+
+func summarize(m *models.Model, plan *ddp.Plan) planSummary {
+	ms := benchmark.Milliseconds
+	buckets := make([]bucketSummary, len(plan.Buckets))
+	for i, b := range plan.Buckets {
+		buckets[i] = bucketSummary{b.Kind, b.Bytes, ms(b.Hidden), ms(b.Exposed), b.Limit, b.Params}
+	}
+	return planSummary{m.Name, m.ParamCount(), plan.World, ms(plan.Step), ms(plan.Compute), ms(plan.Exposed), plan.PeakMemory, buckets}
+}

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/internal/models"
+	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/trainer"
+)
+
+type trainFlags struct {
+	trainer.Settings
+	model   models.Config
+	machine machineFlags
+	job     jobFlags
+	report  string
+	json    bool
+}
+
+func (a *app) trainCommand(nproc int) *cobra.Command {
+	t := new(trainFlags)
+	command := &cobra.Command{
+		Use: "train", Short: "Train a model", Args: cobra.NoArgs,
+		Long: `Train a model, and report how it does on held-out data.
+
+The data is a CSV or TSV file, a NumPy file, a folder of IDX or NumPy files or,
+for gpt and lstm, a text file. With --checkpoint the run saves after each epoch
+and on Ctrl-C, and the same command resumes it.`,
+		Example: `  ddptrain train --data trees.csv --label species --nproc 4 --report run.html
+  ddptrain train --model cnn --data fashion-mnist --epochs 5 --nproc 2 --checkpoint run
+  ddptrain train --model gpt --data book.txt --nproc 2 --shard optimizer
+  mpirun -np 8 ddptrain train --data table.npz --json`,
+		PreRunE: func(command *cobra.Command, _ []string) error { return t.resolve(command.Flags().Changed) },
+		RunE: a.work(func() error {
+			return a.asRanks(&t.job, func(group *allreduce.Group) error { return a.train(t, group) })
+		}),
+	}
+	f := flagsOf(command)
+	f.path(&t.Data, "data", "PATH", "file or folder to train on (default: the embedded digits)")
+	f.StringVar(&t.Label, "label", "", "name or number of a table's label `COLUMN` (default: the one called label, else the last)")
+	f.StringSliceVar(&t.Ignore, "ignore", nil, "comma-separated names or numbers of `COLUMNS` that are not features")
+	f.model(&t.model)
+	t.job.define(f, nproc)
+	f.count(&t.Epochs, "epochs", 10, 1, 50_000, "passes over the data")
+	f.Uint64Var(&t.Seed, "seed", 1, "seed `N` of the first weights and the order of samples")
+	f.choice(&t.Optimizer, "optimizer", "optimizer", "adam", "adamw", "sgd")
+	f.amount(&t.LearningRate, "lr", "highest learning rate of the schedule (default 0.001; 0.05 for sgd)")
+	f.amount(&t.WeightDecay, "weight-decay", "weight decay (default 0; 0.01 for adamw)")
+	f.count(&t.Accumulate, "accumulate", 1, 1, manyUnits, "batches whose gradients make one step")
+	f.amount(&t.Clip, "clip", "largest norm of the gradient (default: no clipping)")
+	f.BoolVar(&t.SyncBatchNorm, "sync-batch-norm", false, "take BatchNorm's statistics over all ranks")
+	f.path(&t.Checkpoint, "checkpoint", "DIR", "folder to save in, and to resume from")
+	f.count(&t.SaveEvery, "checkpoint-every", 0, 1, manySteps, "also save after every N steps")
+	f.count(&t.StopAt, "steps", 0, 1, manySteps, "stop and save at step N, leaving the schedule as it is")
+	t.machine.define(f)
+	f.path(&t.report, "report", "FILE", "write an HTML page of curves, buckets and the timeline")
+	f.path(&t.Trace, "trace", "FILE", "write a Chrome trace of all ranks, for Perfetto")
+	f.BoolVar(&t.json, "json", false, "print JSON lines, the result last")
+	_ = command.MarkFlagDirname("checkpoint") // fails only for a missing flag
+	return command
+}
+
+// resolve checks the flags against each other, and completes the settings.
+func (t *trainFlags) resolve(given func(flag string) bool) error {
+	// The data decides a sample's shape, so that here none may be too small.
+	sized := t.model
+	if sized.Input() == models.Images {
+		sized.Sample = []int{1, manyUnits, manyUnits}
+	}
+	_, modelErr := sized.Resolve()
+	switch text := t.model.Input() == models.Tokens; {
+	case text && t.Data == "":
+		return fmt.Errorf("%s trains on a text file: give one with --data", t.model.Name)
+	case text && (t.Label != "" || t.Ignore != nil):
+		return fmt.Errorf("%s trains on plain text, which has no columns for --label or --ignore", t.model.Name)
+	case t.SaveEvery > 0 && t.Checkpoint == "":
+		return errors.New("--checkpoint-every needs --checkpoint")
+	case given("lr") && t.LearningRate == 0:
+		return errors.New("--lr must be above 0")
+	}
+	t.Model, t.Width, t.Depth, t.Batch = t.model.Name, t.model.Width, t.model.Depth, t.model.Batch
+	t.Compression, t.Machine = t.machine.compression, t.machine.options()
+	t.LearningRate = cmp.Or(t.LearningRate, trainer.DefaultLearningRate(t.Optimizer))
+	if t.Optimizer == "adamw" && !given("weight-decay") {
+		t.WeightDecay = 0.01
+	}
+	return cmp.Or(modelErr, t.machine.check())
+}
+
+func (a *app) train(t *trainFlags, group *allreduce.Group) error {
+	if err := trainer.Agree(group, t.checkPaths(group)); err != nil {
+		return err
+	}
+	run, err := trainer.Prepare(t.Settings, group, a.log)
+	if err != nil {
+		return err
+	}
+	ctx, stop := untilInterrupted()
+	defer stop()
+	view := t.newView(group)
+	result, err := run.Train(ctx, view)
+	view.clear()
+	if err = cmp.Or(err, run.Close()); err != nil {
+		return t.explain(err)
+	}
+	// The result comes first: a report that cannot be written must not lose it.
+	if err := view.finished(result); err != nil || t.report == "" || group.Rank() > 0 {
+		return err
+	}
+	page, err := report.Page(result, t.dataName())
+	if err != nil {
+		return err
+	}
+	return writeFile(t.report, page)
+}
+
+func (t *trainFlags) dataName() string { return cmp.Or(t.Data, "the embedded digits") }
+
+// checkPaths refuses, before any work, what would fail or do harm after it.
+func (t *trainFlags) checkPaths(group *allreduce.Group) error {
+	data, err := os.Stat(t.Data)
+	if err == nil && group.WorldSize() > 1 && !data.IsDir() && !data.Mode().IsRegular() {
+		return fmt.Errorf("%s is a pipe or a device, but every rank must read the data: save it in a file", t.Data)
+	}
+	if group.Rank() > 0 {
+		return nil
+	}
+	for _, path := range []string{t.report, t.Trace} {
+		if output, err := os.Stat(path); err == nil && data != nil && os.SameFile(data, output) {
+			return fmt.Errorf("%s is the data, and would be overwritten: name another file", path)
+		}
+	}
+	if t.Checkpoint != "" {
+		// The report or the trace may be meant to go in it.
+		if err := os.MkdirAll(t.Checkpoint, 0o777); err != nil {
+			return fmt.Errorf("no checkpoint can be saved in %s: %w", t.Checkpoint, err)
+		}
+	}
+	return checkWritable(t.report, t.Trace)
+}
+
+func (t *trainFlags) explain(err error) error {
+	if _, interrupted := errors.AsType[*trainer.InterruptedError](err); !interrupted {
+		return err
+	}
+	if t.Checkpoint == "" {
+		return fmt.Errorf("%w; nothing was saved, since there is no --checkpoint", err)
+	}
+	return fmt.Errorf("%w and saved in %s; the same command resumes it", err, t.Checkpoint)
+}

@@ -1,0 +1,119 @@
+package trainer
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/lockstep/lockstep/ddp/checkpoint"
+	"github.com/lockstep/lockstep/internal/data"
+)
+
+const (
+	checkpointName = "checkpoint.safetensors"
+	recordKey      = "ddptrain"
+	recordVersion  = 1
+)
+
+// record is what the trainer keeps in a checkpoint's metadata.
+type record struct {
+	Version int          `json:"version"`
+	Recipe  Recipe       `json:"recipe"`
+	World   int          `json:"world"`
+	Digest  string       `json:"data_sha256"`
+	Sample  []int        `json:"sample"`
+	Schema  *data.Schema `json:"schema,omitempty"`
+	History History      `json:"history"`
+}
+
+// readRecord returns the text of the record in a checkpoint or a folder of them.
+func readRecord(path string) (string, error) {
+	metadata, err := checkpoint.ReadMetadata(path)
+	if err != nil {
+		return "", err
+	}
+	if metadata[recordKey] == "" {
+		return "", fmt.Errorf("the checkpoint in %s was not written by ddptrain: use another folder", path)
+	}
+	return metadata[recordKey], nil
+}
+
+func parseRecord(text, path string) (*record, error) {
+	r := new(record)
+	err := json.Unmarshal([]byte(text), r)
+	switch {
+	case r.Version > recordVersion:
+		return nil, fmt.Errorf("the checkpoint in %s is from a newer ddptrain: use that one", path)
+	case err == nil && r.Schema != nil:
+		err = r.Schema.Check()
+	}
+	if err == nil && !r.History.valid() {
+		err = errors.New("its history is impossible")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the checkpoint in %s has a damaged record: %w", path, err)
+	}
+	return r, nil
+}
+
+// openFolder makes sure, before any work, that a checkpoint can be saved. It
+// returns the record of the one already there, or "".
+func openFolder(folder string) (string, error) {
+	if err := CheckWritable(filepath.Join(folder, checkpointName)); err != nil {
+		return "", err
+	}
+	text, err := readRecord(folder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return text, err
+}
+
+// CheckWritable reports whether a file could be put at path, and leaves nothing there.
+func CheckWritable(path string) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file", path)
+	}
+	probe, err := os.CreateTemp(filepath.Dir(path), ".probe")
+	if err != nil {
+		return fmt.Errorf("%s cannot be written: %w", path, errors.Unwrap(err))
+	}
+	return errors.Join(probe.Close(), os.Remove(probe.Name()))
+}
+
+// differences lists what forbids continuing the saved run as this one. The
+// number of epochs may change, and so may that of ranks, with the batch.
+func (r *record) differences(saved *record) string {
+	var found []string
+	differ := func(flag string, then, now any) {
+		if then != now {
+			found = append(found, fmt.Sprintf("--%s %v (now %v)", flag, then, now))
+		}
+	}
+	then, now := saved.Recipe, r.Recipe
+	if differ("model", then.Model, now.Model); found != nil {
+		return found[0]
+	}
+	differ("width", then.Width, now.Width)
+	differ("depth", then.Depth, now.Depth)
+	differ("seed", then.Seed, now.Seed)
+	differ("optimizer", then.Optimizer, now.Optimizer)
+	differ("lr", then.LearningRate, now.LearningRate)
+	differ("weight-decay", then.WeightDecay, now.WeightDecay)
+	differ("clip", then.Clip, now.Clip)
+	differ("compress", then.Compression.Method, now.Compression.Method)
+	differ("powersgd-rank", then.Compression.Rank, now.Compression.Rank)
+	differ("sync-batch-norm", then.SyncBatchNorm, now.SyncBatchNorm)
+	if saved.World == r.World {
+		differ("batch", then.Batch, now.Batch)
+		differ("accumulate", then.Accumulate, now.Accumulate)
+	}
+	if saved.Digest != r.Digest {
+		found = append(found, "other data")
+	}
+	return strings.Join(found, ", ")
+}
