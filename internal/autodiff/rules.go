@@ -8,6 +8,10 @@ import (
 	"github.com/lockstep/lockstep/internal/program"
 )
 
+var adjoints = map[program.CollectiveKind]program.CollectiveKind{
+	program.AllReduce: program.AllReduce, program.AllGather: program.ReduceScatter, program.ReduceScatter: program.AllGather,
+}
+
 // propagate sends the gradient dy of n on to n's arguments.
 func (d *differentiator) propagate(n, dy *ir.Node) error {
 	if n.Op == ir.Input { // only its slices' gradients wait until here
@@ -58,6 +62,12 @@ func (d *differentiator) propagate(n, dy *ir.Node) error {
 		})
 	case ir.Normalize:
 		toX(func() *ir.Node { return d.normalizeGrad(n, dy) })
+	case ir.Collective:
+		toX(func() *ir.Node {
+			adjoint := *n.Exchange
+			adjoint.Kind = adjoints[adjoint.Kind]
+			return d.Op(ir.Collective, x.Shape, ir.Attrs{Exchange: &adjoint, Index: n.Index}, dy)
+		})
 	case ir.Pick:
 		d.attentionGrad(x, dy)
 	case ir.Host:

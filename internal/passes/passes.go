@@ -12,6 +12,12 @@ import (
 // Options are what the passes need to know of the device and the ranks.
 type Options struct {
 	FuseAttention bool
+	// Divided maps each tensor-parallel weight to this rank's part of it; the
+	// rank is number Partner of Partners.
+	Divided           map[*ir.Port]Division
+	Partner, Partners int
+	// Pipeline overlaps tensor-parallel products with their collectives.
+	Pipeline bool
 }
 
 type pass struct {
@@ -27,10 +33,12 @@ var pipeline = []pass{
 	{"layer norm", always(recogniseLayerNorm)},
 	{"attention", recogniseAttention},
 	{"pool first", always(poolFirst)},
+	{"tensor parallel", divideTensors},
 	{"differentiate", func(g *ir.Graph, _ Options) (*ir.Graph, error) { return autodiff.Differentiate(g) }},
 	{"decompose", always(decompose)},
 	{"late identities", always(removeIdentities)},
 	{"batch products", always(batchProducts)},
+	{"pipeline", pipelineProducts},
 	{"epilogues", always(fuseEpilogues)},
 }
 
@@ -42,6 +50,10 @@ var order = []struct{ before, after, why string }{
 	{"relu", "pool first", "it moves ReLU nodes"},
 	{"layer norm", "differentiate", "the composite's gradient takes fewer passes over memory"},
 	{"attention", "decompose", "it looks for Softmax"},
+	{"attention", "tensor parallel", "a partner's heads are found in the composite"},
+	{"tensor parallel", "differentiate", "the backward collectives are the gradients of the forward ones"},
+	{"differentiate", "pipeline", "backward products are pipelined too"},
+	{"pipeline", "epilogues", "it cuts up plain products only"},
 	{"differentiate", "decompose", "composites have stabler gradients than their parts"},
 	{"decompose", "late identities", "gradient rules leave products with 1 and views of views"},
 	{"differentiate", "batch products", "it joins the terms of a shared weight's gradient"},

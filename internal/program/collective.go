@@ -33,5 +33,7 @@ type Collective struct {
 	Scope Scope
 	// Mean divides a reduction's sum by the number of ranks.
 	Mean bool
-	Name string
+	// Limited gathers fill memory that is soon freed; a rate limiter bounds them.
+	Limited bool
+	Name    string
 }

@@ -45,6 +45,8 @@ type Operand struct {
 	// Shifts move the view when slice bounds change between steps. The
 	// executor applies them; devices see only the resulting address.
 	Shifts []Shift
+	// Within bounds a view of a State buffer, wherever Shifts may move it.
+	Within [2]int
 	Mode   Mode
 }
 

@@ -197,3 +197,14 @@ func walk(strided, flat []byte, shape, strides []int, size int, intoStrided bool
 		walk(strided[i*strides[0]*size:], flat[i*row:], shape[1:], strides[1:], size, intoStrided)
 	}
 }
+
+// Flat returns a checked value's elements in row-major order: its own memory if
+// that is so arranged, and otherwise a copy.
+func Flat(v gorgonia.Value) []byte {
+	memory, whole := Memory(v)
+	if !whole {
+		_, memory = Like(v).New()
+		Read(memory, v)
+	}
+	return memory
+}

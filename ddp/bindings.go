@@ -1,0 +1,173 @@
+package ddp
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/exec"
+	"github.com/lockstep/lockstep/internal/importer"
+	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/values"
+	"gorgonia.org/gorgonia"
+)
+
+// bindings connects the graph's values to the executor, before and after each run.
+type bindings struct {
+	executor *exec.Executor
+	model    *importer.Model
+	inputs   map[*program.Buffer]*input
+	outputs  map[*program.Buffer]*output
+}
+
+type input struct {
+	*importer.Leaf
+	memory  []byte // as bound for this run
+	staging []byte // a row-major copy of a strided value
+	strided bool
+	// settled values are not expected to change, so a device with memory of its
+	// own is sent them again only when the node is given another value.
+	settled bool
+	sent    gorgonia.Value
+}
+
+type output struct {
+	*importer.Result
+	value  gorgonia.Value
+	memory []byte
+	copies []gorgonia.Value // for the targets of Set
+}
+
+// ports are the inputs and outputs of one program.
+type ports struct {
+	inputs, written []*input
+	outputs         []*output
+}
+
+func newBindings(executor *exec.Executor, model *importer.Model) *bindings {
+	b := &bindings{executor: executor, model: model, inputs: map[*program.Buffer]*input{}, outputs: map[*program.Buffer]*output{}}
+	for _, result := range model.Results {
+		b.outputs[result.Port.Buffer] = &output{Result: result}
+	}
+	for _, leaf := range model.Frozen {
+		b.inputs[leaf.Port.Buffer] = &input{Leaf: leaf, settled: !executor.Device.Traits().HostMemory}
+	}
+	return b
+}
+
+func (b *bindings) portsOf(externals []exec.External) (p ports) {
+	for _, external := range externals {
+		buffer := external.Buffer
+		if out := b.outputs[buffer]; out != nil {
+			if out.value == nil {
+				out.value, out.memory = out.Spec.New()
+			}
+			p.outputs = append(p.outputs, out)
+		} else if leaf := b.model.LeafOf(buffer); leaf != nil {
+			b.inputs[buffer] = cmp.Or(b.inputs[buffer], &input{Leaf: leaf})
+			if p.inputs = append(p.inputs, b.inputs[buffer]); external.Written {
+				p.written = append(p.written, b.inputs[buffer])
+			}
+		}
+	}
+	return p
+}
+
+// resend makes the next run send every value to the device.
+func (b *bindings) resend() {
+	for _, in := range b.inputs {
+		in.sent = nil
+	}
+}
+
+// bind reads every input anew, since Let may have given it another value. An
+// idle run computes nothing, and needs only what it updates.
+func (b *bindings) bind(p ports, idle bool) error {
+	inputs := p.inputs
+	if idle {
+		inputs = p.written
+	}
+	for _, in := range inputs {
+		if err := b.bindInput(in); err != nil {
+			return err
+		}
+	}
+	for _, out := range p.outputs {
+		if err := b.executor.Point(out.Port.Buffer, out.memory); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *bindings) bindInput(in *input) error {
+	value := in.Value()
+	if err := in.Spec.Check(value); err != nil {
+		return fmt.Errorf("the input %q %w", in.Name, err)
+	}
+	if in.settled && in.sent == value {
+		return nil
+	}
+	memory, whole := values.Memory(value)
+	if !whole {
+		if in.staging == nil {
+			_, in.staging = in.Spec.New()
+		}
+		memory = in.staging
+		values.Read(memory, value)
+	}
+	if in.Limit > 0 {
+		if err := importer.CheckIndices(in.Name, memory, in.Limit); err != nil {
+			return err
+		}
+	}
+	in.memory, in.strided, in.sent = memory, !whole, value
+	return b.executor.Bind(in.Port.Buffer, memory)
+}
+
+// collect publishes what a run has made.
+func (b *bindings) collect(p ports, idle bool) error {
+	for _, in := range p.written {
+		if err := b.executor.Fetch(in.Port.Buffer, in.memory); err != nil {
+			return err
+		}
+		if in.strided {
+			values.Write(in.sent, in.memory)
+		}
+	}
+	for i := 0; i < len(p.outputs) && !idle; i++ {
+		out := p.outputs[i]
+		if err := cmp.Or(b.executor.Fetch(out.Port.Buffer, out.memory), out.publish()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *output) publish() error {
+	if !o.Node.IsVar() && o.Node.Value() != o.value {
+		if err := gorgonia.UnsafeLet(o.Node, o.value); err != nil {
+			return err
+		}
+	}
+	// As on the tape, Read fills the value that is already there if it can.
+	for _, into := range o.Reads {
+		if *into == nil || o.Spec.Check(*into) != nil {
+			*into, _ = o.Spec.New()
+		}
+		values.Write(*into, o.memory)
+	}
+	for i, target := range o.Sets {
+		if len(o.copies) == i {
+			value, _ := values.SpecOf(target).New()
+			o.copies = append(slices.Clip(o.copies), value)
+		}
+		values.Write(o.copies[i], o.memory)
+		if target.Value() != o.copies[i] {
+			if err := gorgonia.Let(target, o.copies[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package ddp
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/rs/zerolog"
+	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/internal/distribute"
+	"github.com/lockstep/lockstep/internal/importer"
+	"github.com/lockstep/lockstep/internal/planner"
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/state"
+	"gorgonia.org/gorgonia"
+)
+
+const defaultGatherLimit = 2
+
+var (
+	// The planner reads any full float type as the parameters' own.
+	wireTypes = map[Compression]prim.DType{NoCompression: prim.Float32, Float16: prim.Float16, BFloat16: prim.BFloat16}
+	shardings = map[Sharding]distribute.Sharding{
+		ShardNone: distribute.ShardNone, ShardOptimizer: distribute.ShardOptimizer, ShardParams: distribute.ShardParams,
+	}
+)
+
+// config is what the options add up to.
+type config struct {
+	model         importer.Config
+	plan          planner.Settings
+	group         *allreduce.Group
+	solver        gorgonia.Solver
+	optimizer     state.Optimizer
+	partners      int
+	warmup        int64
+	limitsGathers bool
+	seed          uint64
+	threads       int
+	device        Device
+	logger        zerolog.Logger
+	tracePath     string
+	err           error
+}
+
+// require keeps the first complaint.
+func (c *config) require(holds bool, format string, args ...any) {
+	if !holds && c.err == nil {
+		c.err = fmt.Errorf(format, args...)
+	}
+}
+
+func configure(params gorgonia.Nodes, opts []Option) *config {
+	c := &config{
+		partners: 1, device: CPU,
+		logger: zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, NoColor: true}).Level(zerolog.WarnLevel).With().Timestamp().Logger(),
+	}
+	c.model.Params, c.plan.CheckFinite, c.plan.Schedule.GatherLimit = params, true, defaultGatherLimit
+	for _, opt := range opts {
+		if opt.apply != nil {
+			opt.apply(c)
+		}
+	}
+	if c.solver != nil {
+		c.openOptimizer()
+	}
+	plan := &c.plan
+	sharded, divided := plan.Sharding != distribute.ShardNone, len(plan.Columns)+len(plan.Rows) > 0
+	c.require(!plan.ByCap || plan.Prefixes == nil, "WithBucketCap and WithBuckets contradict each other: choose one")
+	c.require(plan.LowRank == 0 || plan.Wire.IsFloat(), "WithPowerSGD and WithCompression contradict each other: choose one")
+	c.require(!sharded || plan.Optimizer, "WithSharding needs WithOptimizer and an optimizer from package optim: other solvers cannot work on shards")
+	c.require(!divided || plan.Optimizer, "WithTensorParallel needs WithOptimizer and an optimizer from package optim: other solvers cannot work on parts of weights")
+	c.require(!sharded || !divided, "WithSharding and WithTensorParallel cannot be combined")
+	c.require(plan.LowRank == 0 || !sharded && !divided, "WithPowerSGD cannot be combined with WithSharding or WithTensorParallel")
+	c.require(len(c.model.Ignored) == 0 || !sharded && !divided, "WithIgnored cannot be combined with WithSharding or WithTensorParallel")
+	c.require(!c.limitsGathers || plan.Sharding == distribute.ShardParams, "WithGatherLimit needs WithSharding(ShardParams)")
+	plan.Resident = plan.Optimizer && (sharded || divided || c.device != CPU)
+	c.model.Weighted = plan.Uneven
+	return c
+}
+
+func (c *config) openOptimizer() {
+	if state.OfOptimizer != nil {
+		if optimizer, ours := state.OfOptimizer(c.solver); ours {
+			c.optimizer, c.plan.Optimizer, c.plan.Moments = optimizer, true, optimizer.Rule().Moments()
+		}
+	}
+	c.require(c.optimizer != nil, "WithOptimizer: a %T cannot be put in the plan or work on shards; "+
+		"use an optimizer from package optim, or leave the option out and call the solver's Step", c.solver)
+}
+
+// newPlanner compiles the graph for one rank of a world.
+func (c *config) newPlanner(g *gorgonia.ExprGraph, rank, world int, fuseAttention bool) (*planner.Planner, error) {
+	c.require(c.err != nil || world%c.partners == 0, "WithTensorParallel: %d ranks do not divide into groups of %d", world, c.partners)
+	if c.err != nil {
+		return nil, c.err
+	}
+	c.plan.Scopes[program.World] = distribute.Member{Rank: rank, Size: world}
+	c.plan.Scopes[program.Replicas] = distribute.Member{Rank: rank / c.partners, Size: world / c.partners}
+	c.plan.Scopes[program.Partners] = distribute.Member{Rank: rank % c.partners, Size: c.partners}
+	c.model.Replicas, c.plan.FuseAttention = world/c.partners, fuseAttention
+	model, err := importer.Analyse(g, c.model)
+	if err != nil {
+		return nil, err
+	}
+	return planner.New(model, c.plan)
+}
+
+// facts lists the settings that ranks must share.
+func (c *config) facts() []string {
+	plan := c.plan
+	facts := []string{
+		fmt.Sprintf("the bucket plan with caps %d and %d, groups %q and overlap %t", plan.Caps.Cap, plan.Caps.FirstCap, plan.Prefixes, !plan.Serial),
+		fmt.Sprintf("the plan with sharding %d, tensor parallelism %d and gather limit %d", plan.Sharding, c.partners, plan.Schedule.GatherLimit),
+		fmt.Sprintf("the plan with gradients sent as %v, PowerSGD rank %d and warm-up %d", plan.Wire, plan.LowRank, c.warmup),
+		fmt.Sprintf("the plan with clipping at %v and the finite check %t", plan.ClipNorm, plan.CheckFinite),
+		fmt.Sprintf("the plan with uneven data %t and synchronised BatchNorm %t", plan.Uneven, c.model.SyncBatchNorm),
+		fmt.Sprintf("the device %s and tracing %t", c.device, c.tracePath != ""),
+	}
+	if c.optimizer != nil {
+		return append(facts, fmt.Sprintf("the optimizer %+v", c.optimizer.Rule()))
+	}
+	return append(facts, "no optimizer in the plan")
+}
