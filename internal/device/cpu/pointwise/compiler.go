@@ -61,11 +61,11 @@ func newMap(instr *program.Instr, at site, level isa.Level) (device.Kernel, erro
 	c.trace()
 	c.pair()
 	c.findLastReads()
+	k.blocks = ceilDiv(k.tilesPerCell, tilesPerBlock)
+	k.divide(k.cells*k.blocks, instr.Out[0].Count()*c.workPerPoint())
 	c.emit()
 
 	k.steps = slices.Clone(c.steps)
-	k.blocks = ceilDiv(k.tilesPerCell, tilesPerBlock)
-	k.divide(k.cells*k.blocks, instr.Out[0].Count()*c.workPerPoint())
 	k.reserveScratch(k.scratchBytes)
 	k.pool.Shared(k.partialBytes())
 	c.kernel, c.expr, c.outputs = nil, nil, nil
@@ -135,8 +135,9 @@ func (c *compiler) workPerPoint() int {
 	return work
 }
 
-// emit makes the steps. An output is written as soon as its term is known,
-// unless that could destroy an input that is still needed.
+// emit makes the steps, and counts each node's uses down to zero. An output is
+// written as soon as its term is known, unless that could destroy an input that
+// is still needed.
 func (c *compiler) emit() {
 	for i := range c.nodes {
 		n := &c.nodes[i]

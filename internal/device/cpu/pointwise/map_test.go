@@ -262,6 +262,18 @@ func TestTilesAreSweptNoMoreThanNeeded(t *testing.T) {
 	}
 }
 
+func TestOnlyCostlyMapsAreSplit(t *testing.T) {
+	pool := newPools(t)[1]
+	for _, w := range workloads {
+		if want, ok := map[string]bool{"lstm-cell": true, "row-sum": false}[w.name]; ok {
+			m := matrices{memory{}, prim.Float32, 32, w.cols}
+			if k := m.compile(t, w.instr(m), pool, isa.Portable).(*mapKernel); k.tasks > 1 != want {
+				t.Errorf("%s has %d tasks on two threads", w.name, k.tasks)
+			}
+		}
+	}
+}
+
 func TestMalformedInstructionsAreRefused(t *testing.T) {
 	pool := newPools(t)[0]
 	for complaint, spoil := range map[string]func(*program.Instr){
