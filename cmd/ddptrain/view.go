@@ -72,13 +72,13 @@ func (v *textView) Started(s trainer.Start) {
 		s.Recipe.Model, count(s.Params), v.data, count(s.TrainSamples), count(s.TestSamples), ranks, strings.TrimRight(s.Plan.String(), "\n"))
 	if isTerminal(os.Stdout) && s.Step < s.LastStep {
 		// The bar is short, so that the line fits 80 columns.
-		v.bar = progressbar.NewOptions(s.LastStep, progressbar.OptionSetWriter(os.Stdout), progressbar.OptionSetWidth(12),
+		v.bar = progressbar.NewOptions(s.LastStep, progressbar.OptionSetWriter(os.Stdout), progressbar.OptionSetWidth(8),
 			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionClearOnFinish())
 	}
 }
 
 func (v *textView) Stepped(p trainer.Progress) {
-	text := fmt.Sprintf("loss %.4f, %s, %v left", p.Loss, speed(p), p.Left.Round(time.Second))
+	text := fmt.Sprintf("loss %.3f, %s, %v left", p.Loss, speed(p), p.Left.Round(time.Second))
 	if v.bar != nil {
 		v.bar.Describe(text)
 		_ = v.bar.Set(p.Step) // finished reports an output that has failed

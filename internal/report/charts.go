@@ -5,7 +5,9 @@ import (
 	"bytes"
 	"fmt"
 	"image/color"
+	"math"
 	"regexp"
+	"strconv"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/font"
@@ -20,7 +22,7 @@ import (
 var (
 	blue     = color.RGBA{0x2b, 0x6c, 0xb0, 0xff}
 	orange   = color.RGBA{0xd9, 0x6b, 0x0b, 0xff}
-	grey     = color.Gray{0xe4}
+	grey     = color.Gray{0xd8}
 	sansFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 )
 
@@ -31,7 +33,27 @@ func newPlot(title, xLabel string) *plot.Plot {
 	for _, style := range []*draw.TextStyle{&p.X.Label.TextStyle, &p.X.Tick.Label, &p.Y.Tick.Label, &p.Legend.TextStyle} {
 		style.Font = font.From(sansFont, 10)
 	}
+	p.X.Tick.Marker, p.Y.Tick.Marker = plot.TickerFunc(roundTicks), plot.TickerFunc(roundTicks)
 	return p
+}
+
+// roundTicks marks multiples of 1, 2 or 5 times a power of ten; the library's
+// own choice falls on values such as 0.25, 1.25 and 2.25.
+func roundTicks(low, high float64) (ticks []plot.Tick) {
+	const most = 7
+	power := math.Floor(math.Log10((high - low) / most))
+	step := math.Pow(10, power)
+	for _, factor := range []float64{2, 2.5, 2} {
+		if (high-low)/step > most {
+			step *= factor
+		}
+	}
+	for i := range most + 1 {
+		if value := (math.Ceil(low/step) + float64(i)) * step; value <= high {
+			ticks = append(ticks, plot.Tick{Value: value, Label: strconv.FormatFloat(value, 'f', -1, 32)})
+		}
+	}
+	return ticks
 }
 
 // toSVG returns an svg element, which may stand alone or in a page.
@@ -63,7 +85,7 @@ func curves(title string, lastStep int, all ...series) ([]byte, error) {
 	grid := plotter.NewGrid()
 	grid.Horizontal.Color, grid.Vertical.Color = grey, nil
 	p.Add(grid)
-	p.Legend.Top = true
+	p.Legend.Top, p.Legend.Padding = true, 4
 	for _, s := range all {
 		line, marks, err := plotter.NewLinePoints(s.points)
 		if err != nil {
