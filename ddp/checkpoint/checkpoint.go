@@ -13,7 +13,6 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/optim"
 	"github.com/lockstep/lockstep/internal/state"
@@ -23,16 +22,10 @@ import (
 type Run struct {
 	// Machine has the weights, BatchNorm statistics and random generator, and
 	// the optimizer if it was given one with ddp.WithOptimizer.
-	Machine Machine
+	Machine *ddp.Machine
 	// Optimizer is one that the program steps itself.
 	Optimizer *optim.Optimizer
 	Sampler   *ddp.Sampler
-}
-
-// Machine is a *ddp.Machine.
-type Machine interface {
-	gorgonia.VM
-	Group() *allreduce.Group
 }
 
 // opened is a Run with its insides exposed.

@@ -24,7 +24,10 @@ func Save(path string, run Run, metadata map[string]string) error {
 			tensors = append(tensors, o.optimizer.Moments()...)
 		}
 		// Wider types go first, so that a reader who maps the file finds all aligned.
-		slices.SortStableFunc(tensors, func(a, b state.Tensor) int { return cmp.Compare(b.DType.Size(), a.DType.Size()) })
+		// The names make the file the same wherever the optimizer runs.
+		slices.SortFunc(tensors, func(a, b state.Tensor) int {
+			return cmp.Or(cmp.Compare(b.DType.Size(), a.DType.Size()), cmp.Compare(a.Name, b.Name))
+		})
 		if err := o.agreeOn(tensors); err != nil {
 			return err
 		}

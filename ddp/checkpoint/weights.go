@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/internal/state"
 )
 
@@ -36,7 +37,7 @@ func WithTransposed(transposed func(name string) bool) Option {
 // Tensors that the model lacks are ignored. F16, BF16, F32 and F64 are converted
 // to the model's type, and axes of size one are disregarded, so a bias of [n]
 // fits [1, n].
-func LoadWeights(path string, machine Machine, opts ...Option) error {
+func LoadWeights(path string, machine *ddp.Machine, opts ...Option) error {
 	var m mapping
 	for _, opt := range opts {
 		opt(&m)

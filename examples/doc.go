@@ -1,0 +1,8 @@
+// Package examples holds programs that use Lockstep as any other module would.
+//
+//	go run ./before    # a plain Gorgonia training loop
+//	go run ./after     # the same, with ddp.NewMachine
+//	go run ./resume    # with an optimizer, a sampler and checkpoints
+//
+// To run one on several ranks, put "ddprun --nproc 2 --" before it.
+package examples

@@ -1,0 +1,156 @@
+package training
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/ddp/checkpoint"
+	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/testing/ddptest"
+)
+
+var shardings = map[string]variant{
+	"own optimizer":      {},
+	"replicated":         {inPlan: true},
+	"optimizer":          {true, []ddp.Option{ddp.WithSharding(ddp.ShardOptimizer)}},
+	"optimizer, buckets": {true, []ddp.Option{ddp.WithSharding(ddp.ShardOptimizer), smallBuckets}},
+	"params":             {true, []ddp.Option{ddp.WithSharding(ddp.ShardParams)}},
+	"params, limit 1":    {true, []ddp.Option{ddp.WithSharding(ddp.ShardParams), smallBuckets, ddp.WithGatherLimit(1)}},
+	"params, no limit":   {true, []ddp.Option{ddp.WithSharding(ddp.ShardParams), smallBuckets, ddp.WithGatherLimit(0), ddp.WithMemoryBudget(1)}},
+}
+
+func TestShardingChangesNoBit(t *testing.T) {
+	sameBits := func(d design, newOptimizer func(*job) *optim.Optimizer, train func(*trainer) tensors, opts ...ddp.Option) func(*job) {
+		return func(j *job) {
+			var want tensors
+			for name, v := range inOrder(shardings) {
+				got := train(j.about(name).startVariant(d.build(), newOptimizer(j), v, append([]ddp.Option{ddp.WithSeed(1)}, opts...)...))
+				if want == nil {
+					want = got
+				}
+				j.about(name).wantSame(got, want)
+			}
+		}
+	}
+	all := checks{
+		"plain":       sameBits(design{batch: 3, single: true}, (*job).adam, func(tr *trainer) tensors { return tr.train(0, steps) }),
+		"accumulated": sameBits(design{batch: 3, norm: true, dropout: true}, (*job).momentum, func(tr *trainer) tensors { return tr.windows(18) }),
+		"clipped": sameBits(design{batch: 3}, (*job).momentum, func(tr *trainer) tensors {
+			result := tr.train(0, steps)
+			result["norm"] = []float64{tr.vm.GradNorm()}
+			return result
+		}, ddp.WithClipNorm(0.5)),
+		"weights read and set on the way": sameBits(design{batch: 2}, (*job).adam, func(tr *trainer) tensors {
+			tr.train(0, 3)
+			tr.ok(tr.vm.CheckReplicas())
+			tr.ok(G.Let(tr.named("shared"), design{batch: 2, seed: 9}.build().named("shared").Value()))
+			return tr.train(3, 6)
+		}),
+		"Gorgonia's solver is refused": func(j *job) {
+			m := design{batch: 1}.build()
+			_, err := ddp.NewMachine(m.Graph, m.Params, ddp.WithLoss(m.Loss), ddp.WithSharding(ddp.ShardOptimizer), ddp.WithOptimizer(G.NewAdamSolver()))
+			j.wantError(err, "optim")
+		},
+	}
+	for world := 2; world <= 4; world++ {
+		t.Run(fmt.Sprint(world), func(t *testing.T) { onRanks(t, world, transports[world%2], all) })
+	}
+}
+
+func (tr *trainer) run(sampler *ddp.Sampler) checkpoint.Run {
+	return checkpoint.Run{Machine: tr.vm, Optimizer: tr.solver.(*optim.Optimizer), Sampler: sampler}
+}
+
+// epochs trains until the optimizer has made so many steps.
+func (tr *trainer) epochs(sampler *ddp.Sampler, end int64) tensors {
+	tr.Helper()
+	o := tr.solver.(*optim.Optimizer)
+	for o.Steps() < end {
+		if tr.step(sampler.Next()); o.Steps() == 4 {
+			tr.ok(o.SetLearningRate(0.02))
+		}
+	}
+	return tr.weights()
+}
+
+func (tr *trainer) sampler(seed uint64) *ddp.Sampler {
+	sampler, err := ddp.NewSampler(60, tr.vm.Rank(), tr.vm.WorldSize(), seed, ddp.WithBatchSize(tr.batch))
+	tr.ok(err)
+	return sampler
+}
+
+// The resumed run has other seeds and weights, so all must come from the file.
+func TestResumedRunEndsWithTheSameBits(t *testing.T) {
+	dir := ddptest.TempDir(t)
+	modes := map[string]variant{"PowerSGD": {false, []ddp.Option{ddp.WithPowerSGD(1, 3)}}, "fp16": {true, []ddp.Option{ddp.WithCompression(ddp.Float16)}}}
+	for _, name := range []string{"own optimizer", "replicated", "optimizer, buckets", "params, limit 1"} {
+		modes[name] = shardings[name]
+	}
+	all := checks{}
+	for name, v := range modes {
+		all[name] = func(j *job) {
+			start := func(seed uint64) (*trainer, *ddp.Sampler) {
+				tr := j.startVariant(design{batch: 4, seed: seed, single: true, norm: true, dropout: true}.build(), j.adam(), v, ddp.WithSeed(seed))
+				return tr, tr.sampler(seed)
+			}
+			steady, sampler := start(1)
+			want := steady.epochs(sampler, 15)
+
+			stopped, sampler := start(1)
+			for _, stop := range []int64{0, 2, 7} {
+				stopped.epochs(sampler, stop)
+				path := filepath.Join(dir, name, fmt.Sprint(stop, ".safetensors"))
+				j.ok(checkpoint.Save(path, stopped.run(sampler), nil))
+				resumed, resumedSampler := start(2)
+				resumed.epochs(resumedSampler, 7-stop) // a machine that has run must forget it
+				_, err := checkpoint.Load(filepath.Dir(path), resumed.run(resumedSampler))
+				j.ok(err)
+				j.about(fmt.Sprint("resumed at ", stop)).wantSame(resumed.epochs(resumedSampler, 15), want)
+			}
+			j.about("after saving").wantSame(stopped.epochs(sampler, 15), want)
+		}
+	}
+	onRanks(t, 2, allreduce.Auto, all)
+}
+
+// Each world loads what the one before wrote, in every mode. Saving at once must
+// give the same bytes, and training on must follow one process that never stopped.
+func TestCheckpointsMoveBetweenWorldsAndModes(t *testing.T) {
+	dir := ddptest.TempDir(t)
+	path := func(name string, stage int) string {
+		return filepath.Join(dir, fmt.Sprint(name, stage, ".safetensors"))
+	}
+	savers := []string{"params, limit 1", "optimizer", "own optimizer", "replicated"}
+	for stage, world := range []int{3, 2, 4, 1} {
+		onRanks(t, world, allreduce.Auto, checks{"load": func(j *job) {
+			whole := j.start(design{batch: 12, norm: true}, j.solo).with(j.adam())
+			want := whole.epochs(whole.sampler(0), int64(3*stage+3))
+			for name, v := range inOrder(shardings) {
+				j := j.about(name)
+				tr := j.startVariant(design{batch: 12 / world, norm: true, seed: uint64(stage)}.build(), j.adam(), v, ddp.WithSyncBatchNorm())
+				sampler := tr.sampler(uint64(stage))
+				if stage > 0 {
+					_, err := checkpoint.Load(path("saved", stage-1), tr.run(sampler))
+					j.ok(err)
+					j.ok(checkpoint.Save(path(name, stage), tr.run(sampler), nil))
+					loaded, err := os.ReadFile(path("saved", stage-1))
+					j.ok(err)
+					if again, err := os.ReadFile(path(name, stage)); err != nil || !bytes.Equal(again, loaded) {
+						j.Errorf("%s: saving what was loaded gave another file (%v)", name, err)
+					}
+				}
+				j.wantClose(tr.epochs(sampler, int64(3*stage+3)), want, 1e-9)
+				if name == savers[stage] {
+					j.ok(checkpoint.Save(path("saved", stage), tr.run(sampler), nil))
+				}
+			}
+		}})
+	}
+}
