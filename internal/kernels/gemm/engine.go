@@ -32,32 +32,40 @@ type Engine struct {
 	level isa.Level
 	size  int // bytes in an element
 	lanes int // elements in a vector
-	// The largest tile.
-	tileRows, tileVectors int
+	// A tile has at most these rows and vectors, and this many vectors in all.
+	tileRows, tileVectors, tileSums int
 	// A block of the right operand stays in L2 while the left one passes by.
-	blockDepth, blockBytes int
+	blockBytes int
 }
+
+// blockDepth is the longest chain of multiply-adds between two visits to the result.
+const blockDepth = 256
 
 // For returns the engine of a level for Float32 or Float64.
 func For(level isa.Level, dtype prim.DType) *Engine { return &engines[level][dtype] }
 
 var engines = [...][2]Engine{
 	isa.Portable: {
-		prim.Float32: {isa.Portable, 4, portableLanes, portableRows, 1, 256, 64 << 10},
-		prim.Float64: {isa.Portable, 8, portableLanes, portableRows, 1, 256, 64 << 10},
+		prim.Float32: {isa.Portable, 4, portableLanes, portableRows, 1, portableRows, 96 << 10},
+		prim.Float64: {isa.Portable, 8, portableLanes, portableRows, 1, portableRows, 96 << 10},
 	},
 	isa.AVX2: {
-		prim.Float32: {isa.AVX2, 4, 8, 6, 2, 256, 64 << 10},
-		prim.Float64: {isa.AVX2, 8, 4, 6, 2, 256, 64 << 10},
+		prim.Float32: {isa.AVX2, 4, 8, 6, 3, 12, 96 << 10},
+		prim.Float64: {isa.AVX2, 8, 4, 6, 3, 12, 96 << 10},
 	},
 	isa.AVX512: {
-		prim.Float32: {isa.AVX512, 4, 16, 8, 3, 256, 192 << 10},
-		prim.Float64: {isa.AVX512, 8, 8, 8, 3, 256, 192 << 10},
+		prim.Float32: {isa.AVX512, 4, 16, 8, 3, 24, 192 << 10},
+		prim.Float64: {isa.AVX512, 8, 8, 8, 3, 24, 192 << 10},
 	},
 }
 
-// Size returns the bytes in an element.
-func (e *Engine) Size() int { return e.size }
+// tileHeight returns the rows of the highest tile that has so many vectors.
+func (e *Engine) tileHeight(vectors int) int {
+	if vectors*e.tileRows <= e.tileSums {
+		return e.tileRows
+	}
+	return e.tileSums / vectors
+}
 
 // TileRows returns the number of rows that are best multiplied together.
 func (e *Engine) TileRows() int { return e.tileRows }
@@ -70,6 +78,9 @@ func (e *Engine) Lanes() int { return e.lanes }
 type Left struct {
 	At          unsafe.Pointer
 	Rows, Steps []int
+	// Stride, unless it is 0, is the distance between all neighbours in Steps.
+	// It changes only the speed.
+	Stride int
 }
 
 // Output says where a product goes. It is added to the old contents if Add is

@@ -44,8 +44,8 @@ func eachEngine(t *testing.T, test func(t *testing.T, e *Engine, dtype prim.DTyp
 // epilogue, with whole and partial vectors, and through shuffled tables.
 func TestEveryTile(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e *Engine, dtype prim.DType, random *rand.Rand) {
-		for height := 1; height <= e.tileRows; height++ {
-			for vectors := 1; vectors <= e.tileVectors; vectors++ {
+		for vectors := 1; vectors <= e.tileVectors; vectors++ {
+			for height := 1; height <= e.tileHeight(vectors); height++ {
 				for options := range 16 {
 					cols := vectors*e.lanes - options/8*(1+random.IntN(e.lanes-1))
 					checkTile(t, e, dtype, random, height, cols, options)
@@ -130,17 +130,17 @@ func TestPackBothLayouts(t *testing.T) {
 }
 
 func TestTilesCoverTheRows(t *testing.T) {
-	for _, e := range []*Engine{For(isa.Portable, prim.Float32), For(isa.AVX2, prim.Float32), For(isa.AVX512, prim.Float32)} {
+	for height := 2; height <= 8; height += 2 {
 		for rows := 1; rows < 50; rows++ {
 			covered := 0
-			for _, r := range e.cutRows(nil, rows) {
+			for _, r := range cutRows(rows, height) {
 				covered += r.size * r.count
-				if r.size > e.tileRows || r.size < min(rows, e.tileRows/2) {
-					t.Errorf("%v cuts %d rows with a tile of %d", e.level, rows, r.size)
+				if r.count > 0 && (r.size > height || r.size < min(rows, height/2)) {
+					t.Errorf("%d rows get a tile of %d, where the highest is %d", rows, r.size, height)
 				}
 			}
 			if covered != rows {
-				t.Errorf("%v covers %d of %d rows", e.level, covered, rows)
+				t.Errorf("tiles of %d cover %d of %d rows", height, covered, rows)
 			}
 		}
 	}

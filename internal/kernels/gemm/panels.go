@@ -45,10 +45,17 @@ func (p Panels) Columns(first, count int) Panels {
 // Width returns the columns in a panel.
 func (p Panels) Width() int { return p.width }
 
-// panelWidth avoids a last panel of one vector where that would be a large share of the work.
+// panelWidth picks the widest panels, unless a narrow last one would be a large share of the work.
 func (e *Engine) panelWidth(cols int) int {
-	vectors := divideUp(cols, e.lanes)
-	return evenBlock(vectors, e.tileVectors, 1) * e.lanes
+	switch {
+	case cols <= e.lanes || e.tileVectors == 1:
+		return e.lanes
+	case cols <= 2*e.lanes, cols > 3*e.lanes && cols <= 4*e.lanes:
+		return 2 * e.lanes
+	case cols > 6*e.lanes && cols <= 8*e.lanes && e.tileHeight(2) > e.tileHeight(3):
+		return 2 * e.lanes
+	}
+	return e.tileVectors * e.lanes
 }
 
 // layout returns packed panels with no memory yet. A spare cache line after

@@ -7,6 +7,8 @@ type sweep struct {
 	left        unsafe.Pointer
 	rows, steps *int
 	depth       int
+	// leftStep is 0, or promises even steps, and panels no wider than the tile.
+	leftStep int
 
 	right                unsafe.Pointer
 	rightStep, rightNext int
@@ -47,86 +49,101 @@ func (e *Engine) multiplyBlock(out Output, left Left, right Panels, batch Batch,
 	s.outRow, s.add, s.relu = out.Row, out.Add, out.ReLU
 	s.aheadAt, s.aheadEnd = uintptr(left.At), ^uintptr(0)
 
-	var heights [3]run
-	rows := e.cutRows(heights[:0], len(left.Rows))
 	whole := right.cols / right.width
-	cols := [2]run{{right.width, whole}, {right.cols - whole*right.width, 1}}
-	moves := (len(left.Rows) + e.tileRows - 1) / e.tileRows * (whole + min(cols[1].size, 1)) * (s.depth / stepsPerPrefetch)
-	ahead.feed(&s, batch.Count*moves)
+	var strips [2]strip
+	count, tiles := 0, 0
+	for _, across := range [2]run{{right.width, whole}, {right.cols - whole*right.width, 1}} {
+		if across.size > 0 && across.count > 0 {
+			tiles += strips[count].cut(e, across, len(left.Rows))
+			count++
+		}
+	}
+	ahead.feed(&s, batch.Count*tiles*(s.depth/stepsPerPrefetch))
 
 	for i := range batch.Count {
-		s.left, s.right = unsafe.Add(left.At, i*batch.Left), unsafe.Add(right.at, i*batch.Right)
-		col := 0
-		for _, across := range cols {
-			if across.size == 0 || across.count == 0 {
-				continue
+		s.left = unsafe.Add(left.At, i*batch.Left)
+		for j := range count {
+			strip, panel := &strips[j], j*whole
+			col := panel * right.width
+			s.right = unsafe.Add(right.at, i*batch.Right+panel*right.next)
+			s.panels, s.vectors, s.lanes = strip.panels, strip.vectors, strip.lanes
+			s.mask, s.partial, s.leftStep = maskOf(s.lanes*e.size), s.lanes < e.lanes, 0
+			if right.step == s.vectors*e.lanes*e.size {
+				s.leftStep = left.Stride
 			}
-			if col > 0 {
-				s.right = unsafe.Add(s.right, whole*right.next)
-			}
-			s.panels, s.vectors, s.lanes = across.count, 1, across.size
-			for s.lanes > e.lanes {
-				s.vectors, s.lanes = s.vectors+1, s.lanes-e.lanes
-			}
-			s.mask, s.partial = maskOf(s.lanes*e.size), s.lanes < e.lanes
 			if out.Bias != nil {
 				s.bias = unsafe.Add(out.Bias, col*e.size)
 			}
 			row := 0
-			for _, down := range rows {
-				s.height, s.tiles, s.rows = down.size, down.count, &left.Rows[row]
-				s.out = unsafe.Add(out.At, i*batch.Out+row*out.Row+col*e.size)
-				e.sweep(&s)
-				row += down.size * down.count
+			for _, down := range strip.rows {
+				if down.count > 0 {
+					s.height, s.tiles, s.rows = down.size, down.count, &left.Rows[row]
+					s.out = unsafe.Add(out.At, i*batch.Out+row*out.Row+col*e.size)
+					e.sweep(&s)
+					row += down.size * down.count
+				}
 			}
-			col += across.size * across.count
 		}
 	}
+}
+
+// strip is the tiles of some panels of one width.
+type strip struct {
+	panels, vectors int
+	lanes           int // in a tile's last vector
+	rows            [3]run
+}
+
+// cut lays out the tiles, and returns their number.
+func (s *strip) cut(e *Engine, across run, rows int) int {
+	s.panels, s.vectors, s.lanes = across.count, 1, across.size
+	for s.lanes > e.lanes {
+		s.vectors, s.lanes = s.vectors+1, s.lanes-e.lanes
+	}
+	s.rows = cutRows(rows, e.tileHeight(s.vectors))
+	return s.panels * (s.rows[0].count + s.rows[1].count + s.rows[2].count)
 }
 
 // run is some adjacent tiles of one height or width.
 type run struct{ size, count int }
 
-// cutRows appends the runs of tiles that cover some rows. A low tile cannot
+// cutRows returns the runs of tiles that cover some rows. A low tile cannot
 // keep the FMA units busy, so the last two share their rows.
-func (e *Engine) cutRows(runs []run, rows int) []run {
-	if rows <= e.tileRows {
-		return append(runs, run{rows, 1})
+func cutRows(rows, height int) [3]run {
+	if rows <= height {
+		return [3]run{{rows, 1}}
 	}
-	whole, rest := rows/e.tileRows, rows%e.tileRows
-	if rest == 0 {
-		return append(runs, run{e.tileRows, whole})
+	whole, last := rows/height, rows%height+height
+	switch {
+	case last == height:
+		return [3]run{{height, whole}}
+	case last%2 == 0:
+		return [3]run{{height, whole - 1}, {last / 2, 2}}
 	}
-	if whole > 1 {
-		runs = append(runs, run{e.tileRows, whole - 1})
-	}
-	if rest += e.tileRows; rest%2 == 0 {
-		return append(runs, run{rest / 2, 2})
-	}
-	return append(runs, run{rest/2 + 1, 1}, run{rest / 2, 1})
+	return [3]run{{height, whole - 1}, {last/2 + 1, 1}, {last / 2, 1}}
 }
 
 // Apply multiplies left by the panels, block by block, and meanwhile prefetches
 // from a queue, which may be nil.
 func (e *Engine) Apply(out Output, left Left, right Panels, batch Batch, ahead *Queue) {
 	depth := len(left.Steps)
-	if depth <= e.blockDepth && depth*right.cols*e.size <= e.blockBytes {
+	if depth <= blockDepth && depth*right.cols*e.size <= e.blockBytes {
 		e.multiplyBlock(out, left, right, batch, ahead)
 		return
 	}
-	blockDepth := evenBlock(depth, 2*e.blockDepth, stepsPerPrefetch)
-	blockCols := e.blockCols(blockDepth, right.cols, right.width)
+	partDepth := evenBlock(depth, 2*blockDepth, stepsPerPrefetch)
+	blockCols := e.blockCols(e.blockBytes, partDepth, right.cols, right.width)
 	for col := 0; col < right.cols; col += blockCols {
 		columns := right.Columns(col, min(blockCols, right.cols-col))
-		for k := 0; k < depth; k += blockDepth {
-			end := min(k+blockDepth, depth)
-			part := Left{left.At, left.Rows, left.Steps[k:end]}
+		for k := 0; k < depth; k += partDepth {
+			end := min(k+partDepth, depth)
+			part := Left{left.At, left.Rows, left.Steps[k:end], left.Stride}
 			e.multiplyBlock(e.From(out, 0, col).stage(k == 0, end == depth), part, columns.Below(k), batch, ahead)
 		}
 	}
 }
 
 // blockCols returns the columns in a block of the right operand.
-func (e *Engine) blockCols(depth, cols, panelWidth int) int {
-	return evenBlock(cols, max(e.blockBytes/(depth*e.size*panelWidth), 1)*panelWidth, panelWidth)
+func (e *Engine) blockCols(bytes, depth, cols, panelWidth int) int {
+	return evenBlock(cols, max(bytes/(depth*e.size*panelWidth), 1)*panelWidth, panelWidth)
 }

@@ -72,9 +72,10 @@ func (h *heads[T]) pack(memory []byte, m gemm.Matrix, depth, cols int) gemm.Pane
 // left views some rows and columns of a matrix as the left operand of a product.
 func (h *heads[T]) left(scratch []byte, m gemm.Matrix, rows, cols span) gemm.Left {
 	return gemm.Left{
-		At:    m.From(rows.start, cols.start).At,
-		Rows:  gemm.Offsets(h.groupRows.table(scratch)[:rows.len()], m.Row),
-		Steps: h.elements.table(scratch)[:cols.len()],
+		At:     m.From(rows.start, cols.start).At,
+		Rows:   gemm.Offsets(h.groupRows.table(scratch)[:rows.len()], m.Row),
+		Steps:  h.elements.table(scratch)[:cols.len()],
+		Stride: h.size,
 	}
 }
 

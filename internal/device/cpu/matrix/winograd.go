@@ -176,7 +176,7 @@ func (k *winograd) Do(task, worker int) {
 	for first := 0; first < band.positions; first += k.chunk {
 		tiles := span{first, min(first+k.chunk, band.positions)}
 		k.transform(spatial.Input, &k.inputs, scratch, &k.bands, k.staged, tiles)
-		left := gemm.Left{Rows: k.tileRows.table(k.memory)[:tiles.len()], Steps: k.elements.table(k.memory)}
+		left := gemm.Left{Rows: k.tileRows.table(k.memory)[:tiles.len()], Steps: k.elements.table(k.memory), Stride: k.size}
 		for half, right := range filters {
 			left.At = k.inputs.matrix(scratch, half*batch.Count, k.size).At
 			k.engine.Apply(rowsOf(k.products.matrix(scratch, half*batch.Count, k.size), 0), left, right, batch, &ahead)

@@ -49,7 +49,7 @@ func (g *gen) tiles() {
 	g.MOVQ(g.field("rightStep"), rightStep)
 	g.MOVQ(g.field("aheadAt"), ahead)
 	g.choose(g.field("vectors"), g.vectors, func(width int) {
-		g.choose(g.field("height"), g.rows, func(height int) {
+		g.choose(g.field("height"), g.tallest(width), func(height int) {
 			tile{g, height, width, f}.sweep()
 		})
 	})
@@ -58,7 +58,7 @@ func (g *gen) tiles() {
 func (t tile) sum(row, col int) Op { return t.vector(row*t.width + col) }
 
 // spare returns one of the registers that never hold sums.
-func (t tile) spare(i int) Op { return t.vector(t.rows*t.vectors + i) }
+func (t tile) spare(i int) Op { return t.vector(t.sums + i) }
 
 func (t tile) eachSum(body func(v Op)) {
 	for i := range t.height * t.width {
@@ -127,17 +127,25 @@ func (t tile) multiply() {
 	t.eachSum(t.zero)
 	t.MOVQ(t.panelAt, right)
 	t.MOVQ(t.field("steps"), stepTable)
+	rest := t.label("rest")
 	t.CMPQ(stepTable, t.unrolledEnd)
-	t.unless(t.JEQ, func() {
-		loop := t.here("unrolled")
+	t.JEQ(rest)
+	if t.height == t.tallest(t.width) && t.width > 1 {
+		// The strides of a plain left operand and of a packed one.
+		for _, stride := range []int{t.size, max(t.tallest(t.vectors)*t.size, avx2.bytes)} {
+			t.CMPQ(t.field("leftStep"), U8(stride))
+			t.unless(t.JNE, func() {
+				t.unrolled(func() { t.evenSteps(stride) })
+				t.JMP(rest)
+			})
+		}
+	}
+	t.unrolled(func() {
 		for i := range unroll {
 			t.step(i)
 		}
-		t.prefetchAhead()
-		t.ADDQ(U8(8*unroll), stepTable)
-		t.CMPQ(stepTable, t.unrolledEnd)
-		t.JNE(loop)
 	})
+	t.place(rest)
 	t.CMPQ(stepTable, t.end)
 	t.unless(t.JEQ, func() {
 		loop := t.here("single")
@@ -148,19 +156,42 @@ func (t tile) multiply() {
 	})
 }
 
-// step adds one outer product to the sums.
+func (t tile) unrolled(steps func()) {
+	loop := t.here("unrolled")
+	steps()
+	t.prefetchAhead()
+	t.ADDQ(U8(8*unroll), stepTable)
+	t.CMPQ(stepTable, t.unrolledEnd)
+	t.JNE(loop)
+}
+
+// step is one step with any strides.
 func (t tile) step(i int) {
 	t.MOVQ(Mem{Base: stepTable, Disp: 8 * i}, stepOffset)
-	for col := range t.width {
-		t.VMOVUPS(Mem{Base: right, Disp: col * t.bytes}, t.spare(col))
-	}
-	for line := 0; line < t.width*t.bytes; line += cacheLine {
-		t.PREFETCHT0(Mem{Base: right, Index: rightStep, Scale: 8, Disp: line})
-	}
+	t.outerProduct(0, 0)
 	t.ADDQ(rightStep, right)
+}
+
+// evenSteps saves two instructions in each step, since it knows both strides.
+func (t tile) evenSteps(leftStride int) {
+	t.MOVQ(Mem{Base: stepTable}, stepOffset)
+	for i := range unroll {
+		t.outerProduct(i*leftStride, i*t.width*t.bytes)
+	}
+	t.ADDQ(U32(unroll*t.width*t.bytes), right)
+}
+
+func (t tile) outerProduct(leftOffset, rightOffset int) {
+	for col := range t.width {
+		offset := rightOffset + col*t.bytes
+		t.VMOVUPS(Mem{Base: right, Disp: offset}, t.spare(col))
+		if t.prefetchesPanels {
+			t.PREFETCHT0(Mem{Base: right, Index: rightStep, Scale: 8, Disp: offset})
+		}
+	}
+	element := t.spare(t.width)
 	for row, pointer := range rowPointers[:t.height] {
-		element := t.spare(t.vectors + row%2)
-		t.broadcast(Mem{Base: pointer, Index: stepOffset, Scale: 1}, element)
+		t.broadcast(Mem{Base: pointer, Index: stepOffset, Scale: 1, Disp: leftOffset}, element)
 		for col := range t.width {
 			t.multiplyAdd(t.spare(col), element, t.sum(row, col))
 		}

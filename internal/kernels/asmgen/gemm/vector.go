@@ -8,19 +8,24 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// target is an instruction set and its largest tile, which the engines of the
-// package gemm repeat.
+// target is an instruction set and the limits of its tiles, which the engines
+// of the package gemm repeat.
 type target struct {
-	name          string
-	bytes         int // in a vector
-	registers     int
-	rows, vectors int
+	name                string
+	bytes               int // in a vector
+	registers           int
+	rows, vectors, sums int
+	// With AVX2 the hardware fetches panels in time, and every instruction counts.
+	prefetchesPanels bool
 }
 
 var (
-	avx2   = target{name: "AVX2", bytes: 32, registers: 16, rows: 6, vectors: 2}
-	avx512 = target{name: "AVX512", bytes: 64, registers: 32, rows: 8, vectors: 3}
+	avx2   = target{name: "AVX2", bytes: 32, registers: 16, rows: 6, vectors: 3, sums: 12}
+	avx512 = target{name: "AVX512", bytes: 64, registers: 32, rows: 8, vectors: 3, sums: 24, prefetchesPanels: true}
 )
+
+// tallest returns the rows of the highest tile that has so many vectors.
+func (t target) tallest(vectors int) int { return min(t.rows, t.sums/vectors) }
 
 const cacheLine = 64
 
