@@ -128,6 +128,13 @@ func TestWithoutALauncherTheWorldIsOne(t *testing.T) {
 	}
 	g, err = allreduce.Default()
 	must(t, err)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := g.Barrier(ended); !errors.Is(err, context.Canceled) {
+		t.Errorf("an ended context gave %v", err)
+	}
+	g, err = allreduce.Default()
+	must(t, err)
 	must(t, errors.Join(g.Barrier(t.Context()), g.Close()))
 }
 

@@ -31,11 +31,12 @@ var shared struct {
 }
 
 // Default returns the process's own group. The first call joins it as [Join]
-// does with no options, and so does the first call after it was closed.
+// does with no options, and so does the first call after it was closed. A group
+// of one is also replaced once it has failed, since no other rank can mind.
 func Default() (*Group, error) {
 	shared.Lock()
 	defer shared.Unlock()
-	if shared.group == nil || shared.group.inner().Closed() {
+	if g := shared.group; g == nil || g.inner().Closed() || g.WorldSize() == 1 && g.inner().Err() != nil {
 		group, err := Join(context.Background())
 		if err != nil {
 			return nil, err

@@ -95,7 +95,7 @@ func (j *job) linkMemory(ctx context.Context, id string, p *peer, size int) (lin
 		return nil, err
 	}
 	defer conn.Close()
-	return shm.NewLink(conn, j.rank < p.jobRank, size)
+	return shm.NewLink(conn, j.rank < p.jobRank, size/2) // it has a ring for each stream
 }
 
 func (j *job) linkSockets(ctx context.Context, id string, p *peer, size int, poller *link.Poller) (link.Link, error) {

@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -154,9 +155,11 @@ func (e *engine) run() {
 	defer close(e.stopped)
 	defer context.AfterFunc(e.life, e.kick)()
 	spin := spinner{crowded: e.crowded}
+	var scheduled time.Time
 	for e.life.Err() == nil {
 		if e.driven.Load() || e.unfinished.Load() == 0 {
 			<-e.kicks
+			scheduled = time.Now()
 			continue
 		}
 		// Spinning is free only while the caller has nothing to compute.
@@ -165,6 +168,12 @@ func (e *engine) run() {
 			spin.reset()
 		} else if mustSleep {
 			e.sleep()
+			// A goroutine that stays on its processor for 10 ms loses it in the next
+			// system call, and the runtime's monitor then wakes every 20 µs for a while.
+			if time.Since(scheduled) > 4*time.Millisecond {
+				runtime.Gosched()
+				scheduled = time.Now()
+			}
 		}
 	}
 	e.advance(false)

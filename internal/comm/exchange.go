@@ -22,10 +22,12 @@ import (
 const (
 	// window is how many requests may be under way at once.
 	window = 32
-	// foldStep keeps what was just folded in cache until it is sent.
-	foldStep = 128 << 10
+	// foldStep bounds one fold: smaller ones take more system calls to send.
+	foldStep = 512 << 10
+	// mappedStep replaces it where the result is copied to peers at once, and so should stay in cache.
+	mappedStep = 64 << 10
 	// foldLead stops the scatter from starving the gather of bandwidth.
-	foldLead = 4 * foldStep
+	foldLead = 2 * foldStep
 	// directLimit is the traffic from one rank up to which all ranks own the
 	// whole array, which saves the gather's trip.
 	directLimit = 64 << 10
@@ -254,7 +256,7 @@ func (x *exchange) foldable(s *slot) int {
 			}
 		}
 		if mapped := s.mapped[p.rank]; mapped != nil {
-			x.sources[p.rank] = mapped[at:]
+			x.sources[p.rank], n = mapped[at:], min(n, mappedStep)
 			continue
 		}
 		if s.gathers(p.rank) && p.published.seq == x.folding && s.folded-p.published.offset >= foldLead {

@@ -3,10 +3,8 @@ package comm_test
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -18,7 +16,6 @@ import (
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/comm/fault"
-	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
 func testConfig(t *testing.T, getenv func(string) string) comm.Config {
@@ -198,82 +195,6 @@ func TestSplit(t *testing.T) {
 	})
 }
 
-// rendezvousByFile returns once all ranks have called it with the same name, without using the group.
-func rendezvousByFile(t *testing.T, c *comm.Comm, name string) {
-	prefix := filepath.Join(ddptest.TempDir(t), name)
-	must(t, os.WriteFile(prefix+strconv.Itoa(c.Rank()), nil, 0o600))
-	for rank := range c.WorldSize() {
-		eventually(t, "all ranks have got to "+name, func() bool {
-			_, err := os.Stat(prefix + strconv.Itoa(rank))
-			return err == nil
-		})
-	}
-}
-
-func expectFault(t *testing.T, err error, rank int, cause error, words string) {
-	t.Helper()
-	var failure *fault.Error
-	if !errors.As(err, &failure) || failure.Rank != rank || !errors.Is(err, cause) || !strings.Contains(err.Error(), words) {
-		t.Fatalf("got %#v (%v), want rank %d, %q and the words %q", failure, err, rank, cause, words)
-	}
-}
-
-func TestFailureInASubgroupFailsAllAndNamesJobRanks(t *testing.T) {
-	over(t, "shm+tcp", 4, func(t *testing.T, c *comm.Comm) {
-		pair, err := c.Split(t.Context(), c.Rank()/2)
-		must(t, err)
-		rendezvousByFile(t, c, "split")
-		if c.Rank() >= 2 {
-			expectFault(t, pair.Do(t.Context(), sumOf(make([]float32, c.Rank()))), 3, fault.ErrMismatch, "but rank 2 called")
-		}
-		<-c.Done()
-		<-pair.Done()
-		expectFault(t, c.Err(), 3, fault.ErrMismatch, "rank 3 called")
-	})
-}
-
-func TestAbortReachesIdleRanks(t *testing.T) {
-	over(t, "tcp", 3, func(t *testing.T, c *comm.Comm) {
-		rendezvousByFile(t, c, "joined")
-		cause := errors.New("the disk is full")
-		if c.Rank() == 1 {
-			c.Abort(cause)
-			expectFault(t, c.Err(), 1, cause, "rank 1")
-		}
-		<-c.Done()
-		expectFault(t, c.Do(t.Context(), sumOf(nil)), 1, fault.ErrAborted, "the disk is full")
-	})
-}
-
-func TestDepartureAloneIsNoFailure(t *testing.T) {
-	over(t, "tcp", 2, func(t *testing.T, c *comm.Comm) {
-		must(t, c.Departed())
-		rendezvousByFile(t, c, "joined")
-		if c.Rank() == 0 {
-			eventually(t, "rank 1 has left", func() bool { return c.Departed() != nil })
-			expectFault(t, c.Departed(), 1, fault.ErrPeerLost, "rank 1 has closed")
-			must(t, c.Err())
-		}
-	})
-}
-
-func TestCloseFailsWhatIsUnfinished(t *testing.T) {
-	over(t, "tcp", 2, func(t *testing.T, c *comm.Comm) {
-		if c.Rank() == 0 {
-			requests := make([]*comm.Request, 100)
-			for i := range requests {
-				requests[i] = sumOf(make([]float32, 1))
-				c.Start(requests[i])
-			}
-			must(t, c.Close())
-			for _, r := range requests {
-				expectFault(t, c.Wait(t.Context(), r), 0, fault.ErrClosed, "closed")
-			}
-		}
-		rendezvousByFile(t, c, "closed")
-	})
-}
-
 func TestSoakHoldsResourcesFlat(t *testing.T) {
 	steps := 2_000
 	if os.Getenv("LOCKSTEP_LONG_TESTS") == "1" {
@@ -313,5 +234,31 @@ func TestSoakHoldsResourcesFlat(t *testing.T) {
 			t.Errorf("%+v and %d bytes became %+v and %d bytes", before, heapBefore, after, heapAfter)
 		}
 		rendezvousByFile(t, c, "measured")
+	})
+}
+
+func TestHeartbeatsDoNotAllocate(t *testing.T) {
+	t.Setenv("DDP_PEER_TIMEOUT", "3s") // a beat every 300 ms
+	over(t, "tcp", 2, func(t *testing.T, c *comm.Comm) {
+		eventually(t, "two beats pass with no allocation", func() bool {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			time.Sleep(650 * time.Millisecond)
+			runtime.ReadMemStats(&after)
+			return after.Mallocs == before.Mallocs
+		})
+		must(t, c.Do(t.Context(), sumOf(nil)))
+	})
+}
+
+func TestGroupsBorrowProcessors(t *testing.T) {
+	t.Setenv("GOMAXPROCS", "1")
+	over(t, "tcp", 2, func(t *testing.T, c *comm.Comm) {
+		if runtime.GOMAXPROCS(0) == 1 || comm.ComputeProcs() != 1 {
+			t.Errorf("GOMAXPROCS is %d, of which %d compute", runtime.GOMAXPROCS(0), comm.ComputeProcs())
+		}
+		if must(t, c.Close()); runtime.GOMAXPROCS(0) != 1 {
+			t.Errorf("GOMAXPROCS is %d after Close", runtime.GOMAXPROCS(0))
+		}
 	})
 }

@@ -18,36 +18,26 @@ const (
 // spinner paces a loop that polls for a peer.
 type spinner struct {
 	crowded bool
-	polls   int
+	polling bool
 	since   time.Time
-	polite  bool
 }
 
-func (s *spinner) reset() { s.polls, s.polite = 0, false }
+func (s *spinner) reset() { s.polling = false }
 
 // again reports whether to poll once more rather than sleep.
 func (s *spinner) again() bool {
-	const pollsPerClock = 8
-	s.polls++
-	first := s.polls == pollsPerClock
-	limit := politeSpin
+	if !s.polling {
+		s.polling, s.since = true, time.Now()
+	}
+	busy, polite := busySpin, politeSpin
 	if s.crowded {
-		first, limit, s.polite = s.polls == 1, crowdedSpin, true
+		busy, polite = 0, crowdedSpin
 	}
-	switch {
-	case first:
-		s.since = time.Now()
-	case s.polite || s.polls%pollsPerClock == 0:
-		idle := time.Since(s.since)
-		if idle > limit {
-			return false
-		}
-		s.polite = s.polite || idle > busySpin
-	}
-	if s.polite {
+	idle := time.Since(s.since)
+	if idle >= busy && idle < polite {
 		yield()
 	}
-	return true
+	return idle < polite
 }
 
 // procsPerEngine is what an engine adds to GOMAXPROCS: one processor for its

@@ -54,6 +54,9 @@ func (a *attempt) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if server != nil {
+		defer server.Close()
+	}
 	a.flock, a.exits = newFlock(), make(chan *process, a.Nproc)
 	var waiting sync.WaitGroup
 	for local := 0; local < a.Nproc && err == nil; local++ {
@@ -72,9 +75,6 @@ func (a *attempt) run(ctx context.Context) error {
 	a.flock.disband()
 	waiting.Wait()
 	a.relays.finish()
-	if server != nil {
-		server.Close()
-	}
 	if err != nil {
 		return err
 	}

@@ -88,6 +88,7 @@ func TestScenario(t *testing.T) {
 				"log":   func() { t.Log("all is well") },
 				"fatal": func() { t.Fatal("wrong gradient") },
 				"panic": func() { panic("out of bounds") },
+				"inner": func() { t.Run("bias", func(t *testing.T) { t.Error("too large") }) },
 				"exit":  func() { os.Exit(0) },
 			}[*scenario]()
 		}
@@ -108,6 +109,7 @@ func TestReports(t *testing.T) {
 		"skip":  `rank 0 of 2 skipped:\s+ddptest_test.go:\d+: not today.*--- SKIP`,
 		"fatal": `rank 0 of 2 failed:.*rank 1 has closed.*rank 1 of 2 failed \(the first cause\):\s+ddptest_test.go:\d+: wrong gradient\s+--- FAIL`,
 		"panic": `rank 1 of 2 failed \(the first cause\):\s+panic: out of bounds.*--- FAIL`,
+		"inner": `rank 1 of 2 failed.*too large\s+subtest bias failed\s+--- FAIL`,
 		"exit":  `rank 1 of 2 did not get through the body.*--- FAIL`,
 		"stray": `rank 0 of 2 did not get through the body.*--- FAIL`,
 	} {

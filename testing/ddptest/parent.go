@@ -49,7 +49,7 @@ func supervise(t *testing.T, n, call int, s settings) {
 	for rank := range n {
 		outcome, _ := os.ReadFile(k.outcomeFile(rank))
 		trouble := troubleOf(rank, string(outcome), failure)
-		output := tidy(outputs[rank].String())
+		output := tidy(t.Name(), outputs[rank].String())
 		switch {
 		case trouble != "":
 			t.Errorf("rank %d of %d %s%s", rank, n, trouble, output)
@@ -126,9 +126,12 @@ func troubleOf(rank int, outcome string, failure *launch.Failure) string {
 }
 
 // bookkeeping matches what the testing package says of a rank's run, as opposed to what the test says.
-var bookkeeping = regexp.MustCompile(`(?m)^(\s*--- (PASS|SKIP|FAIL): .*|=== (RUN|PAUSE|CONT|NAME) .*|PASS|FAIL|coverage: .*)\n`)
+var bookkeeping = regexp.MustCompile(`(?m)^( *--- (PASS|SKIP|FAIL): .*|=== (RUN|PAUSE|CONT|NAME) .*|PASS|FAIL|coverage: .*)\n`)
 
-func tidy(output string) string {
+// tidy drops the bookkeeping, but for the names of the body's own subtests that failed.
+func tidy(test, output string) string {
+	subtestFailed := regexp.MustCompile(`(?m)^ *--- FAIL: ` + regexp.QuoteMeta(test) + `/(\S+) .*$`)
+	output = subtestFailed.ReplaceAllString(output, "    subtest $1 failed")
 	output = strings.TrimRight(bookkeeping.ReplaceAllString(output, ""), "\n")
 	if output == "" {
 		return ""

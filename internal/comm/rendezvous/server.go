@@ -107,9 +107,15 @@ func (s *Server) Close() {
 }
 
 // FirstFailure returns the first failure that a rank has reported since the last group formed, or nil.
+// It is for when the ranks have exited, and first reads what they had left to say.
 func (s *Server) FirstFailure() *fault.Error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	for deadline := time.Now().Add(time.Second); len(s.claims) > 0 && time.Now().Before(deadline); {
+		s.mu.Unlock()
+		time.Sleep(time.Millisecond)
+		s.mu.Lock()
+	}
 	if s.reported == nil {
 		return nil
 	}

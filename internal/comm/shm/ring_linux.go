@@ -13,7 +13,7 @@ import (
 )
 
 // step bounds one copy into or out of a ring, so that the other side can begin on it.
-const step = 64 << 10
+const step = 32 << 10
 
 // counter has a pair of cache lines to itself, since processors fetch lines in pairs.
 type counter struct {

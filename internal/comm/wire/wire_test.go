@@ -16,7 +16,7 @@ type scripted struct {
 }
 
 // shake runs a handshake, and returns both outcomes and all that the client sent.
-func shake(serverKey, clientKey Key) (serverErr, clientErr error, sent []byte) {
+func shake(serverKey, clientKey Key) (sent []byte, serverErr, clientErr error) {
 	server, client := net.Pipe()
 	defer client.Close()
 	var record bytes.Buffer
@@ -26,13 +26,13 @@ func shake(serverKey, clientKey Key) (serverErr, clientErr error, sent []byte) {
 		done <- Challenge(server, serverKey)
 	}()
 	clientErr = Respond(scripted{client, io.MultiWriter(&record, client)}, clientKey)
-	return <-done, clientErr, record.Bytes()
+	return record.Bytes(), <-done, clientErr
 }
 
 func TestHandshake(t *testing.T) {
 	const token = "a token that must stay secret"
 	key := NewKey(token, "job")
-	serverErr, clientErr, sent := shake(key, key)
+	sent, serverErr, clientErr := shake(key, key)
 	if serverErr != nil || clientErr != nil {
 		t.Fatal(serverErr, clientErr)
 	}
@@ -47,7 +47,7 @@ func TestHandshake(t *testing.T) {
 		t.Errorf("an echo gave %v", err)
 	}
 	for _, other := range []Key{NewKey("another token", "job"), NewKey(token, "another job"), NewKey("", "job")} {
-		if serverErr, clientErr, _ := shake(key, other); !errors.Is(serverErr, ErrWrongKey) || !errors.Is(clientErr, ErrWrongKey) {
+		if _, serverErr, clientErr := shake(key, other); !errors.Is(serverErr, ErrWrongKey) || !errors.Is(clientErr, ErrWrongKey) {
 			t.Errorf("another key gave %v and %v", serverErr, clientErr)
 		}
 	}
@@ -76,7 +76,7 @@ func FuzzDecoder(f *testing.F) {
 	if err := Write(&valid, message{3, "three", []byte{3}}); err != nil {
 		f.Fatal(err)
 	}
-	_, _, response := shake(key, key)
+	response, _, _ := shake(key, key)
 	for _, seed := range [][]byte{valid.Bytes(), response, []byte(magic), []byte("GET / HTTP/1.1\r\n\r\n"), {0xff, 0xff, 0xff, 0xff}, {}} {
 		f.Add(seed)
 	}
