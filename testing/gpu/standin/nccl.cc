@@ -69,15 +69,16 @@ struct Table {
   }
 };
 
+// The arithmetic is that of the built-in transports, so that their tests apply
+// bit for bit. Real NCCL has its own order, and scales a mean before it sums.
 template <class T, class Wide> void reduce(const Table &table, ncclRedOp_t op, char *to, size_t bytes) {
-  const Wide scale = op == ncclAvg ? Wide(1) / table.ranks : 1;
   for (size_t i = 0; i < bytes / sizeof(T); i++) {
-    Wide total = 0;
-    for (int rank = 0; rank < table.ranks; rank++) {
-      const Wide x = Wide(T(Wide(((T *)table.seats[rank].data)[i]) * scale));
-      total = !rank ? x : op == ncclMax ? (x > total || total != total ? x : total) : op == ncclMin ? (x < total || total != total ? x : total) : Wide(T(total + x));
+    Wide total = Wide(((T *)table.seats[0].data)[i]);
+    for (int rank = 1; rank < table.ranks; rank++) {
+      const Wide x = Wide(((T *)table.seats[rank].data)[i]);
+      total = op == ncclMax ? std::max(total, x) : op == ncclMin ? std::min(total, x) : total + x;
     }
-    ((T *)to)[i] = T(total);
+    ((T *)to)[i] = T(op == ncclAvg ? total * (Wide(1) / table.ranks) : total);
   }
 }
 
@@ -212,9 +213,9 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   table->aborted = true;
   delete comm;
   count(kAborts, 1), count(kLiveObjects, -1);
-  // The real one frees memory too, and so waits for the GPU's queued work,
-  // including the kernels of other communicators.
-  while (table->queued && cuStreamQuery(nullptr) != CUDA_ERROR_ILLEGAL_ADDRESS) usleep(100);
+  // Like the real one, it waits for its kernels, which may be queued behind
+  // those of another communicator.
+  while (table->queued) usleep(100);
   return ncclSuccess;
 }
 

@@ -3,7 +3,7 @@
 typedef unsigned int u32;
 typedef long long i64;
 typedef unsigned long long u64;
-#define HELPER static __device__ __forceinline__
+#define HELPER __device__ __forceinline__
 
 // PEEL divides index by size in place, and returns the remainder.
 #define PEEL(index, size) peel(index, size, size##_magic)

@@ -1,0 +1,268 @@
+//go:build gpu
+
+package gpu
+
+import (
+	"math"
+	"math/rand/v2"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	G "gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/ddp/checkpoint"
+	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/internal/models"
+	"github.com/lockstep/lockstep/testing/conformance"
+	"github.com/lockstep/lockstep/testing/conformance/zoo"
+	"github.com/lockstep/lockstep/testing/ddptest"
+)
+
+// underEverySchedule runs body on two ranks, once for each of the stand-in's
+// ways to delay streams. A real GPU has only its own.
+func underEverySchedule(t *testing.T, body func(*testing.T, *allreduce.Group)) {
+	needGPU(t)
+	schedules := []string{"random", "slow-compute", "slow-comm"}
+	if !onStandIn() {
+		schedules = []string{"hardware"}
+	}
+	for _, schedule := range schedules {
+		t.Run(schedule, func(t *testing.T) {
+			t.Setenv("STANDIN_SCHEDULE", schedule)
+			ddptest.Run(t, 2, body)
+		})
+	}
+}
+
+func onGPU(g *G.ExprGraph, params G.Nodes) (G.VM, error) {
+	return ddp.NewMachine(g, params, ddp.WithDevice(ddp.CUDA), ddp.WithBucketCap(256))
+}
+
+func TestConformance(t *testing.T) {
+	needGPU(t)
+	for _, c := range append(conformance.Ops(), conformance.Models()...) {
+		if err := c.Check(0, 1, onGPU); err != nil {
+			t.Errorf("%v: %v", c, err)
+		}
+	}
+}
+
+func TestRanksConform(t *testing.T) {
+	underEverySchedule(t, func(t *testing.T, group *allreduce.Group) {
+		for _, c := range conformance.Models() {
+			if err := c.Check(group.Rank(), 2, onGPU); err != nil {
+				t.Fatalf("%v: %v", c, err)
+			}
+		}
+		// An op case has one batch, so both ranks take it and the mean is the same.
+		for _, c := range conformance.Ops() {
+			if testing.Short() {
+				break // each machine starts NCCL anew, which takes a real one seconds
+			}
+			if err := c.Check(0, 1, onGPU); err != nil {
+				t.Fatalf("%v: %v", c, err)
+			}
+		}
+	})
+}
+
+// recipe is a way to train one of the zoo's models.
+type recipe struct {
+	name, model string
+	options     []ddp.Option
+	// stock steps Gorgonia's solver, and otherwise the machine has AdamW.
+	stock      bool
+	accumulate bool
+}
+
+var recipes = []recipe{
+	{name: "optimizer", model: "mlp"},
+	{name: "serial", model: "mlp", options: []ddp.Option{ddp.WithoutOverlap()}},
+	{name: "solver", model: "convnet", stock: true},
+	{name: "fallback", model: "custom"},
+	{name: "accumulation", model: "gpt", accumulate: true, options: []ddp.Option{ddp.WithClipNorm(0.1)}},
+	{name: "batch norm", model: "resnet", options: []ddp.Option{ddp.WithSyncBatchNorm()}},
+	{name: "uneven data", model: "mlp", options: []ddp.Option{ddp.WithUnevenData()}},
+	{name: "sharded optimizer", model: "mlp", options: []ddp.Option{ddp.WithSharding(ddp.ShardOptimizer), ddp.WithClipNorm(0.1)}},
+	{name: "sharded parameters", model: "mlp", options: []ddp.Option{ddp.WithSharding(ddp.ShardParams)}},
+	{name: "fp16", model: "mlp", options: []ddp.Option{ddp.WithCompression(ddp.Float16)}},
+	{name: "bf16", model: "mlp", options: []ddp.Option{ddp.WithCompression(ddp.BFloat16)}},
+	{name: "PowerSGD", model: "mlp", options: []ddp.Option{ddp.WithPowerSGD(1, 1)}},
+}
+
+type trainer struct {
+	*ddp.Machine
+	recipe
+	params G.Nodes
+}
+
+func (r recipe) start(t *testing.T, group *allreduce.Group, on ddp.Device) *trainer {
+	t.Helper()
+	m := zoo.Builders[r.model](zoo.Config{
+		Dtype: tensor.Float64, Seed: 1, DataSeed: int64(group.Rank()), Batch: 3, In: 8, Width: 6, Depth: 2, Out: 7, Seq: 5, Heads: 2,
+	})
+	options := append([]ddp.Option{ddp.WithGroup(group), ddp.WithDevice(on), ddp.WithLoss(m.Loss), ddp.WithBucketCap(256), ddp.WithSeed(1)}, r.options...)
+	if !r.stock {
+		// A large epsilon keeps Adam from magnifying gradients that are only rounding.
+		adam, err := optim.AdamW(0.05, optim.WithEpsilon(1e-2))
+		must(t, err)
+		options = append(options, ddp.WithOptimizer(adam))
+	}
+	machine, err := ddp.NewMachine(m.Graph, m.Params, options...)
+	must(t, err)
+	return &trainer{machine, r, m.Params}
+}
+
+func (tr *trainer) train(t *testing.T, steps int) *trainer {
+	t.Helper()
+	for range steps {
+		if tr.accumulate {
+			must(t, tr.Accumulate())
+			tr.Reset()
+		}
+		must(t, tr.RunAll())
+		if tr.stock {
+			must(t, G.NewVanillaSolver(G.WithLearnRate(0.1)).Step(G.NodesToValueGrads(tr.params)))
+		}
+		tr.Reset()
+	}
+	return tr
+}
+
+// finish closes the machine and returns its weights.
+func (tr *trainer) finish(t *testing.T) (weights []float64) {
+	t.Helper()
+	must(t, tr.SyncWeights())
+	for _, p := range tr.params {
+		weights = append(weights, zoo.Floats(p.Value())...)
+	}
+	if err := tr.CheckReplicas(); err != nil {
+		t.Error(wrongNumbers, err)
+	}
+	must(t, tr.Close())
+	return weights
+}
+
+const wrongNumbers = "wrong numbers:"
+
+func sameWeights(t *testing.T, what string, got, want []float64) {
+	t.Helper()
+	for i := range want {
+		if !(math.Abs(got[i]-want[i]) < 1e-9) {
+			t.Errorf("%s %s: weight %d is %v, but %v on the CPU", wrongNumbers, what, i, got[i], want[i])
+			return
+		}
+	}
+}
+
+func (r recipe) compare(t *testing.T, group *allreduce.Group) {
+	t.Helper()
+	const steps = 4
+	sameWeights(t, r.name, r.start(t, group, ddp.CUDA).train(t, steps).finish(t), r.start(t, group, ddp.CPU).train(t, steps).finish(t))
+}
+
+func TestTrainingMatchesTheCPU(t *testing.T) {
+	needGPU(t)
+	group, err := allreduce.Default()
+	must(t, err)
+	for _, r := range recipes {
+		r.compare(t, group)
+	}
+}
+
+func TestRanksTrainAsOnTheCPU(t *testing.T) {
+	underEverySchedule(t, func(t *testing.T, group *allreduce.Group) {
+		for _, r := range recipes {
+			if t.Failed() {
+				return
+			}
+			r.compare(t, group)
+		}
+	})
+}
+
+// The stand-in ignores one stream's waits, which is the same as removing them
+// from the product.
+func TestRanksNeedBothWaits(t *testing.T) {
+	needStandIn(t)
+	for stream, schedule := range map[string]string{"comm": "slow-compute", "compute": "slow-comm"} {
+		output, err := rerun(t, "TestRanksTrainAsOnTheCPU/"+schedule, "STANDIN_DROP_WAIT="+stream)
+		if err == nil || !strings.Contains(output, wrongNumbers) {
+			t.Errorf("no wrong number was found when the %s stream did not wait: %v\n%s", stream, err, output)
+		}
+	}
+}
+
+func TestRanksMoveACheckpointBetweenDevices(t *testing.T) {
+	needGPU(t)
+	ddptest.TempDir(t)
+	ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
+		path := filepath.Join(ddptest.TempDir(t), "run.safetensors")
+		plain := recipe{model: "resnet"}
+		sharded := recipe{model: "resnet", options: []ddp.Option{ddp.WithSharding(ddp.ShardOptimizer)}}
+		tr := plain.start(t, group, ddp.CPU).train(t, 2)
+		for _, next := range []*trainer{sharded.start(t, group, ddp.CUDA), plain.start(t, group, ddp.CPU)} {
+			must(t, checkpoint.Save(path, checkpoint.Run{Machine: tr.Machine}, nil))
+			must(t, tr.Close())
+			_, err := checkpoint.Load(path, checkpoint.Run{Machine: next.Machine})
+			must(t, err)
+			tr = next.train(t, 2)
+		}
+		sameWeights(t, "CPU, GPU, CPU", tr.finish(t), plain.start(t, group, ddp.CPU).train(t, 6).finish(t))
+	})
+}
+
+func benchmarkMachine(t *testing.T, config models.Config, on ddp.Device) (*models.Model, *ddp.Machine) {
+	t.Helper()
+	m, err := models.New(config)
+	must(t, err)
+	adam, err := optim.Adam(1e-3)
+	must(t, err)
+	machine, err := ddp.NewMachine(m.Graph, m.Params, ddp.WithLoss(m.Loss), ddp.WithOptimizer(adam), ddp.WithDevice(on))
+	must(t, err)
+	m.Randomize(rand.New(rand.NewPCG(1, uint64(machine.Rank()))))
+	return m, machine
+}
+
+func TestRanksKeepWeightsAndGradientsOnTheGPU(t *testing.T) {
+	needStandIn(t)
+	ddptest.Run(t, 2, func(t *testing.T, _ *allreduce.Group) {
+		const batch, features, width = 2, 8, 256
+		_, machine := benchmarkMachine(t, models.Config{Name: "mlp", Width: width, Depth: 2, Batch: batch, Sample: []int{features}}, ddp.CUDA)
+		defer machine.Close()
+		must(t, machine.RunAll())
+		up, down := count(bytesUp), count(bytesDown)
+		machine.Reset()
+		must(t, machine.RunAll())
+		// The batch, its labels and the loss take less than one hidden layer's bias.
+		if up, down = count(bytesUp)-up, count(bytesDown)-down; up < 4*batch*features || up+down >= 4*width {
+			t.Errorf("a step copied %d bytes up and %d down", up, down)
+		}
+	})
+}
+
+func TestBenchmarkModelsMatchTheCPU(t *testing.T) {
+	needGPU(t)
+	for _, name := range []string{"mlp", "cnn", "gpt"} {
+		t.Run(name, func(t *testing.T) {
+			losses := func(on ddp.Device) (losses [2]float64) {
+				m, machine := benchmarkMachine(t, models.Config{Name: name}, on)
+				for step := range losses {
+					must(t, machine.RunAll())
+					losses[step] = m.LastLoss()
+					machine.Reset()
+				}
+				must(t, machine.Close())
+				return losses
+			}
+			got, want := losses(ddp.CUDA), losses(ddp.CPU)
+			if !(math.Abs(got[0]-want[0]) < 1e-5*want[0] && math.Abs(got[1]-want[1]) < 1e-3*math.Abs(want[1]-want[0])) {
+				t.Errorf("the losses are %v, but %v on the CPU", got, want)
+			}
+		})
+	}
+}
