@@ -34,8 +34,12 @@ Modes: ddp is the library's plan; serial makes one all-reduce after the backward
 pass; nosync does not communicate; stock is Gorgonia's TapeMachine, alone.`,
 		Example: "  ddptrain bench step --model gpt --nproc 2 --threads 1",
 		PreRunE: func(*cobra.Command, []string) error {
-			if settings.Mode == benchmark.Stock && ddp.Device(machine.device) != ddp.CPU {
+			divided := settings.Partners > 1 || ddp.Sharding(machine.shard) != ddp.ShardNone
+			switch {
+			case settings.Mode == benchmark.Stock && ddp.Device(machine.device) != ddp.CPU:
 				return errors.New("--mode stock runs on the CPU only")
+			case divided && (settings.Mode == benchmark.Stock || settings.Mode == benchmark.NoSync):
+				return errors.New("--shard and --tensor-parallel need --mode ddp or serial")
 			}
 			_, err := settings.Model.Resolve()
 			return cmp.Or(err, machine.check())
@@ -61,6 +65,7 @@ pass; nosync does not communicate; stock is Gorgonia's TapeMachine, alone.`,
 	f.count(&settings.Warmup, "warmup", 5, 0, manyUnits, "steps to take first")
 	job.define(f, 1)
 	machine.define(f)
+	f.count(&settings.Partners, "tensor-parallel", 1, 1, 1024, "ranks that share a batch and divide pairs of layers; --mode serial does not pipeline them")
 	f.path(&profile, "cpuprofile", "FILE", "write rank 0's CPU profile of the timed steps")
 	return command
 }

@@ -66,7 +66,7 @@ func (a *app) settle(group *allreduce.Group, err error) error {
 	case !shared && !interrupted:
 		return a.report(err)
 	case group.LocalRank() == 0:
-		a.report(err)
+		_ = a.report(err) // the status follows
 	}
 	_ = group.Barrier(context.Background()) // the job has failed either way
 	if interrupted {

@@ -34,7 +34,9 @@ type StepSettings struct {
 	Model         models.Config
 	Mode          string
 	Warmup, Steps int
-	Machine       []ddp.Option
+	// Partners is how many ranks divide each pair of layers, and share a batch.
+	Partners int
+	Machine  []ddp.Option
 	// Profile, if set, is called before the timed steps, and its result after them.
 	Profile func() (stop func(), err error)
 }
@@ -113,7 +115,7 @@ func Step(s StepSettings, group *allreduce.Group) (*StepResult, error) {
 }
 
 func newStepper(m *models.Model, s StepSettings, group *allreduce.Group) (*stepper, error) {
-	vm := &stepper{model: m, random: rand.New(rand.NewPCG(1, uint64(group.Rank())))}
+	vm := &stepper{model: m, random: rand.New(rand.NewPCG(1, uint64(group.Rank()/s.Partners)))}
 	if s.Mode == Stock {
 		if _, err := gorgonia.Grad(m.Loss, m.Params...); err != nil {
 			return nil, fmt.Errorf("the TapeMachine cannot train %s: %w", m.Name, err)
@@ -127,6 +129,12 @@ func newStepper(m *models.Model, s StepSettings, group *allreduce.Group) (*stepp
 		return nil, err
 	}
 	opts := append([]ddp.Option{ddp.WithGroup(group), ddp.WithLoss(m.Loss), ddp.WithOptimizer(adam)}, s.Machine...)
+	if s.Partners > 1 {
+		if m.Columns == nil {
+			return nil, fmt.Errorf("%s of depth %d has no pair of layers to divide: use gpt, or mlp of depth 2 or more", m.Name, m.Depth)
+		}
+		opts = append(opts, ddp.WithTensorParallel(s.Partners, m.Columns, m.Rows))
+	}
 	switch s.Mode {
 	case Serial:
 		opts = append(opts, ddp.WithoutOverlap())
@@ -165,7 +173,7 @@ func (vm *stepper) measure(s StepSettings, group *allreduce.Group, result *StepR
 	result.FirstStepMS, result.MinStepMS = Milliseconds(times[0]), Milliseconds(slices.Min(timed))
 	step := median(timed)
 	result.StepMS = Milliseconds(step)
-	result.SamplesPerSecond = math.Round(float64(vm.model.Batch*group.WorldSize()) / step.Seconds())
+	result.SamplesPerSecond = math.Round(float64(vm.model.Batch*group.WorldSize()/s.Partners) / step.Seconds())
 	if ours {
 		after, plan := machine.Stats(), machine.Plan()
 		perStep := func(total time.Duration) float64 { return Milliseconds(total / time.Duration(s.Steps)) }

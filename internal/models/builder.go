@@ -108,6 +108,12 @@ func (b *builder) linear(name string, x *G.Node, out int) *G.Node {
 	return addToRows(product, b.param(name+".bias", b.uniform(in), 1, out))
 }
 
+// pair marks the latest two linear layers for tensor parallelism.
+func (b *builder) pair() {
+	latest := b.Params[len(b.Params)-4:] // a weight and a bias each
+	b.Columns, b.Rows = append(b.Columns, latest[0]), append(b.Rows, latest[2])
+}
+
 // classify ends the graph with a linear head and the loss.
 func (b *builder) classify(x *G.Node) {
 	b.Logits = b.linear("head", x, b.Classes)

@@ -12,6 +12,9 @@ func mlp(b *builder) {
 	x := b.input(tensor.Shape(b.Sample).TotalSize())
 	for i := range b.Depth {
 		x = relu(b.linear(fmt.Sprint("layer", i), x, b.Width))
+		if i%2 == 1 {
+			b.pair()
+		}
 	}
 	b.classify(x)
 }

@@ -28,6 +28,7 @@ func gpt(b *builder) {
 		x = must(G.Add(x, b.attend(block, b.layerNorm(block+".norm1", x), mask)))
 		up := b.linear(block+".up", b.layerNorm(block+".norm2", x), 4*b.Width)
 		x = must(G.Add(x, b.linear(block+".down", gelu(up), b.Width)))
+		b.pair()
 	}
 	b.classify(b.layerNorm("norm", x))
 }

@@ -18,6 +18,9 @@ type Model struct {
 	// Logits has a row for each prediction, and Loss is their cross-entropy.
 	Logits, Loss *G.Node
 	Positions    int
+	// Columns and Rows are the weights of pairs of layers that tensor
+	// parallelism can divide: the first by columns, the second by rows.
+	Columns, Rows G.Nodes
 
 	features []float32
 	tokens   []int

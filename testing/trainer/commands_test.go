@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"encoding/xml"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -124,6 +125,18 @@ func TestBenchStepInEveryMode(t *testing.T) {
 	alone := rows["nosync"].Loss - rows["stock"].Loss
 	if rows["ddp"].Loss != rows["serial"].Loss || rows["ddp"].Loss == rows["nosync"].Loss || alone*alone > 1e-6 || rows["nosync"].CommMS != 0 {
 		t.Errorf("ddp must train as serial does, and nosync as stock: %+v", rows)
+	}
+}
+
+func TestBenchTensorParallelFollowsOneRank(t *testing.T) {
+	for _, model := range []string{"mlp", "gpt"} {
+		loss := func(ranks string) float64 {
+			job := command(t, ddptrain, "bench", "step", "--model", model, "--width", "16", "--depth", "2", "--batch", "4", "--steps", "3", "--nproc", ranks, "--tensor-parallel", ranks)
+			return lastJSON[result](t, job.expect(0)).Loss
+		}
+		if one, two := loss("1"), loss("2"); one == 0 || math.Abs(one-two) > 1e-5 {
+			t.Errorf("%s: one rank ends at loss %v, and two at %v", model, one, two)
+		}
 	}
 }
 
