@@ -99,7 +99,7 @@ func (a *app) plan(p *planFlags) error {
 
 func (p *planFlags) draw(plan *ddp.Plan, title string) error {
 	if p.svg != "" {
-		title = fmt.Sprintf("%s: a predicted step of %.1f ms, of which %.1f ms waits for the network", title, benchmark.Milliseconds(plan.Step), benchmark.Milliseconds(plan.Exposed))
+		title = fmt.Sprintf("%s: a predicted step of %.1f ms, with %.1f ms of communication exposed", title, benchmark.Milliseconds(plan.Step), benchmark.Milliseconds(plan.Exposed))
 		svg, err := report.Timeline(title, plan.Timeline)
 		if err != nil {
 			return err

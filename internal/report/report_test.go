@@ -16,7 +16,7 @@ func TestUsersTextStaysText(t *testing.T) {
 	result := &trainer.Result{
 		Start:   trainer.Start{Plan: &ddp.Plan{Buckets: []ddp.Bucket{{Params: []string{markup}}}}},
 		History: trainer.History{Steps: 1, Stride: 1, Current: trainer.Mean{Samples: 1}, Curve: []trainer.Mean{{Samples: 1}}},
-		Final:   trainer.Progress{Stats: ddp.Stats{Timeline: []ddp.Span{{Name: markup, End: time.Millisecond}}}},
+		Final:   trainer.Progress{Stats: ddp.Stats{Timeline: []ddp.Span{{Name: markup, Comm: true, End: time.Millisecond}}}},
 		Sample:  markup,
 	}
 	page, err := Page(result, markup)
