@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -33,7 +34,11 @@ func (d dense) matrix() Matrix {
 }
 
 func eachEngine(t *testing.T, test func(t *testing.T, e *Engine, dtype prim.DType, random *rand.Rand)) {
-	for _, level := range isa.Available() {
+	levels := isa.Available()
+	if testing.Short() {
+		levels = levels[len(levels)-1:]
+	}
+	for _, level := range levels {
 		for _, dtype := range []prim.DType{prim.Float32, prim.Float64} {
 			t.Run(fmt.Sprint(level, "-", dtype), func(t *testing.T) { test(t, For(level, dtype), dtype, rand.New(rand.NewPCG(1, 2))) })
 		}
@@ -60,15 +65,21 @@ func checkTile(t *testing.T, e *Engine, dtype prim.DType, random *rand.Rand, row
 	a, b := newDense(random, dtype, rows, depth), newDense(random, dtype, depth, cols)
 	bias, c := newDense(random, dtype, 1, cols), newDense(random, dtype, rows+1, cols+1)
 	old := c
-	old.memory = append([]byte(nil), c.memory...)
+	old.memory = slices.Clone(c.memory)
 
 	rowOrder, stepOrder := random.Perm(rows), random.Perm(depth)
+	if random.IntN(2) == 0 {
+		slices.Sort(stepOrder)
+	}
 	left := Left{At: a.matrix().At}
 	for _, row := range rowOrder {
 		left.Rows = append(left.Rows, row*a.matrix().Row)
 	}
 	for _, step := range stepOrder {
 		left.Steps = append(left.Steps, step*e.size)
+	}
+	if slices.IsSorted(stepOrder) {
+		left.Stride = e.size
 	}
 	out := Output{At: c.matrix().At, Row: c.matrix().Row, Add: options&1 != 0, ReLU: options&2 != 0}
 	if options&4 != 0 {

@@ -164,11 +164,12 @@ block1:
 	RET
 
 // func copyPanelsAVX2(args *panelCopy)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·copyPanelsAVX2(SB), NOSPLIT, $0-8
 	MOVQ    args+0(FP), DI
 	MOVQ    panelCopy_mask+0(DI), AX
 	VMOVUPS (AX), Y15
+	MOVQ    panelCopy_srcRow+0(DI), DX
 	MOVQ    panelCopy_src+0(DI), R8
 	MOVQ    panelCopy_dst+0(DI), R9
 	MOVQ    panelCopy_rows+0(DI), R10
@@ -184,10 +185,13 @@ row2:
 
 panel3:
 	VMOVUPS    (SI), Y0
+	PREFETCHT0 (SI)(DX*4)
 	VMOVUPS    32(SI), Y1
 	VMOVUPS    64(SI), Y2
+	PREFETCHT0 64(SI)(DX*4)
 	VMOVUPS    96(SI), Y3
 	VMOVUPS    128(SI), Y4
+	PREFETCHT0 128(SI)(DX*4)
 	VMASKMOVPS 160(SI), Y15, Y5
 	VMOVUPS    Y0, (BX)
 	VMOVUPS    Y1, 32(BX)
@@ -199,7 +203,7 @@ panel3:
 	ADDQ       R12, BX
 	DECQ       CX
 	JNZ        panel3
-	ADDQ       panelCopy_srcRow+0(DI), R8
+	ADDQ       DX, R8
 	ADDQ       panelCopy_dstRow+0(DI), R9
 	DECQ       R10
 	JNZ        row2
@@ -217,10 +221,13 @@ row5:
 
 panel6:
 	VMOVUPS    (SI), Y0
+	PREFETCHT0 (SI)(DX*4)
 	VMOVUPS    32(SI), Y1
 	VMOVUPS    64(SI), Y2
+	PREFETCHT0 64(SI)(DX*4)
 	VMOVUPS    96(SI), Y3
 	VMASKMOVPS 128(SI), Y15, Y4
+	PREFETCHT0 128(SI)(DX*4)
 	VMOVUPS    Y0, (BX)
 	VMOVUPS    Y1, 32(BX)
 	VMOVUPS    Y2, 64(BX)
@@ -230,7 +237,7 @@ panel6:
 	ADDQ       R12, BX
 	DECQ       CX
 	JNZ        panel6
-	ADDQ       panelCopy_srcRow+0(DI), R8
+	ADDQ       DX, R8
 	ADDQ       panelCopy_dstRow+0(DI), R9
 	DECQ       R10
 	JNZ        row5
@@ -248,8 +255,10 @@ row8:
 
 panel9:
 	VMOVUPS    (SI), Y0
+	PREFETCHT0 (SI)(DX*4)
 	VMOVUPS    32(SI), Y1
 	VMOVUPS    64(SI), Y2
+	PREFETCHT0 64(SI)(DX*4)
 	VMASKMOVPS 96(SI), Y15, Y3
 	VMOVUPS    Y0, (BX)
 	VMOVUPS    Y1, 32(BX)
@@ -259,7 +268,7 @@ panel9:
 	ADDQ       R12, BX
 	DECQ       CX
 	JNZ        panel9
-	ADDQ       panelCopy_srcRow+0(DI), R8
+	ADDQ       DX, R8
 	ADDQ       panelCopy_dstRow+0(DI), R9
 	DECQ       R10
 	JNZ        row8
@@ -277,8 +286,10 @@ row11:
 
 panel12:
 	VMOVUPS    (SI), Y0
+	PREFETCHT0 (SI)(DX*4)
 	VMOVUPS    32(SI), Y1
 	VMASKMOVPS 64(SI), Y15, Y2
+	PREFETCHT0 64(SI)(DX*4)
 	VMOVUPS    Y0, (BX)
 	VMOVUPS    Y1, 32(BX)
 	VMOVUPS    Y2, 64(BX)
@@ -286,7 +297,7 @@ panel12:
 	ADDQ       R12, BX
 	DECQ       CX
 	JNZ        panel12
-	ADDQ       panelCopy_srcRow+0(DI), R8
+	ADDQ       DX, R8
 	ADDQ       panelCopy_dstRow+0(DI), R9
 	DECQ       R10
 	JNZ        row11
@@ -304,6 +315,7 @@ row14:
 
 panel15:
 	VMOVUPS    (SI), Y0
+	PREFETCHT0 (SI)(DX*4)
 	VMASKMOVPS 32(SI), Y15, Y1
 	VMOVUPS    Y0, (BX)
 	VMOVUPS    Y1, 32(BX)
@@ -311,7 +323,7 @@ panel15:
 	ADDQ       R12, BX
 	DECQ       CX
 	JNZ        panel15
-	ADDQ       panelCopy_srcRow+0(DI), R8
+	ADDQ       DX, R8
 	ADDQ       panelCopy_dstRow+0(DI), R9
 	DECQ       R10
 	JNZ        row14
@@ -326,12 +338,13 @@ row16:
 
 panel17:
 	VMASKMOVPS (SI), Y15, Y0
+	PREFETCHT0 (SI)(DX*4)
 	VMOVUPS    Y0, (BX)
 	ADDQ       R11, SI
 	ADDQ       R12, BX
 	DECQ       CX
 	JNZ        panel17
-	ADDQ       panelCopy_srcRow+0(DI), R8
+	ADDQ       DX, R8
 	ADDQ       panelCopy_dstRow+0(DI), R9
 	DECQ       R10
 	JNZ        row16

@@ -23,7 +23,6 @@ const (
 	streamDepth = 16
 	// streamRows is the most rows for which the right operand is not packed.
 	streamRows = 12
-	tallNum    = 6
 )
 
 // leftForm says where the kernel reads the left operand.
@@ -64,7 +63,7 @@ func (e *Engine) Plan(m, n, k int, a, b Matrix) Plan {
 	// A tall operand comes from L3 once for each block of the right one, so those are larger.
 	bytes := e.blockBytes
 	if p.tall = p.rows*p.steps*e.size > 2*e.blockBytes; p.tall {
-		bytes = bytes * tallNum / 2
+		bytes *= 2
 	}
 	p.cols = e.blockCols(bytes, p.steps, n, width)
 	p.right = e.layout(p.steps, 0, width)
@@ -175,7 +174,16 @@ func (w *product) pass(out Output, a Matrix, rows, depth int, right Panels, firs
 			following := w.left.Columns(row+count, after)
 			ahead[0] = Run(following.at, following.bytes())
 		}
-		e.multiplyBlock(e.From(out, row, 0), left, right, Once, &ahead)
+		done := 0
+		// A product prefetches one region, so the last strips of a tall block
+		// go in halves, of which the second fetches the next right operand.
+		if w.tall && count == stripRows && rows-row <= 4*stripRows {
+			done = stripRows / 2
+			half := left
+			half.Rows, left.Rows = left.Rows[:done], left.Rows[done:]
+			e.multiplyBlock(e.From(out, row, 0), half, right, Once, &ahead)
+		}
+		e.multiplyBlock(e.From(out, row+done, 0), left, right, Once, &ahead)
 	}
 }
 

@@ -1,122 +1,100 @@
 package matrix
 
 import (
+	"math"
+	"slices"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/device"
 	"github.com/lockstep/lockstep/internal/kernels/gemm"
 	"github.com/lockstep/lockstep/internal/kernels/vec"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
-// heads is what attention and its gradient share. A task is one head. It takes
-// queries in groups as high as a tile, and leaves out the keys at either end
-// whose probabilities are zero for the whole group.
-type heads[T vec.Float] struct {
-	base
-	instr         *program.Instr
-	rowKernels    vec.Kernels[T]
-	count         int
-	queries, keys int
-	// The lengths of a key and of a value.
-	keyDepth, valueDepth int
-	scratch              layout
-	// Tables for gemm: multiples of an element, and the rows of one group.
-	elements, groupRows section
-}
+// A score need not be computed if its mask is at most hiddenMask, another in
+// its row has a mask of at least shownMask, and no score is larger in size than
+// scoreLimit. It then ends up 1000 or more below the other, and the exponential
+// of that is exactly zero in both types.
+const (
+	hiddenMask = -10000
+	shownMask  = -1000
+	scoreLimit = 4000
+)
 
-func newAttention[T vec.Float](b base, instr *program.Instr) device.Kernel {
-	q, v := instr.In[0].Shape, instr.In[2].Shape
-	h := heads[T]{
-		base: b, instr: instr, rowKernels: vec.For[T](b.level),
-		count: q[0] * q[1], queries: q[2], keys: v[2], keyDepth: q[3], valueDepth: v[3],
-	}
-	h.elements = h.scratch.add(max(h.keys, h.keyDepth, h.valueDepth) * intSize)
-	h.groupRows = h.scratch.add(b.engine.TileRows() * intSize)
-	if instr.Op == program.AttentionGrad {
-		return newAttentionGrad(h)
-	}
-	k := &attention[T]{heads: h}
-	k.packedKeys = k.scratch.add(b.engine.PanelBytes(k.keyDepth, k.keys))
-	k.packedValues = k.scratch.add(b.engine.PanelBytes(k.keys, k.valueDepth))
-	return k
-}
-
-func (h *heads[T]) input(i, head int) gemm.Matrix  { return h.view(h.in[i], h.instr.In[i], head) }
-func (h *heads[T]) output(i, head int) gemm.Matrix { return h.view(h.out[i], h.instr.Out[i], head) }
-
-func (h *heads[T]) view(o operand, view program.Operand, head int) gemm.Matrix {
-	return gemm.Matrix{At: h.batched(o.at, view, head), Row: view.Strides[2] * h.size, Col: h.size}
-}
-
-// inputsOf returns the first inputs of a head, to prefetch; past the last head there are none.
-func (h *heads[T]) inputsOf(head, inputs int) (ahead gemm.Queue) {
-	for i := 0; i < inputs && head < h.count; i++ {
-		shape := h.instr.In[i].Shape
-		ahead[i] = h.engine.Region(h.input(i, head), shape[2], shape[3])
-	}
-	return ahead
-}
-
-// row returns the elements of a matrix's row that belong to some keys.
-func (h *heads[T]) row(m gemm.Matrix, row int, keys span) []T {
-	return unsafe.Slice((*T)(m.From(row, keys.start).At), keys.len())
-}
-
-func (h *heads[T]) pack(memory []byte, m gemm.Matrix, depth, cols int) gemm.Panels {
-	panels := h.engine.Panels(memory, depth, cols)
-	h.engine.Pack(panels, m, depth)
-	return panels
-}
-
-// left views some rows and columns of a matrix as the left operand of a product.
-func (h *heads[T]) left(scratch []byte, m gemm.Matrix, rows, cols span) gemm.Left {
-	return gemm.Left{
-		At:     m.From(rows.start, cols.start).At,
-		Rows:   gemm.Offsets(h.groupRows.table(scratch)[:rows.len()], m.Row),
-		Steps:  h.elements.table(scratch)[:cols.len()],
-		Stride: h.size,
-	}
-}
-
-// support returns the keys outside which the probabilities of some queries are
-// all zero. It holds at least one key.
-func (h *heads[T]) support(p gemm.Matrix, queries span) span {
-	found := span{h.keys - 1, 0}
-	// Under a causal mask the last query reaches furthest, and spares the others most of their search.
-	for query := queries.end - 1; query >= queries.start; query-- {
-		row := h.row(p, query, span{0, h.keys})
-		start := 0
-		for start < found.start && row[start] == 0 {
-			start++
-		}
-		found = span{start, found.end + usedLength(row[found.end:])}
-	}
-	return span{found.start, max(found.end, found.start+1)}
-}
-
-// usedLength returns the length of a row without the +0 elements at its end.
-func usedLength[T vec.Float](row []T) int {
-	n, perBlock := len(row), 32/int(unsafe.Sizeof(row[0]))
-	for ; n >= perBlock; n -= perBlock {
-		if w := (*[4]uint64)(unsafe.Pointer(&row[n-perBlock])); w[0]|w[1]|w[2]|w[3] != 0 {
-			break
-		}
-	}
-	for n > 0 && row[n-1] == 0 {
-		n--
-	}
-	return n
-}
-
+// attention is the forward kernel.
 type attention[T vec.Float] struct {
 	heads[T]
-	packedKeys, packedValues section
+	packedKeys, packedValues, norms section
+	// masks counts the different masks along the batch and along the heads.
+	masks [2]int
+	// reaches holds, during a launch, the keys that each query of each mask needs.
+	reaches []int
+}
+
+func newAttentionForward[T vec.Float](h heads[T]) *attention[T] {
+	k := &attention[T]{heads: h}
+	k.packedKeys = k.scratch.add(h.engine.PanelBytes(k.keyDepth, k.keys))
+	k.packedValues = k.scratch.add(h.engine.PanelBytes(k.keys, k.valueDepth))
+	k.norms = k.scratch.add(max(k.queries, k.keys) * k.size)
+	if len(k.in) > 3 {
+		for axis := range k.masks {
+			if k.masks[axis] = 1; k.instr.In[3].Strides[axis] != 0 {
+				k.masks[axis] = k.instr.In[3].Shape[axis]
+			}
+		}
+	}
+	return k
 }
 
 func (k *attention[T]) Launch(*program.Step) {
 	k.locate()
+	if masks := k.masks[0] * k.masks[1]; masks > 0 {
+		k.reaches = prim.As[int](k.pool.Shared(masks * k.queries * intSize))
+		k.pool.Run(masks, (*maskSearch[T])(k))
+	}
 	k.run(k.count, int(k.scratch), k)
+	k.reaches = nil
+}
+
+// maskSearch is the job that finds the hidden keys at the end of each row of a mask.
+type maskSearch[T vec.Float] attention[T]
+
+func (k *maskSearch[T]) Do(task, _ int) {
+	mask := k.input(3, task/k.masks[1]*k.instr.In[3].Shape[1]+task%k.masks[1])
+	for query := range k.queries {
+		row, reach := k.row(mask, query, span{0, k.keys}), k.keys
+		for reach > 1 && row[reach-1] <= hiddenMask {
+			reach--
+		}
+		k.reaches[task*k.queries+query] = k.keys
+		if row[reach-1] >= shownMask {
+			k.reaches[task*k.queries+query] = reach
+		}
+	}
+}
+
+// reachesOf returns the keys that each of a head's queries needs, or nil if all need all.
+func (k *attention[T]) reachesOf(head int, scratch []byte) []int {
+	if k.reaches == nil {
+		return nil
+	}
+	perBatch := k.instr.In[3].Shape[1]
+	mask := head/perBatch%k.masks[0]*k.masks[1] + head%perBatch%k.masks[1]
+	reaches := k.reaches[mask*k.queries:][:k.queries]
+	if slices.Min(reaches) < k.keys &&
+		math.Abs(k.instr.Scale)*k.longest(scratch, k.input(0, head), k.queries)*k.longest(scratch, k.input(1, head), k.keys) < scoreLimit {
+		return reaches
+	}
+	return nil
+}
+
+// longest returns the greatest length of a query or key, which is NaN if any is.
+func (k *attention[T]) longest(scratch []byte, m gemm.Matrix, rows int) float64 {
+	squares := unsafe.Slice((*T)(k.norms.at(scratch)), rows)
+	clear(squares)
+	sums, vectors := vec.Tile{At: k.norms.at(scratch), Step: k.size}, vec.Tile{At: m.At, Step: m.Row}
+	k.vectors.Kernel(vec.RowDot, 0)(sums, vectors, vectors, sums, rows, k.keyDepth)
+	return math.Sqrt(float64(slices.Max(squares)))
 }
 
 func (k *attention[T]) Do(head, worker int) {
@@ -129,18 +107,33 @@ func (k *attention[T]) Do(head, worker int) {
 	if len(k.in) > 3 {
 		mask = k.input(3, head)
 	}
-	all, ahead := span{0, k.keys}, k.inputsOf(head+1, 3)
-	for first := 0; first < k.queries; first += e.TileRows() {
-		group := span{first, min(first+e.TileRows(), k.queries)}
-		e.Apply(rowsOf(p, first), k.left(scratch, q, group, span{0, k.keyDepth}), keys, gemm.Once, &ahead)
-		for query := first; query < group.end; query++ {
-			var maskRow []T
-			if mask.At != nil {
-				maskRow = k.row(mask, query, all)
-			}
-			k.rowKernels.Softmax(k.row(p, query, all), maskRow, T(k.instr.Scale))
+	reaches, ahead := k.reachesOf(head, scratch), k.inputsOf(head+1, 3)
+	for first := 0; first < k.queries; first += k.group {
+		group, reach := span{first, min(first+k.group, k.queries)}, k.keys
+		if reaches != nil {
+			reach = min(prim.RoundUp(slices.Max(reaches[first:group.end]), e.Lanes()), k.keys)
 		}
-		used := k.support(p, group)
-		e.Apply(rowsOf(out, first), k.left(scratch, p, group, used), values.Below(used.start), gemm.Once, &ahead)
+		e.Apply(rowsOf(p, first), k.left(scratch, q, group, span{0, k.keyDepth}), keys.Columns(0, reach), gemm.Once, &ahead)
+		for query := first; query < group.end; query++ {
+			k.softmax(k.row(p, query, span{0, k.keys}), mask, query, reach)
+		}
+		used := k.support(p, group, reach)
+		nextRows := gemm.Queue{gemm.Run(p.From(group.end-1, k.keys-1).At, k.group*p.Row)}
+		e.Apply(rowsOf(out, first), k.left(scratch, p, group, used), values.Below(used.start), gemm.Once, &nextRows)
+	}
+}
+
+// softmax turns a row, which holds scores up to reach, into probabilities.
+func (k *attention[T]) softmax(row []T, mask gemm.Matrix, query, reach int) {
+	var offsets []T
+	if mask.At != nil {
+		offsets = k.row(mask, query, span{0, reach})
+	}
+	k.rowKernels.Softmax(row[:reach], offsets, T(k.instr.Scale))
+	clear(row[reach:])
+	if math.IsNaN(float64(row[0])) {
+		for key := range row {
+			row[key] = row[0]
+		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -164,6 +165,28 @@ func TestAttentionOnLongSequences(t *testing.T) {
 		})
 		verify(t, append(problems, newDice(0).attention(op, headShape{1, 2, 128, 128, 64, 64}, causal))...)
 	})
+}
+
+// Scores may be left out only where the data prove that they do not count.
+func TestAttentionDoesNotTrustTheMask(t *testing.T) {
+	shape, d := headShape{2, 2, 40, 40, 8, 8}, newDice(5)
+	weak := hiding(hiddenMask, func(query, key int) bool { return key > query })
+	loud := d.attention(program.Attention, shape, weak)
+	for i := range shape.keyDepth {
+		loud.in[1].row(39)[i] = 1 << 20
+	}
+	loud.in[1].strides = prim.RowMajor(loud.in[1].shape)
+	faint := d.attention(program.Attention, shape, func(_, key int) float64 { return hiddenMask + 1 - float64(min(key, 2)) })
+	clear(faint.in[0].values) // float32 would lose scores beside this mask
+	varied := d.attention(program.Attention, shape, causal)
+	varied.in[3] = d.contiguous(2, 2, 40, 40)
+	for i := range varied.in[3].values {
+		if head, key := i/1600, i%40; key > 10*head+3 {
+			varied.in[3].values[i] = math.Inf(-1)
+		}
+	}
+	varied.in[3].values[41] = math.NaN()
+	verify(t, loud, faint, varied)
 }
 
 // A NaN score spoils its row even under a mask, and a NaN probability is not a zero.

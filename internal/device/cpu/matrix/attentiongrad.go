@@ -9,7 +9,7 @@ import (
 )
 
 // chunkGroups bounds the groups of queries whose probabilities are in the cache together.
-const chunkGroups = 24
+const chunkGroups = 12
 
 // attentionGrad takes a head's queries in chunks. It goes through a chunk by
 // query, for the gradients of the scores and of q, and then by key, for those
@@ -27,7 +27,7 @@ type attentionGrad[T vec.Float] struct {
 
 func newAttentionGrad[T vec.Float](h heads[T]) *attentionGrad[T] {
 	e := h.engine
-	k := &attentionGrad[T]{heads: h, chunk: min(h.queries, chunkGroups*e.TileRows()), pitch: oddLines(h.keys * h.size)}
+	k := &attentionGrad[T]{heads: h, chunk: min(h.queries, chunkGroups*h.group), pitch: oddLines(h.keys * h.size)}
 	k.packedKeys = k.scratch.add(e.PanelBytes(k.keys, k.keyDepth))
 	k.packedValues = k.scratch.add(e.PanelBytes(k.valueDepth, k.keys))
 	k.packedQueries = k.scratch.add(e.PanelBytes(k.chunk, k.keyDepth))
@@ -73,14 +73,14 @@ func (k *attentionGrad[T]) byQuery(w *chunkWork) {
 	queryGrad := k.output(0, w.head).From(w.queries.start, 0)
 	p := gemm.Matrix{At: k.probabilities.at(w.scratch), Row: k.pitch, Col: k.size}
 	scoreGrad := gemm.Matrix{At: k.scoreGrads.at(w.scratch), Row: k.pitch, Col: k.size}
-	for first := 0; first < w.queries.len(); first += e.TileRows() {
-		group := span{first, min(first+e.TileRows(), w.queries.len())}
+	for first := 0; first < w.queries.len(); first += k.group {
+		group := span{first, min(first+k.group, w.queries.len())}
 		for query := first; query < group.end; query++ {
 			copy(k.row(p, query, all), k.row(source, query, all))
 			clear(k.row(scoreGrad, query, all))
 		}
-		used := k.support(p, group)
-		w.supports[first/e.TileRows()] = used
+		used := k.support(p, group, k.keys)
+		w.supports[first/k.group] = used
 
 		// Whole vectors cost no more than parts, and panels can only be entered at their start.
 		wide := span{used.start - used.start%w.values.Width(), min(divideUp(used.end, e.Lanes())*e.Lanes(), k.keys)}
@@ -97,9 +97,9 @@ func (k *attentionGrad[T]) byQuery(w *chunkWork) {
 func (k *attentionGrad[T]) byKey(w *chunkWork, out gemm.Matrix, weights section, m gemm.Matrix, packed section, cols int) {
 	e := k.engine
 	right := k.pack(packed.of(w.scratch), m.From(w.queries.start, 0), w.queries.len(), cols)
-	for first := 0; first < k.keys; first += e.TileRows() {
-		group := span{first, min(first+e.TileRows(), k.keys)}
-		queries := w.queriesUsing(group, e.TileRows())
+	for first := 0; first < k.keys; first += k.group {
+		group := span{first, min(first+k.group, k.keys)}
+		queries := w.queriesUsing(group, k.group)
 		left := gemm.Left{
 			At:    unsafe.Add(weights.at(w.scratch), first*k.size),
 			Rows:  k.elements.table(w.scratch)[:group.len()],

@@ -12,7 +12,9 @@ func (g *gen) copyPanels() {
 	g.function("copyPanelsAVX2", "panelCopy")
 	srcRow, dstRow, rows := reg.R8, reg.R9, reg.R10
 	src, dst, panels, srcNext, dstNext := reg.RSI, reg.RBX, reg.RCX, reg.R11, reg.R12
+	srcStep := reg.RDX
 	g.setMask()
+	g.MOVQ(g.field("srcRow"), srcStep)
 	g.MOVQ(g.field("src"), srcRow)
 	g.MOVQ(g.field("dst"), dstRow)
 	g.MOVQ(g.field("rows"), rows)
@@ -26,6 +28,9 @@ func (g *gen) copyPanels() {
 		eachPanel := g.here("panel")
 		for i := range vectors {
 			g.load(Mem{Base: src, Disp: i * g.bytes}, g.vector(i), i == vectors-1)
+			if i*g.bytes%cacheLine == 0 {
+				g.PREFETCHT0(Mem{Base: src, Index: srcStep, Scale: 4, Disp: i * g.bytes})
+			}
 		}
 		for i := range vectors {
 			g.VMOVUPS(g.vector(i), Mem{Base: dst, Disp: i * g.bytes})
@@ -34,7 +39,7 @@ func (g *gen) copyPanels() {
 		g.ADDQ(dstNext, dst)
 		g.DECQ(panels)
 		g.JNZ(eachPanel)
-		g.ADDQ(g.field("srcRow"), srcRow)
+		g.ADDQ(srcStep, srcRow)
 		g.ADDQ(g.field("dstRow"), dstRow)
 		g.DECQ(rows)
 		g.JNZ(eachRow)
