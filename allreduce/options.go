@@ -15,14 +15,14 @@ import (
 type Backend string
 
 const (
-	// Auto uses shared memory between the ranks of a Linux host, and TCP otherwise.
-	Auto Backend = "auto"
-	// SharedMemory uses shared memory, and refuses a job whose ranks cannot all share it.
-	SharedMemory Backend = "shm"
-	// TCP uses TCP, even within a host.
-	TCP Backend = "tcp"
-	// MPI uses the system's MPI library. It needs a build with -tags mpi, started by mpirun.
-	MPI Backend = "mpi"
+	// Auto ("auto") uses shared memory between the ranks of a Linux host, and TCP otherwise.
+	Auto = Backend(comm.Auto)
+	// SharedMemory ("shm") uses shared memory, and refuses a job whose ranks cannot all share it.
+	SharedMemory = Backend(comm.SharedMemory)
+	// TCP ("tcp") uses TCP, even within a host.
+	TCP = Backend(comm.TCP)
+	// MPI ("mpi") uses the system's MPI library. It needs a build with -tags mpi, started by mpirun.
+	MPI = Backend(comm.MPI)
 )
 
 // Option is a setting of [Join]. Each overrides the environment variable that it names.

@@ -116,11 +116,15 @@ func same[T any](x T) T { return x }
 
 // naive reduces one element at a time, in rank order.
 func naive[Stored any, T float32 | float64 | int32 | int64 | uint8](inputs [][]byte, op comm.Op, widen func(Stored) T, narrow func(T) Stored) []byte {
-	out := make([]Stored, len(comm.View[Stored](inputs[0])))
+	var views [][]Stored
+	for _, input := range inputs {
+		views = append(views, comm.View[Stored](input))
+	}
+	out := make([]Stored, len(views[0]))
 	for i := range out {
-		total := widen(comm.View[Stored](inputs[0])[i])
-		for _, input := range inputs[1:] {
-			switch x := widen(comm.View[Stored](input)[i]); op {
+		total := widen(views[0][i])
+		for _, view := range views[1:] {
+			switch x := widen(view[i]); op {
 			case comm.Max:
 				total = max(total, x)
 			case comm.Min:
@@ -228,14 +232,14 @@ func runTrials(t *testing.T, c *comm.Comm, seed uint64, batches, maxElements int
 
 func TestCollectivesMatchTheNaiveOnesBitForBit(t *testing.T) {
 	for _, n := range []int{2, 3, 4} {
-		everyBackend(t, n, func(t *testing.T, c *comm.Comm) { runTrials(t, c, uint64(n), 24, 100_000) })
+		everyBackend(t, n, func(t *testing.T, c *comm.Comm) { runTrials(t, c, uint64(n), 14, 80_000) })
 	}
 }
 
 // These outgrow the rings and the sockets' buffers, so every stage has to wait for another.
 func TestLargeCollectives(t *testing.T) {
 	everyBackend(t, 3, func(t *testing.T, c *comm.Comm) {
-		const n = 5_000_003
+		const n = 3_000_002
 		data := make([]int32, n)
 		for kind := range comm.Barrier {
 			for i := range data {

@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package shm
 
 import (
@@ -107,9 +109,15 @@ func NewBuffer(size int) (*Buffer, *os.File, error) {
 	return &Buffer{memory}, file, nil
 }
 
+// mapOver makes the system call itself, because unix.MmapPtr turns the result
+// into a pointer, which -race forbids for an address in the Go heap.
 func mapOver(memory []byte, fd, flags int) error {
-	_, err := unix.MmapPtr(fd, 0, unsafe.Pointer(&memory[0]), uintptr(len(memory)), readWrite, flags|unix.MAP_FIXED)
-	return err
+	_, _, errno := unix.Syscall6(unix.SYS_MMAP, uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)),
+		readWrite, uintptr(flags|unix.MAP_FIXED), uintptr(fd), 0)
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 // SwapBuffers sends this rank's buffer to the peer, and maps the peer's.
