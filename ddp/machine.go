@@ -49,6 +49,7 @@ type Machine struct {
 	step        program.Step
 	moves       []int
 	verdict     []byte
+	statistics  [][]byte // as they were before this step
 	stats       Stats
 	plan        *Plan
 	err         error // once set, the machine runs no more

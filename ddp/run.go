@@ -60,9 +60,6 @@ func (m *Machine) run(doing activity) error {
 // prepare reads the graph's inputs. Nothing has been sent if it fails, so the
 // caller may mend the input and run again.
 func (m *Machine) prepare(v *variant, doing activity, idle bool) error {
-	if err := m.planner.Model.Moves(m.moves); err != nil {
-		return err
-	}
 	if err := m.bindings.bind(v.ports, idle); err != nil {
 		return err
 	}
@@ -96,6 +93,9 @@ func (m *Machine) execute(v *variant, doing activity, idle bool) error {
 			return m.fail(err)
 		}
 		return m.bindings.collect(v.ports, idle)
+	}
+	if m.accumulated == 0 {
+		m.keepStatistics()
 	}
 	if err := v.Run(&m.step, exec.Kind{Sync: doing == synchronising, Idle: idle}, m.moves); err != nil {
 		return m.fail(err)

@@ -167,7 +167,7 @@ func (m *Machine) makePlan() error {
 	if m.groups[program.Replicas] == m.world {
 		m.costs.Links[program.Replicas] = m.costs.Links[program.World]
 	}
-	if p.IsAutomatic() && m.WorldSize() > 1 {
+	if p.NeedsCosts() {
 		if err := m.config.measure(m.device, p.Measurable(), &m.costs); err != nil {
 			return m.fail(err)
 		}
@@ -207,11 +207,7 @@ func (m *Machine) planFacts() []string {
 // replicated lists the leaves that are the same on every rank.
 func (m *Machine) replicated() []*importer.Leaf {
 	model := m.planner.Model
-	leaves := slices.DeleteFunc(slices.Concat(model.Params, model.Frozen), func(leaf *importer.Leaf) bool { return leaf.Ignored })
-	for _, norm := range model.Norms {
-		leaves = append(leaves, norm.Mean, norm.Variance)
-	}
-	return leaves
+	return slices.DeleteFunc(slices.Concat(model.Params, model.Frozen, model.Statistics), func(leaf *importer.Leaf) bool { return leaf.Ignored })
 }
 
 func (m *Machine) broadcast() error {

@@ -98,9 +98,8 @@ func (m *Machine) weightsAndStatistics() (tensors []state.Tensor, err error) {
 	for _, leaf := range model.Frozen {
 		add(leaf, state.Weight)
 	}
-	for _, norm := range model.Norms {
-		add(norm.Mean, state.Statistic)
-		add(norm.Variance, state.Statistic)
+	for _, leaf := range model.Statistics {
+		add(leaf, state.Statistic)
 	}
 	return tensors, err
 }

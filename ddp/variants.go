@@ -8,9 +8,9 @@ import (
 	"github.com/lockstep/lockstep/internal/program"
 )
 
-// variant is one of a machine's programs. There is one for evaluation, and one
-// for each combination of ops' modes that training meets, before and after
-// PowerSGD's warm-up. All share the machine's state.
+// variant is one of a machine's programs. Evaluation and training, before and
+// after PowerSGD's warm-up, each have one for every combination of ops' modes
+// that they meet. All share the machine's state.
 type variant struct {
 	step planner.Step
 	*exec.Executable
@@ -24,19 +24,21 @@ func (m *Machine) compressing() bool {
 }
 
 func (m *Machine) variantKey(evaluate bool) []byte {
-	switch {
-	case evaluate:
-		m.key = append(m.key[:0], 'e')
-	case m.compressing():
-		m.key = m.planner.Model.AppendModes(append(m.key[:0], 'c'))
-	default:
-		m.key = m.planner.Model.AppendModes(append(m.key[:0], 't'))
+	kind := "train"
+	if evaluate {
+		kind = "evaluate"
+	} else if m.compressing() {
+		kind = "compress"
 	}
+	m.key = m.planner.Model.AppendModes(append(m.key[:0], kind...))
 	return m.key
 }
 
 // variant returns the program for the next run, which it compiles on first use.
 func (m *Machine) variant(evaluate bool) (*variant, error) {
+	if err := m.planner.Model.Moves(m.moves); err != nil {
+		return nil, err
+	}
 	if v := m.variants[string(m.variantKey(evaluate))]; v != nil {
 		return v, nil
 	}

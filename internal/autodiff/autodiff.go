@@ -2,7 +2,7 @@
 package autodiff
 
 import (
-	"fmt"
+	"errors"
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/ir"
@@ -14,18 +14,40 @@ import (
 // last node to the first, hence subgraph by subgraph wherever the cuts lie,
 // and builds only gradients that lead to a parameter or a Tap.
 func Differentiate(g *ir.Graph) (*ir.Graph, error) {
-	d := &differentiator{Builder: ir.NewBuilder(), wanted: map[*ir.Node]bool{}, sums: map[*ir.Node]*sum{}}
+	if HasInnerLoss(g) {
+		var err error
+		if g, err = differentiate(g, ir.Inner); err != nil {
+			return nil, err
+		}
+	}
+	return differentiate(g, ir.Trained)
+}
+
+// HasInnerLoss reports whether gradients will themselves be differentiated.
+func HasInnerLoss(g *ir.Graph) bool {
+	return slices.ContainsFunc(g.Nodes, func(n *ir.Node) bool { return n.Op == ir.Loss && n.Index == ir.Inner })
+}
+
+// differentiate deals with the losses of one role.
+func differentiate(g *ir.Graph, role int) (*ir.Graph, error) {
+	d := &differentiator{Builder: ir.NewBuilder(), trains: role == ir.Trained, wanted: map[*ir.Node]bool{}, sums: map[*ir.Node]*sum{}}
+	d.asked = map[int]bool{}
+	for _, n := range g.Nodes {
+		if n.Op == ir.GradOf {
+			d.asked[n.Args[0].Index] = true
+		}
+	}
 	rebuilt := make([]*ir.Node, len(g.Nodes))
 	var forward, losses, afterwards []*ir.Node
 	for _, old := range g.Nodes {
 		args := ir.Lookup(rebuilt, old.Args)
 		switch {
 		case old.Op == ir.GradOf || slices.Contains(args, nil):
-			if old.Op == ir.Loss {
-				return nil, fmt.Errorf("the loss depends on a gradient, and gradients of gradients are not supported")
+			if old.Op == ir.Loss && old.Index == role {
+				return nil, errors.New("a loss depends on its own gradient; name the outer loss with ddp.WithLoss, and call gorgonia.Grad on the inner one only")
 			}
 			afterwards = append(afterwards, old)
-		case old.Op == ir.Loss:
+		case old.Op == ir.Loss && old.Index == role:
 			losses = append(losses, old)
 		default:
 			d.Origin = old.Origin
@@ -64,6 +86,8 @@ func Differentiate(g *ir.Graph) (*ir.Graph, error) {
 
 type differentiator struct {
 	*ir.Builder
+	trains bool
+	asked  map[int]bool // the Taps that a GradOf names
 	wanted map[*ir.Node]bool
 	sums   map[*ir.Node]*sum
 }
@@ -79,11 +103,14 @@ type sum struct {
 func (d *differentiator) needsGradient(n *ir.Node) bool {
 	switch {
 	case n.Op == ir.Input:
-		return n.Port.Gradient != nil
-	case n.Op == ir.Tap:
+		return d.trains && n.Port.Gradient != nil
+	case n.Op == ir.Tap && d.asked[n.Index]:
 		return true
 	case !n.DType.IsFloat(), n.Op == ir.Apply && isStepFunction(n.Fn):
 		return false
+	}
+	if n.Is(prim.ReLUGrad) || n.Op == ir.MaxPoolGrad { // flat in their first argument
+		return d.wanted[n.Args[1]]
 	}
 	for i, arg := range n.Args {
 		if d.wanted[arg] && (n.Op != ir.Host || n.Host.Flows[i]) {

@@ -22,6 +22,10 @@ func (d *differentiator) propagate(n, dy *ir.Node) error {
 	toX := func(build func() *ir.Node) { d.send(x, build) }
 	switch n.Op {
 	case ir.Apply:
+		if n.Fn == prim.ReLUGrad {
+			d.send(n.Args[1], func() *ir.Node { return d.Apply(prim.ReLUGrad, x, dy) })
+			break
+		}
 		for i, arg := range n.Args {
 			d.send(arg, func() *ir.Node { return d.slope(n, i, dy) })
 		}
@@ -73,7 +77,29 @@ func (d *differentiator) propagate(n, dy *ir.Node) error {
 	case ir.Host:
 		return d.hostGrad(n, dy)
 	default:
-		return fmt.Errorf("%s: %v has no gradient", n.Label, n.Op)
+		return d.propagateTwice(n, dy)
+	}
+	return nil
+}
+
+// propagateTwice handles the ops that only a backward pass holds.
+func (d *differentiator) propagateTwice(n, dy *ir.Node) error {
+	send := func(to int, op ir.Op, args ...*ir.Node) {
+		d.send(n.Args[to], func() *ir.Node { return d.Op(op, n.Args[to].Shape, n.Attrs, args...) })
+	}
+	switch n.Op {
+	case ir.ScatterAdd:
+		send(0, ir.Gather, dy, n.Args[1])
+	case ir.AvgPoolGrad:
+		send(0, ir.AvgPool, dy)
+	case ir.ConvImageGrad:
+		send(1, ir.ConvFilterGrad, dy, n.Args[0])
+		send(0, ir.Conv, dy, n.Args[1])
+	case ir.ConvFilterGrad:
+		send(0, ir.ConvImageGrad, n.Args[1], dy)
+		send(1, ir.Conv, n.Args[0], dy)
+	default:
+		return fmt.Errorf("the loss depends on a gradient through a %v near %s, which cannot be differentiated again", n.Op, n.Label)
 	}
 	return nil
 }

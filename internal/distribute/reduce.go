@@ -5,31 +5,39 @@ import (
 	"github.com/lockstep/lockstep/internal/program"
 )
 
-// reduce adds the averaging of one bucket's gradients, and returns what is
-// left of it for after the backward pass.
-func (a *assembler) reduce(b *Bucket, moved *relocation, compressed bool) (program.Program, error) {
-	vector, phase, mode := moved.gradientsOf(b), program.Sync, program.Overwrite
-	a.label = b.Name
-	if a.Uneven {
-		a.phase = program.Idle
-		if a.Sharding == ShardParams {
-			a.add(program.Fill(vector, 0))
-		} else {
-			a.add(program.Fill(vector.With(program.AddIfAccumulating), 0))
-		}
-	}
+// gradientPhase is when gradients are sent. Under ShardParams no rank has room
+// to accumulate whole ones, so every step scatters them.
+func (a *assembler) gradientPhase() (program.Phase, program.Mode) {
 	if a.Sharding == ShardParams {
-		// No rank has room to accumulate whole gradients, so every step scatters them.
-		phase, mode = program.Always, program.AddIfAccumulating
+		return program.Always, program.AddIfAccumulating
 	}
+	return program.Sync, program.Overwrite
+}
+
+// complete adds what follows the last write to a bucket's gradients, on this rank alone.
+func (a *assembler) complete(b *Bucket, moved *relocation) {
+	vector := moved.gradientsOf(b)
+	if a.label, a.phase = b.Name, program.Idle; a.Uneven && a.Sharding == ShardParams {
+		a.add(program.Fill(vector, 0))
+	} else if a.Uneven {
+		a.add(program.Fill(vector.With(program.AddIfAccumulating), 0))
+	}
+	phase, mode := a.gradientPhase()
 	if a.phase = phase; a.Sharding == ShardParams {
 		a.clearGaps(b, vector, moved.written)
 	}
 	if a.CheckFinite {
 		a.flag(b, vector, mode)
 	}
+}
+
+// reduce adds the averaging of one bucket's gradients, and returns what is
+// left of it for after the backward pass.
+func (a *assembler) reduce(b *Bucket, moved *relocation, compressed bool) (program.Program, error) {
+	vector := moved.gradientsOf(b)
 	own := part(vector, b.OwnLo-b.Lo, b.OwnHi-b.OwnLo)
-	switch {
+	phase, mode := a.gradientPhase()
+	switch a.label, a.phase = b.Name, phase; {
 	case a.Scopes[b.Scope].Size == 1:
 	case compressed:
 		return a.reduceLowRank(b)
@@ -77,28 +85,37 @@ func (a *assembler) clearGaps(b *Bucket, vector program.Operand, written map[*pr
 	clearTo(b.Hi)
 }
 
-// flag notes which of this rank's gradients are not finite, while that can
-// still be told. It then spoils the first element of every owner's part, so
-// that after the collective one element tells each rank whether to go on.
+// flag notes which of this rank's gradients are not finite, or will not be on
+// the wire, while that can still be told: x·0 is NaN for those and 0 otherwise.
 func (a *assembler) flag(b *Bucket, vector program.Operand, mode program.Mode) {
-	flags := program.Contiguous(a.Flags, a.flagBase[b], len(b.Params))
-	i := 0
+	const largestFloat16 = 65504
+	at := a.flagBase[b]
 	for s := range b.segments(b.Lo, b.Hi) {
-		a.add(probe(part(flags, i, 1).With(mode), part(vector, s.flat()-b.Lo, s.Len)))
-		i++
+		in := program.NewMap()
+		x := in.Load(part(vector, s.flat()-b.Lo, s.Len))
+		if a.Wire == prim.Float16 && a.Scopes[b.Scope].Size > 1 { // 1/0 if it is too large
+			x = in.Apply(prim.Div, in.Const(1), in.Apply(prim.LessEq, in.Apply(prim.Abs, x), in.Const(largestFloat16)))
+		}
+		a.add(in.Yield(scalar(a.Flags, at).With(mode).Expand([]int{s.Len}), in.Apply(prim.Mul, x, in.Const(0)), program.ReduceSum))
+		at++
 	}
-	length := b.OwnHi - b.OwnLo
-	shape := []int{vector.Count() / length, len(b.Params)}
-	firsts, in := vector.With(program.Add), program.NewMap()
-	firsts.Shape, firsts.Strides = shape, []int{length, 0}
-	flags.Shape, flags.Strides = shape, []int{0, 1}
-	a.add(in.Yield(firsts, in.Load(flags), program.ReduceSum))
 }
 
-// probe writes to a scalar 0 if all of a vector is finite, and NaN if not.
-func probe(out, vector program.Operand) *program.Instr {
-	in := program.NewMap()
-	return in.Yield(out.Expand(vector.Shape), in.Apply(prim.Mul, in.Load(vector), in.Const(0)), program.ReduceSum)
+// judge makes the scale 1 on all ranks, or NaN on all if any has raised a flag.
+// Every update reads it, so a bad step changes no weight.
+func (a *assembler) judge() {
+	a.label, a.phase = "finite check", program.Sync
+	scale, flags := scalar(a.Verdict, VerdictScale), program.Contiguous(a.Flags, 0, a.Flags.Len)
+	if !a.CheckFinite {
+		a.add(program.Fill(scale, 1))
+		return
+	}
+	sum, plusOne := program.NewMap(), program.NewMap()
+	a.add(sum.Yield(scale.Expand(flags.Shape), sum.Load(flags), program.ReduceSum))
+	if a.Scopes[program.World].Size > 1 {
+		a.add(program.Exchange(&program.Collective{Scope: program.World, Name: a.label}, scale))
+	}
+	a.add(plusOne.Yield(scale, plusOne.Apply(prim.Add, plusOne.Load(scale), plusOne.Const(1)), program.NoReduce))
 }
 
 // scaled multiplies a vector, in place, by a scalar.

@@ -54,9 +54,9 @@ func (l *Layout) Train(base program.Program, statistics []*program.Buffer, compr
 	moved := l.newRelocation(base)
 	var finishes program.Program
 	next := 0
-	send := func(before int) error {
-		for ; next < len(l.Buckets) && ready[next] < before; next++ {
-			finish, err := a.reduce(l.Buckets[next], moved, compressed)
+	send := func(buckets ...*Bucket) error {
+		for _, b := range buckets {
+			finish, err := a.reduce(b, moved, compressed)
 			if err != nil {
 				return err
 			}
@@ -64,11 +64,20 @@ func (l *Layout) Train(base program.Program, statistics []*program.Buffer, compr
 		}
 		return nil
 	}
+	prompt := len(l.Buckets) - l.Held
+	complete := func(before int) (err error) {
+		for ; next < len(l.Buckets) && ready[next] < before && err == nil; next++ {
+			if a.complete(l.Buckets[next], moved); next < prompt {
+				err = send(l.Buckets[next])
+			}
+		}
+		return err
+	}
 	for i, in := range base {
 		// Gathers go first, or no prefetch could pass the reduction before it.
 		a.gather(moved, i)
 		if in.Op != program.Wait {
-			if err := send(i); err != nil {
+			if err := complete(i); err != nil {
 				return Step{}, err
 			}
 		}
@@ -78,13 +87,17 @@ func (l *Layout) Train(base program.Program, statistics []*program.Buffer, compr
 		}
 		a.Program = append(a.Program, moved.apply(in))
 	}
-	if err := send(len(base) + 1); err != nil {
+	if err := complete(len(base) + 1); err != nil {
+		return Step{}, err
+	}
+	a.judge()
+	if err := send(l.Buckets[prompt:]...); err != nil {
 		return Step{}, err
 	}
 	a.phase = program.Sync
 	a.add(finishes...)
 	a.averageStatistics(statistics)
-	a.finish(compressed, gathers)
+	a.finish(gathers)
 	return a.Step, nil
 }
 

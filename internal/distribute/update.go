@@ -14,52 +14,22 @@ const (
 	verdictOther // the scale of parameters that are ignored or divided
 )
 
-// finish adds all that follows the collectives: the check, the clipping and
-// the update. gathers holds the start of each bucket's all-gather, if any.
-func (a *assembler) finish(compressed bool, gathers program.Program) {
+// finish adds the clipping and the update. gathers holds the start of each
+// bucket's all-gather, if any.
+func (a *assembler) finish(gathers program.Program) {
 	scale, buckets := scalar(a.Verdict, VerdictScale), a.Buckets
-	partners := a.Scopes[program.Partners].Size
-	a.label = "check"
-	a.add(program.Fill(scale, 1))
-	check := func(b *Bucket) {
-		if !a.CheckFinite {
-			return
-		}
-		n := 1
-		if compressed || a.Wire != a.DType { // compression can overflow by itself
-			n = b.OwnHi - b.OwnLo
-		}
-		a.add(probe(scale.With(program.Add), a.held(a.Gradients, b, b.OwnLo, n)))
+	if a.ClipNorm > 0 {
+		a.clip(scale)
 	}
-	// Bucket by bucket unless the verdict is one of all buckets, or of ranks that see different ones.
-	overflows := a.Sharding != ShardNone && a.Wire != a.DType
-	together := a.ClipNorm > 0 || partners > 1 || overflows
-	if together {
-		for _, b := range buckets {
-			check(b)
-		}
-		if partners > 1 || overflows {
-			a.add(program.Exchange(&program.Collective{Scope: program.World, Name: "check"}, scale))
-			in := program.NewMap()
-			a.add(in.Yield(scale, in.Apply(prim.Div, in.Load(scale), in.Const(float64(a.Scopes[program.World].Size))), program.NoReduce))
-		}
-		if a.ClipNorm > 0 {
-			a.clip(scale)
-		}
-	}
-
 	order := slices.All(buckets)
 	if gathers != nil { // the next step's forward wants the last bucket's weights first
 		order = slices.Backward(buckets)
 	}
 	for i, b := range order {
-		if a.label = b.Name; !together {
-			check(b)
-		}
-		switch {
+		switch a.label = b.Name; {
 		case b.Scope == program.Replicas:
 			// Each partner's loss counts once in a divided weight's gradient.
-			a.update(b, a.derivedScale(scale, 1/float64(partners), 0))
+			a.update(b, a.derivedScale(scale, 1/float64(a.Scopes[program.Partners].Size), 0))
 		case a.Optimizer:
 			a.update(b, scale)
 		case a.ClipNorm > 0:

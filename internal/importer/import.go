@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -43,12 +44,14 @@ func (m *Model) Import(evaluate bool) (*ir.Graph, error) {
 			im.Store(result.Port, value)
 		}
 	}
-	for i := 0; i < len(m.Losses) && !evaluate; i++ {
-		if err := im.markLoss(m.Losses[i], m.seeds[i]); err != nil {
-			return nil, err
-		}
+	if evaluate {
+		return im.Graph(), nil
 	}
-	return im.Graph(), nil
+	err := im.mark(m.objectives, ir.Trained)
+	if len(im.tapped) > 0 {
+		err = cmp.Or(err, m.innerErr, im.mark(m.inner, ir.Inner))
+	}
+	return im.Graph(), err
 }
 
 type importer struct {
@@ -64,20 +67,23 @@ func (m *Model) newImporter(b *ir.Builder) *importer {
 	return &importer{Builder: b, model: m, imported: map[*gorgonia.Node]*ir.Node{}, tapped: map[*gorgonia.Node]bool{}}
 }
 
-func (im *importer) markLoss(n, seedNode *gorgonia.Node) error {
-	loss := im.imported[n]
-	if !loss.DType.IsFloat() {
-		return fmt.Errorf("the loss %q is %v, not a float", n.Name(), n.Dtype())
-	}
-	seed := im.Fill(loss, 1)
-	if seedNode != nil {
-		seed = im.fit(im.imported[seedNode], loss.Shape)
-	}
-	if im.model.Config.Weighted {
-		seed = im.Mul(seed, im.Input(im.model.Weight))
-	}
-	if err := im.Op(ir.Loss, loss.Shape, ir.Attrs{}, loss, seed).Verify(); err != nil {
-		return fmt.Errorf("the gradient given for %q: %w", n.Name(), err)
+// mark adds a Loss effect for each objective.
+func (im *importer) mark(objectives []objective, role int) error {
+	for _, o := range objectives {
+		loss := im.imported[o.node]
+		if !loss.DType.IsFloat() {
+			return fmt.Errorf("the loss %q is %v, not a float", o.node.Name(), o.node.Dtype())
+		}
+		seed := im.Fill(loss, 1)
+		if o.seed != nil {
+			seed = im.fit(im.imported[o.seed], loss.Shape)
+		}
+		if im.model.Config.Weighted && role == ir.Trained {
+			seed = im.Mul(seed, im.Input(im.model.Weight))
+		}
+		if err := cmp.Or(seed.Verify(), im.Op(ir.Loss, loss.Shape, ir.Attrs{Index: role}, loss, seed).Verify()); err != nil {
+			return fmt.Errorf("the gradient given for %q: %w", o.node.Name(), err)
+		}
 	}
 	return nil
 }
@@ -173,7 +179,8 @@ func (im *importer) convert(n *gorgonia.Node, args []*ir.Node) (*ir.Node, error)
 // that updates weights from gradient nodes keeps its replicas alike.
 func (im *importer) gradientOf(n *gorgonia.Node, tap *ir.Node) *ir.Node {
 	gradient := im.Op(ir.GradOf, tap.Shape, ir.Attrs{}, tap)
-	if leaf := im.model.leaves[n]; leaf != nil && leaf.Port.Gradient != nil && !leaf.Ignored && im.model.Config.Replicas > 1 {
+	leaf := im.model.leaves[n]
+	if leaf != nil && leaf.Port.Gradient != nil && !leaf.Ignored && im.model.inner == nil && im.model.Config.Replicas > 1 {
 		return im.AllReduce(gradient, ir.Exchange{Scope: program.Replicas, Mean: true, Deferred: true})
 	}
 	return gradient

@@ -16,7 +16,9 @@ var (
 
 func softmax(im *importer, op operation) (*ir.Node, error) {
 	x, axis, kind := op.args[0], op.Int("axis"), ir.Softmax
-	if axis < 0 {
+	if axis == -1 && op.node.Shape().IsColVec() { // Gorgonia takes a column as a vector
+		axis = 0
+	} else if axis < 0 {
 		axis += len(x.Shape)
 	}
 	if op.Bool("isLog") {
@@ -90,7 +92,7 @@ func batchNorm(im *importer, op operation) (*ir.Node, error) {
 	perChannel := ir.Resized(slices.Repeat([]int{1}, len(x.Shape)), 1, x.Shape[1])
 	running := func(leaf *Leaf) *ir.Node { return im.Reshape(im.Input(leaf.Port), perChannel...) }
 	if im.evaluate || !op.Bool("training") {
-		return im.Mul(im.Apply(prim.Sub, x, running(norm.Mean)), im.inverseDeviation(running(norm.Variance), epsilon)), nil
+		return im.Mul(im.Apply(prim.Sub, x, running(norm.mean)), im.inverseDeviation(running(norm.variance), epsilon)), nil
 	}
 	var exchange *ir.Exchange
 	if config := im.model.Config; config.SyncBatchNorm && config.Replicas > 1 {
@@ -101,9 +103,9 @@ func batchNorm(im *importer, op operation) (*ir.Node, error) {
 	track := func(leaf *Leaf, observed *ir.Node) {
 		im.Store(leaf.Port, im.Apply(prim.Add, im.With(prim.Mul, observed, momentum), im.With(prim.Mul, running(leaf), 1-momentum)))
 	}
-	track(norm.Mean, batch.mean)
+	track(norm.mean, batch.mean)
 	freedom := im.With(prim.Max, im.With(prim.Sub, batch.count, 1), 1)
-	track(norm.Variance, im.Mul(batch.variance, im.Apply(prim.Div, batch.count, freedom)))
+	track(norm.variance, im.Mul(batch.variance, im.Apply(prim.Div, batch.count, freedom)))
 	return y, nil
 }
 

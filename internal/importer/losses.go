@@ -10,13 +10,29 @@ import (
 	"gorgonia.org/gorgonia"
 )
 
-// findLosses recovers the arguments of Grad or Backpropagate: a loss is a
-// differentiated node that no other such node depends on.
+// objective is a differentiated node, and its gradient: nil for 1.
+type objective struct{ node, seed *gorgonia.Node }
+
+// findLosses decides what is trained, and what the graph's gradient nodes are gradients of.
 func (m *Model) findLosses(all gorgonia.Nodes) error {
-	if m.Config.Loss != nil {
-		m.Losses, m.seeds = gorgonia.Nodes{m.Config.Loss}, gorgonia.Nodes{nil}
-		return nil
+	found, err := differentiated(all)
+	m.objectives = found
+	if loss := m.Config.Loss; loss != nil {
+		m.objectives = []objective{{node: loss}}
+		if len(found) != 1 || found[0].node != loss || inspect.Kind(found[0].seed) != inspect.KindScalarConstant {
+			m.inner, m.innerErr = found, err
+		}
+		err = nil
 	}
+	for _, o := range m.objectives {
+		m.Losses = append(m.Losses, o.node)
+	}
+	return err
+}
+
+// differentiated recovers the arguments of Grad or Backpropagate: a cost is a
+// differentiated node that no other such node depends on.
+func differentiated(all gorgonia.Nodes) (found []objective, err error) {
 	used := map[*gorgonia.Node]bool{}
 	var constantSeeds []string
 	for _, n := range slices.Backward(all) {
@@ -28,7 +44,7 @@ func (m *Model) findLosses(all gorgonia.Nodes) error {
 				constantSeeds = append(constantSeeds, n.Name())
 			}
 			if seed != nil {
-				m.Losses, m.seeds = append(m.Losses, n), append(m.seeds, seed)
+				found = append(found, objective{n, seed})
 			}
 		}
 		if n.Deriv() != nil || used[n] {
@@ -38,12 +54,13 @@ func (m *Model) findLosses(all gorgonia.Nodes) error {
 		}
 	}
 	switch {
-	case len(m.Losses) == 0:
-		return errors.New("the graph has no gradients: call gorgonia.Grad(cost, params...) first, or pass ddp.WithLoss(cost)")
+	case len(found) == 0:
+		return nil, errors.New("the graph has no gradients: call gorgonia.Grad(cost, params...) first, or pass ddp.WithLoss(cost)")
 	case len(constantSeeds) > 1:
-		return fmt.Errorf("gorgonia.Grad was called on more than one cost, %q: name this machine's with ddp.WithLoss", constantSeeds)
+		return found, fmt.Errorf("gorgonia.Grad was called on more than one cost, %q, so its gradient nodes are mixed up: "+
+			"name this machine's with ddp.WithLoss, and take gradients from the parameters' Grad", constantSeeds)
 	}
-	return nil
+	return found, nil
 }
 
 // innerSeed returns the seed of a Backpropagate output that also feeds another
@@ -71,8 +88,8 @@ func (m *Model) findGradients(all gorgonia.Nodes) {
 		}
 	}
 	// A seed that is computed from the forward values is one of them.
-	for _, seed := range m.seeds {
-		delete(m.gradients, seed)
+	for _, o := range slices.Concat(m.objectives, m.inner) {
+		delete(m.gradients, o.seed)
 	}
 }
 
@@ -136,19 +153,23 @@ func (m *Model) findResults(all gorgonia.Nodes) error {
 // forwardNodes lists what the losses and results need, stopping at gradient
 // nodes, which stand for our own gradients.
 func (m *Model) forwardNodes() gorgonia.Nodes {
-	var roots gorgonia.Nodes
-	for i, loss := range m.Losses {
-		if roots = append(roots, loss); m.seeds[i] != nil {
-			roots = append(roots, m.seeds[i])
-		}
-	}
+	roots := nodesOf(m.objectives)
 	for _, result := range m.Results {
 		roots = append(roots, result.Node)
 	}
 	return inspect.Reach(roots, func(n *gorgonia.Node) gorgonia.Nodes {
 		if of := m.gradients[n]; of != nil {
-			return gorgonia.Nodes{of}
+			return append(nodesOf(m.inner), of)
 		}
 		return inspect.Children(n)
 	})
+}
+
+func nodesOf(objectives []objective) (nodes gorgonia.Nodes) {
+	for _, o := range objectives {
+		if nodes = append(nodes, o.node); o.seed != nil {
+			nodes = append(nodes, o.seed)
+		}
+	}
+	return nodes
 }

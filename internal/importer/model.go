@@ -39,16 +39,21 @@ type Model struct {
 	DType          prim.DType
 	Params, Frozen []*Leaf
 	Results        []*Result
-	Norms          []*Norm
+	// Statistics are the running means and variances of BatchNorm.
+	Statistics []*Leaf
 	// Weight is a scalar that the machine sets before each step.
 	Weight *ir.Port
 
-	forward   gorgonia.Nodes
-	seeds     gorgonia.Nodes // the gradient of each loss; nil for 1
+	forward    gorgonia.Nodes
+	objectives []objective
+	// inner is what the graph's gradient nodes are gradients of, if that is not
+	// the loss, as in a gradient penalty; innerErr says why they cannot be used.
+	inner     []objective
+	innerErr  error
 	gradients map[*gorgonia.Node]*gorgonia.Node
 	leaves    map[*gorgonia.Node]*Leaf
 	byBuffer  map[*program.Buffer]*Leaf
-	norms     map[*gorgonia.Node]*Norm
+	norms     map[*gorgonia.Node]*norm
 	slots     map[*gorgonia.Node]int
 	slices    []*movableSlice
 	modes     []*bool
@@ -81,8 +86,8 @@ type Result struct {
 	NeedsBackward bool
 }
 
-// Norm holds a BatchNorm's running statistics.
-type Norm struct{ Mean, Variance *Leaf }
+// norm holds a BatchNorm's running statistics.
+type norm struct{ mean, variance *Leaf }
 
 // Analyse finds the losses, the forward nodes and what must be published.
 func Analyse(g *gorgonia.ExprGraph, config Config) (*Model, error) {
@@ -91,7 +96,7 @@ func Analyse(g *gorgonia.ExprGraph, config Config) (*Model, error) {
 	}
 	m := &Model{
 		Config: config, leaves: map[*gorgonia.Node]*Leaf{}, byBuffer: map[*program.Buffer]*Leaf{},
-		norms: map[*gorgonia.Node]*Norm{}, slots: map[*gorgonia.Node]int{},
+		norms: map[*gorgonia.Node]*norm{}, slots: map[*gorgonia.Node]int{},
 	}
 	if err := m.addWeights(); err != nil {
 		return nil, err

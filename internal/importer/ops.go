@@ -17,6 +17,7 @@ const (
 	kindBinary = "elemBinOp"
 	kindRandom = "randomOp"
 	kindGather = "byIndicesOp"
+	kindCTC    = "ctcLossOp"
 )
 
 // operation is a node on its way in.
@@ -50,6 +51,8 @@ var natives = map[string]native{
 	"atOp":                at,
 	kindGather:            gather,
 	"softmaxOp":           softmax,
+	"sparsemaxOp":         sparsemax,
+	kindCTC:               ctcLoss,
 	"im2colOp":            infallible(unfold),
 	"maxPoolOp":           pool(ir.MaxPool),
 	"avgPoolOp":           pool(ir.AvgPool),
@@ -68,7 +71,7 @@ func infallible(build func(im *importer, op operation) *ir.Node) native {
 func (im *importer) operation(op operation) (*ir.Node, error) {
 	kind := inspect.Kind(op.node)
 	floats := op.args
-	if kind == kindGather {
+	if kind == kindGather || kind == kindCTC { // the rest are integers
 		floats = floats[:1]
 	}
 	// Devices do arithmetic on floats alone, but a reshape does none.

@@ -33,7 +33,8 @@ func slice(im *importer, op operation) *ir.Node {
 	slot := im.model.slots[op.node]
 	if slot > 0 {
 		s := im.model.slices[slot-1]
-		return im.Slice(op.args[0], ir.Cut{Axis: s.axis, Start: s.built.start, Step: s.built.step, Slot: slot}, s.built.count)
+		at := s.origin(s.step)
+		return im.Slice(op.args[0], ir.Cut{Axis: s.axis, Start: at.start, Step: at.step, Slot: slot}, at.count)
 	}
 	return nil // made by an op's SymDiff
 }

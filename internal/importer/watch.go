@@ -3,6 +3,7 @@ package importer
 import (
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/lockstep/lockstep/internal/inspect"
 	"github.com/lockstep/lockstep/internal/values"
@@ -22,6 +23,7 @@ type movableSlice struct {
 	axis   int
 	size   int // of the sliced axis
 	built  extent
+	step   int // as last seen
 }
 
 type extent struct{ start, step, count int }
@@ -74,7 +76,7 @@ func (m *Model) watchSlice(n *gorgonia.Node) error {
 	var err error
 	s.size = inspect.Children(n)[0].Shape()[s.axis]
 	s.built, err = s.extent()
-	m.slices = append(m.slices, s)
+	s.step, m.slices = s.built.step, append(m.slices, s)
 	m.slots[n] = len(m.slices)
 	return err
 }
@@ -89,45 +91,54 @@ func (m *Model) watchNorm(n *gorgonia.Node) error {
 			return err
 		}
 	}
-	norm := &Norm{}
+	norm := &norm{}
 	var err error
-	name := fmt.Sprint("batchnorm", len(m.Norms))
-	if norm.Mean, err = m.addLeaf(name+"/running_mean", values.Like(mean), func() gorgonia.Value { return mean }); err != nil {
+	name := fmt.Sprint("batchnorm", len(m.norms))
+	if norm.mean, err = m.addLeaf(name+"/running_mean", values.Like(mean), func() gorgonia.Value { return mean }); err != nil {
 		return err
 	}
-	if norm.Variance, err = m.addLeaf(name+"/running_var", values.Like(variance), func() gorgonia.Value { return variance }); err != nil {
+	if norm.variance, err = m.addLeaf(name+"/running_var", values.Like(variance), func() gorgonia.Value { return variance }); err != nil {
 		return err
 	}
-	m.norms[n], m.Norms = norm, append(m.Norms, norm)
+	m.norms[n], m.Statistics = norm, append(m.Statistics, norm.mean, norm.variance)
 	return fields.Err()
 }
 
 // Slots returns the length of the slice that Moves fills.
 func (m *Model) Slots() int { return len(m.slices) + 1 }
 
-// Moves writes, by slot, how far each slice has moved since Analyse.
+// origin is the extent that a program for the given step is built with.
+func (s *movableSlice) origin(step int) extent {
+	if step == s.built.step {
+		return s.built
+	}
+	return extent{0, step, s.built.count}
+}
+
+// Moves writes, by slot, how far each slice lies from where Import puts it.
 func (m *Model) Moves(moves []int) error {
 	for i, s := range m.slices {
 		now, err := s.extent()
 		if err != nil {
 			return fmt.Errorf("the new bounds of %s: %w", s.node.Name(), err)
 		}
-		if now.step != s.built.step || now.count != s.built.count {
-			return fmt.Errorf("the new bounds of %s take %d positions with step %d; they must keep the node's %d and step %d",
-				s.node.Name(), now.count, now.step, s.built.count, s.built.step)
+		if now.count != s.built.count {
+			return fmt.Errorf("the new bounds of %s take %d positions; they must keep the node's shape, with %d", s.node.Name(), now.count, s.built.count)
 		}
-		moves[i+1] = now.start - s.built.start
+		s.step, moves[i+1] = now.step, now.start-s.origin(now.step).start
 	}
 	return nil
 }
 
-// AppendModes appends a byte for each BatchNorm and dropout: 1 if its op is
-// training. Import builds the graph for the modes as they then are.
+// AppendModes appends all that can change between steps and needs another
+// program: whether each BatchNorm and dropout is training, and the steps that
+// Moves last found slices to have. Import builds the graph for the present modes.
 func (m *Model) AppendModes(modes []byte) []byte {
 	for _, training := range m.modes {
-		if modes = append(modes, 0); *training {
-			modes[len(modes)-1] = 1
-		}
+		modes = strconv.AppendBool(modes, *training)
+	}
+	for _, s := range m.slices {
+		modes = append(strconv.AppendInt(modes, int64(s.step), 10), ' ')
 	}
 	return modes
 }

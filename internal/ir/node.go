@@ -82,11 +82,19 @@ const (
 	GradOf
 
 	// Loss marks argument 0 to be differentiated, with argument 1 as its gradient.
+	// Index is Trained or Inner.
 	Loss
 	// Store writes its argument to Port.
 	Store
 	// Accumulate adds its argument to the gradient of Port.
 	Accumulate
+)
+
+// The roles of a Loss. If a graph has an Inner one, GradOf refers to that, and
+// the Trained one may depend on the result.
+const (
+	Trained = iota
+	Inner
 )
 
 var opNames = [...]string{

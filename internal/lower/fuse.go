@@ -21,9 +21,9 @@ func work(fn prim.Fn) int {
 	switch fn {
 	case prim.Div, prim.Sqrt:
 		return 3
-	case prim.Exp, prim.Log, prim.Tanh, prim.Sigmoid:
+	case prim.Exp, prim.Expm1, prim.Log, prim.Log1p, prim.Tanh, prim.Sigmoid:
 		return 10
-	case prim.Sin, prim.Cos, prim.Pow, prim.Log1p, prim.Expm1, prim.Softplus:
+	case prim.Sin, prim.Cos, prim.Pow, prim.Softplus:
 		return 100
 	}
 	return 1

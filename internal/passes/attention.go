@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/lockstep/lockstep/internal/autodiff"
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
 )
@@ -10,7 +11,7 @@ import (
 // recogniseAttention finds softmax(scale·q×kᵀ + mask)×v, where the scale and
 // the mask are optional, and nothing else uses the weights.
 func recogniseAttention(g *ir.Graph, opts Options) (*ir.Graph, error) {
-	if !opts.FuseAttention {
+	if !opts.FuseAttention || autodiff.HasInnerLoss(g) {
 		return g, nil
 	}
 	users := g.Users()

@@ -59,6 +59,12 @@ func simplestApply(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
 		return b.Mul(x, x)
 	case n.Fn == prim.Pow && y.IsConst(3):
 		return b.Mul(x, x, x)
+	case n.Fn == prim.Pow && y.IsConst(0.5):
+		return b.Apply(prim.Sqrt, x)
+	case n.Fn == prim.Pow && y.IsConst(-0.5):
+		return b.Apply(prim.Div, b.Fill(x, 1), b.Apply(prim.Sqrt, x))
+	case n.Fn == prim.Pow && y.IsConst(-1):
+		return b.Apply(prim.Div, b.Fill(x, 1), x)
 	}
 	return nil
 }

@@ -23,8 +23,13 @@ type Profile struct {
 	Links         [program.ScopeCount]cost.Link
 }
 
-// IsAutomatic reports whether measured costs decide the buckets.
-func (s Settings) IsAutomatic() bool { return !s.ByCap && s.Prefixes == nil && !s.Serial }
+// isAutomatic reports whether measured costs decide the buckets.
+func (s Settings) isAutomatic() bool { return !s.ByCap && s.Prefixes == nil && !s.Serial }
+
+// NeedsCosts reports whether the times of instructions bear on the plan.
+func (s Settings) NeedsCosts() bool {
+	return s.Scopes[program.World].Size > 1 && (s.isAutomatic() || s.updatesEarly())
+}
 
 // Profile plays the base program under a cost model.
 func (p *Planner) Profile(model *cost.Model) Profile {
@@ -91,11 +96,37 @@ func (p *Planner) Bucket(profile Profile) error {
 			return err
 		}
 		slices.SortStableFunc(groups, func(a, b []*distribute.Param) int { return cmp.Compare(ready[a[len(a)-1]], ready[b[len(b)-1]]) })
-	case p.IsAutomatic() && p.Scopes[program.World].Size > 1:
+	case p.isAutomatic() && p.Scopes[program.World].Size > 1:
 		groups, piece = p.byCost(inOrder, ready, profile)
 	}
 	p.Layout = distribute.NewLayout(p.Config, p.Params, byScope(groups), piece)
+	if p.updatesEarly() {
+		p.Layout.Held = p.queuedAtEnd(ready, profile)
+	}
 	return nil
+}
+
+// updatesEarly reports whether some buckets are updated while others are on the wire.
+func (s Settings) updatesEarly() bool {
+	return s.Optimizer && s.CheckFinite && s.Sharding == distribute.ShardNone && s.ClipNorm == 0 && s.LowRank == 0 && !s.Serial
+}
+
+// queuedAtEnd counts the last buckets that will not have reached the link when
+// the backward pass ends, even if that takes somewhat longer than measured.
+func (p *Planner) queuedAtEnd(ready map[*distribute.Param]float64, profile Profile) int {
+	const margin = 1.25
+	free := 0.0
+	for i, b := range p.Layout.Buckets {
+		latest := 0.0
+		for _, param := range b.Params {
+			latest = max(latest, ready[param])
+		}
+		if latest >= profile.End || free >= margin*profile.End {
+			return len(p.Layout.Buckets) - i
+		}
+		free = max(free, latest) + profile.Links[b.Scope].Time(program.AllReduce, (b.Hi-b.Lo)*p.Wire.Size())
+	}
+	return 0
 }
 
 // bySubgraph sends the last subgraph first. Parameters that no loss reaches go last.

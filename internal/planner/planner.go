@@ -130,9 +130,9 @@ func (p *Planner) Train(compressed bool) (Step, error) {
 	}
 	var statistics []*program.Buffer
 	written := distribute.LastWrites(base)
-	for _, norm := range p.Model.Norms {
-		if _, training := written[norm.Mean.Port.Buffer]; training {
-			statistics = append(statistics, norm.Mean.Port.Buffer, norm.Variance.Port.Buffer)
+	for _, leaf := range p.Model.Statistics {
+		if _, training := written[leaf.Port.Buffer]; training {
+			statistics = append(statistics, leaf.Port.Buffer)
 		}
 	}
 	step, err := p.Layout.Train(base, statistics, compressed)

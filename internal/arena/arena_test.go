@@ -1,0 +1,38 @@
+package arena
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/lockstep/lockstep/internal/program"
+)
+
+func TestLiveBuffersNeverOverlapAndSpaceIsReused(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	for range 200 {
+		var p program.Program
+		var made []program.Operand
+		for range 60 {
+			n := 16 * (1 + random.IntN(40))
+			in := &program.Instr{Out: []program.Operand{program.Contiguous(&program.Buffer{Len: n}, 0, n)}}
+			for range min(len(made), 2) {
+				in.In = append(in.In, made[len(made)-1-random.IntN(min(len(made), 8))])
+			}
+			p, made = append(p, in), append(made, in.Out[0])
+		}
+		offsets, size := Place(p)
+		lives := Lives(p)
+		for a, aLife := range lives {
+			for b, bLife := range lives {
+				together := a != b && aLife.First <= bLife.Last && bLife.First <= aLife.Last
+				if together && offsets[a] < offsets[b]+b.Bytes() && offsets[b] < offsets[a]+a.Bytes() || offsets[a]+a.Bytes() > size {
+					t.Fatalf("buffers alive at %v and %v lie at %d and %d of %d", aLife, bLife, offsets[a], offsets[b], size)
+				}
+			}
+		}
+		if peak := slices.Max(Profile(p)); size < peak || size > 2*peak {
+			t.Fatalf("an arena of %d bytes for a peak of %d", size, peak)
+		}
+	}
+}

@@ -1,0 +1,61 @@
+package schedule
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/lockstep/lockstep/internal/cost"
+)
+
+// layers has a weight of 4 MB and a bias become ready every 5 ms.
+func layers(link cost.Link) Backward {
+	b := Backward{End: 0.020, AfterPerByte: 0.4e-9}
+	b.Links[0] = link
+	for layer := range 4 {
+		ready := 0.005 * float64(layer+1)
+		b.Gradients = append(b.Gradients, Gradient{Bytes: 4e3, Ready: ready - 0.004}, Gradient{Bytes: 4e6, Ready: ready})
+	}
+	return b
+}
+
+func TestMergesOnlyWhereNoOverlapIsLost(t *testing.T) {
+	for name, c := range map[string]struct {
+		link cost.Link
+		want []int
+	}{
+		"fast: a bias rides with its weight":            {cost.Network(2, 100e9, 20e-6), []int{2, 2, 2, 2}},
+		"slow: all that queues behind the first merges": {cost.Network(2, 1e9, 20e-6), []int{2, 6}},
+		"far: one latency outweighs all overlap":        {cost.Network(2, 100e9, 0.05), []int{8}},
+	} {
+		if got := layers(c.link).Merge(); !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestCutsPiecesOnlyWhereThatGains(t *testing.T) {
+	slow := layers(cost.Network(2, 1e9, 20e-6))
+	counts := slow.Merge()
+	if piece := slow.Piece(counts); piece == 0 || slow.finish(counts, piece) > slow.finish(counts, 0)-0.003 {
+		t.Errorf("pieces of %d bytes hide too little of the update", piece)
+	}
+	if slow.AfterPerByte = 0; slow.Piece(counts) != 0 {
+		t.Errorf("pieces of %d bytes with no update to hide", slow.Piece(counts))
+	}
+}
+
+func TestPredictionSplitsHiddenFromExposed(t *testing.T) {
+	p := parse("heavy A, start A, heavy B, wait A, heavy C A")
+	model := &cost.Model{Measured: map[string]float64{}}
+	for _, in := range p {
+		model.Measured[cost.Signature(in)] = 1
+	}
+	for link, exposed := range map[cost.Link]float64{{Latency: 0.5}: 0, {Latency: 3}: 2, {Latency: 0.5, Busy: 1}: 0.5} {
+		model.Links[0] = link
+		got := Predict(p, model)
+		if got.Compute != 3 || math.Abs(got.Step-3-exposed) > 1e-12 || math.Abs(got.Exposed[p[1].Collective]-exposed) > 1e-12 {
+			t.Errorf("%+v: got %+v, want %v exposed", link, got, exposed)
+		}
+	}
+}
