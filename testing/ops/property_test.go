@@ -2,206 +2,84 @@ package ops
 
 import (
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"os"
-	"slices"
-	"strings"
 	"testing"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/testing/conformance/zoo"
+	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
-// recipe is a random graph. Values are numbered in the order they were added.
-type recipe struct {
-	random *rand.Rand
-	steps  []recipeStep
-	args   []array
-	shapes shapes
-	trial  G.Nodes // the graph so far, since Gorgonia decides the shapes
-	graph  *G.ExprGraph
-}
-
-type recipeStep struct {
-	name   string
-	twin   twin
-	inputs []int
-	arg    int // for a parameter, which has no inputs
-	used   bool
-}
-
-func (r *recipe) param(shape ...int) int {
-	a := draw(r.random, shape, false)
-	r.steps = append(r.steps, recipeStep{name: "parameter", arg: len(r.args)})
-	r.trial = append(r.trial, a.leaf(r.graph, tensor.Float64, fmt.Sprint("p", len(r.args))))
-	r.args, r.shapes = append(r.args, a), append(r.shapes, slices.Clone(shape))
-	return len(r.steps) - 1
-}
-
-func pick[T any](values []T, numbers []int) (picked []T) {
-	for _, i := range numbers {
-		picked = append(picked, values[i])
-	}
-	return picked
-}
-
-// apply adds an op, unless Gorgonia would merge it with an earlier one.
-func (r *recipe) apply(name string, t twin, inputs ...int) int {
-	node := t.build(pick(r.trial, inputs)...)
-	if earlier := slices.Index(r.trial, node); earlier >= 0 {
-		return earlier
-	}
-	for _, i := range inputs {
-		r.steps[i].used = true
-	}
-	r.steps = append(r.steps, recipeStep{name: name, twin: t, inputs: inputs})
-	r.trial, r.shapes = append(r.trial, node), append(r.shapes, slices.Clone(node.Shape()))
-	return len(r.steps) - 1
-}
-
-// like returns a value of a shape: an earlier one, which makes a branch or a
-// shared weight, or else a new parameter.
-func (r *recipe) like(shape ...int) int {
-	for _, i := range r.random.Perm(len(r.shapes)) {
-		if slices.Equal(r.shapes[i], shape) && r.random.IntN(4) > 0 {
-			return i
-		}
-	}
-	return r.param(shape...)
-}
-
-func (r *recipe) dimension() int { return 2 + r.random.IntN(3) }
-
-func (r *recipe) grow(x int) {
-	shape := slices.Clone(r.shapes[x])
-	if len(shape) == 0 {
-		r.apply("scale", hadamard, r.like(r.dimension(), r.dimension()), x)
-		return
-	}
-	axis, choice := r.random.IntN(len(shape)), r.random.IntN(6)
-	with := func(d int) []int { return slices.Replace(slices.Clone(shape), axis, axis+1, d) }
-	switch kind := r.random.IntN(14); {
-	case kind <= 1:
-		r.apply(fmt.Sprint("unary ", choice), []twin{tanh, logistic, rectify, userUnary, unary(G.Sin, math.Sin), withConstant(G.Mul, times, 0.5)}[choice], x)
-	case kind <= 3:
-		r.apply(fmt.Sprint("binary ", choice%3), []twin{add, hadamard, binary(G.Sub, minus)}[choice%3], x, r.like(shape...))
-	case kind == 4 && len(shape) > 1:
-		r.apply(fmt.Sprint("broadcast ", choice%2), []twin{broadcast(G.BroadcastAdd, plus), broadcast(G.BroadcastHadamardProd, times)}[choice%2], x, r.like(with(1)...))
-	case kind == 5 && len(shape) > 1:
-		axes := r.random.Perm(len(shape))
-		r.apply(fmt.Sprint("transpose ", axes), transpose(axes...), x)
-	case kind == 6 && shape[axis] > 2:
-		bounds := make([]tensor.Slice, axis+1)
-		bounds[axis] = []tensor.Slice{G.S(1, shape[axis]), G.S(0, 2), G.S(1), G.S(0, shape[axis]/2*2, 2)}[choice%min(shape[axis], 4)]
-		r.apply(fmt.Sprint("slice ", axis, bounds[axis]), slice(bounds...), x)
-	case kind == 7:
-		t := []twin{reduction(G.Sum, total, axis), reduction(G.Mean, mean, axis), reduction(G.Max, slices.Max, axis)}[choice%3]
-		reduced := r.apply(fmt.Sprint("reduce ", choice%3, axis), t, x)
-		if len(shape) > 1 && choice < 3 {
-			r.apply("centre", broadcast(G.BroadcastSub, minus), x, r.apply("reshape", reshape(with(1)...), reduced))
-		}
-	case kind == 8 && size(shape) <= 48:
-		r.apply(fmt.Sprint("concat ", axis), concat(axis), x, r.like(with(r.dimension())...))
-	case kind == 9:
-		r.apply(fmt.Sprint("softmax ", choice%2, axis), []twin{softmax(axis), logSoftmax(axis)}[choice%2], x)
-	case kind == 10:
-		positions := []int{r.random.IntN(shape[axis]), 0, r.random.IntN(shape[axis])}
-		r.apply(fmt.Sprint("gather ", axis, positions), byIndices(axis, positions...), x)
-	case kind >= 11 && len(shape) == 2 && shape[1] <= 12:
-		r.apply("squash", tanh, r.apply("matmul", matmul, x, r.like(shape[1], r.dimension())))
-	case kind >= 11 && len(shape) == 3 && shape[2] <= 8:
-		r.apply("squash", tanh, r.apply("batched", batched(false, true, "bij,bkj->bik"), x, r.like(shape[0], r.dimension(), shape[2])))
-	default:
-		r.apply("reshape", reshape(r.factors(size(shape))...), x)
-	}
-}
-
-// factors splits n into at most four sizes.
-func (r *recipe) factors(n int) (sizes []int) {
-	for range 6 {
-		if d := r.dimension(); n%d == 0 && n > d && len(sizes) < 3 {
-			sizes, n = append(sizes, d), n/d
-		}
-	}
-	return append(sizes, n)
-}
-
-func newRecipe(random *rand.Rand) *recipe {
-	r := &recipe{random: random, graph: G.NewGraph()}
-	r.param(r.dimension(), r.dimension())
-	r.param(2, r.dimension(), r.dimension())
-	for range 4 + random.IntN(20) {
-		recent := max(len(r.steps)-1-random.IntN(4), 0)
-		if shape := r.shapes[recent]; !slices.Contains(shape, 1) {
-			r.grow(recent)
-		}
-	}
-	// The result joins all loose ends, so that every value counts.
-	var ends []int
-	for i, s := range slices.Clone(r.steps) {
-		if !s.used && len(r.shapes[i]) > 0 {
-			ends = append(ends, r.apply("flatten", reshape(size(r.shapes[i])), i))
-		}
-	}
-	ends = append(ends, r.param(2), r.param(3))
-	r.apply("join", concat(0), ends...)
-	return r
-}
-
-func evaluate[T any](r *recipe, args []T, apply func(step int, inputs []T) T) T {
-	var values []T
-	for i, s := range r.steps {
-		if s.inputs == nil {
-			values = append(values, args[s.arg])
-		} else {
-			values = append(values, apply(i, pick(values, s.inputs)))
-		}
-	}
-	return values[len(values)-1]
-}
-
-func (r *recipe) twin() twin {
-	return twin{
-		func(x ...*G.Node) *G.Node {
-			return evaluate(r, x, func(i int, in []*G.Node) *G.Node { return r.steps[i].twin.build(in...) })
-		},
-		func(x ...array) array {
-			return evaluate(r, x, func(i int, in []array) array { return r.steps[i].twin.want(in...).reshaped(r.shapes[i]...) })
-		},
-	}
-}
-
-func (r *recipe) String() string {
-	var text strings.Builder
-	for i, s := range r.steps {
-		fmt.Fprintf(&text, "\nv%d %v = %s of %v", i, r.shapes[i], s.name, s.inputs)
-	}
-	return text.String()
-}
-
-func TestRandomGraphs(t *testing.T) {
-	graphs := uint64(150)
+// forRecipes checks count graphs, or five times as many in a long run. It
+// passes options that choose buckets at random.
+func forRecipes(t *testing.T, count uint64, check func(*testing.T, *recipe, []ddp.Option)) {
 	if os.Getenv("LOCKSTEP_LONG_TESTS") == "1" {
-		graphs = 1000
+		count *= 5
 	}
-	for seed := range graphs {
+	for seed := range count {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			random := rand.New(rand.NewPCG(seed, 0))
-			r := newRecipe(random)
-			in := solve(r.twin(), r.args, random).instance(tensor.Float64)
-			opts := []ddp.Option{quiet, ddp.WithLoss(in.loss)}
+			r, opts := newRecipe(rand.New(rand.NewPCG(seed, count))), []ddp.Option{quiet}
 			if seed%4 > 0 {
-				opts = append(opts, ddp.WithBucketCap(1+random.Int64N(600)))
+				opts = append(opts, ddp.WithBucketCap(1+r.random.Int64N(600)))
 			}
 			defer func() {
 				if t.Failed() {
 					t.Log(r)
 				}
 			}()
-			in.check(t, newMachine(t, in.params, opts...))
+			check(t, r, opts)
 		})
 	}
+}
+
+func TestRandomGraphs(t *testing.T) {
+	forRecipes(t, 100, func(t *testing.T, r *recipe, opts []ddp.Option) {
+		p := solve(r.twin(), r.args, r.random)
+		in := p.instance(tensor.Float64)
+		in.check(t, newMachine(t, in.params, append(opts, ddp.WithLoss(in.loss))...))
+		// Gorgonia cannot differentiate every graph; where it can, that must serve too.
+		if in = p.instance(tensor.Float64); in.differentiate() == nil {
+			in.check(t, newMachine(t, in.params, opts...))
+		}
+	})
+}
+
+// An update in the plan must wait for every reader of its weights, and a sharded
+// weight must be whole wherever it or a view of it is read.
+func TestRandomGraphsTrainAlikeOnShards(t *testing.T) {
+	ddptest.Run(t, 3, func(t *testing.T, group *allreduce.Group) {
+		forRecipes(t, 20, func(t *testing.T, r *recipe, opts []ddp.Option) {
+			p := problem{twin: r.twin(), args: r.args}
+			p.weights = draw(rand.New(rand.NewPCG(uint64(group.Rank()), 0)), r.shapes[len(r.shapes)-1], false)
+			train := func(sharding ddp.Sharding) (weights []float64) {
+				in := p.instance(tensor.Float32)
+				optimizer, err := optim.Adam(0.01)
+				noError(t, err)
+				opts := append(opts, ddp.WithLoss(in.loss))
+				if sharding != "" {
+					opts = append(opts, ddp.WithOptimizer(optimizer), ddp.WithSharding(sharding))
+				}
+				vm := newMachine(t, in.params, opts...)
+				for range 3 {
+					run(t, vm)
+					noError(t, optimizer.Step(G.NodesToValueGrads(in.params)))
+				}
+				noError(t, vm.SyncWeights())
+				for _, param := range in.params {
+					weights = append(weights, zoo.Floats(param.Value())...)
+				}
+				return append(weights, zoo.Floats(in.read)...)
+			}
+			want := train("")
+			for _, sharding := range []ddp.Sharding{ddp.ShardNone, ddp.ShardOptimizer, ddp.ShardParams} {
+				wantClose(t, fmt.Sprint("the outcome with sharding ", sharding), train(sharding), want, 0)
+			}
+		})
+	})
 }

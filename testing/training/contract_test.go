@@ -70,8 +70,7 @@ func accumulationInThePlan(j *job) {
 func unusedIgnoredAndFrozen(j *job) {
 	d := design{batch: 2, hidden: func(m *model, h *G.Node) *G.Node {
 		m.param("unused", 3, 2)
-		m.Frozen = G.Nodes{m.leaf("frozen", 0.3, 13, 13)}
-		return must(G.Mul(must(G.Mul(h, m.Frozen[0])), m.param("local", 13, 13)))
+		return must(G.Mul(frozenLayer(m, h), m.param("local", 13, 13)))
 	}}
 	own := d
 	own.seed = uint64(j.rank)

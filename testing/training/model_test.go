@@ -56,6 +56,11 @@ func (m *model) linear(name string, x *G.Node, out int) *G.Node {
 	return must(G.BroadcastAdd(product, m.param(name+".b", 1, out), nil, []byte{0}))
 }
 
+func frozenLayer(m *model, h *G.Node) *G.Node {
+	m.Frozen = G.Nodes{m.leaf("frozen", 0.3, h.Shape()[1], h.Shape()[1])}
+	return must(G.Mul(h, m.Frozen[0]))
+}
+
 func (m *model) named(name string) *G.Node {
 	nodes := slices.Concat(m.Params, m.Frozen)
 	return nodes[slices.IndexFunc(nodes, func(n *G.Node) bool { return n.Name() == name })]

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"testing"
 
 	G "gorgonia.org/gorgonia"
@@ -27,7 +29,7 @@ var shardings = map[string]variant{
 }
 
 func TestShardingChangesNoBit(t *testing.T) {
-	sameBits := func(d design, newOptimizer func(*job) *optim.Optimizer, train func(*trainer) tensors, opts ...ddp.Option) func(*job) {
+	sameBits := func(accumulates bool, d design, newOptimizer func(*job) *optim.Optimizer, train func(*trainer) tensors, opts ...ddp.Option) func(*job) {
 		return func(j *job) {
 			var want tensors
 			for name, v := range inOrder(shardings) {
@@ -35,19 +37,25 @@ func TestShardingChangesNoBit(t *testing.T) {
 				if want == nil {
 					want = got
 				}
-				j.about(name).wantSame(got, want)
+				// With sharded weights each run's gradients are summed over ranks
+				// before they accumulate, which is another order of addition.
+				if accumulates && strings.HasPrefix(name, "params") {
+					j.about(name).wantClose(got, want, 1e-12)
+				} else {
+					j.about(name).wantSame(got, want)
+				}
 			}
 		}
 	}
 	all := checks{
-		"plain":       sameBits(design{batch: 3, single: true}, (*job).adam, func(tr *trainer) tensors { return tr.train(0, steps) }),
-		"accumulated": sameBits(design{batch: 3, norm: true, dropout: true}, (*job).momentum, func(tr *trainer) tensors { return tr.windows(18) }),
-		"clipped": sameBits(design{batch: 3}, (*job).momentum, func(tr *trainer) tensors {
+		"plain":       sameBits(false, design{batch: 3, single: true}, (*job).adam, func(tr *trainer) tensors { return tr.train(0, steps) }),
+		"accumulated": sameBits(true, design{batch: 3, norm: true, dropout: true}, (*job).momentum, func(tr *trainer) tensors { return tr.windows(18) }),
+		"clipped": sameBits(false, design{batch: 3}, (*job).momentum, func(tr *trainer) tensors {
 			result := tr.train(0, steps)
 			result["norm"] = []float64{tr.vm.GradNorm()}
 			return result
 		}, ddp.WithClipNorm(0.5)),
-		"weights read and set on the way": sameBits(design{batch: 2}, (*job).adam, func(tr *trainer) tensors {
+		"weights read and set on the way": sameBits(false, design{batch: 2}, (*job).adam, func(tr *trainer) tensors {
 			tr.train(0, 3)
 			tr.ok(tr.vm.CheckReplicas())
 			tr.ok(G.Let(tr.named("shared"), design{batch: 2, seed: 9}.build().named("shared").Value()))
@@ -97,7 +105,8 @@ func TestResumedRunEndsWithTheSameBits(t *testing.T) {
 	for name, v := range modes {
 		all[name] = func(j *job) {
 			start := func(seed uint64) (*trainer, *ddp.Sampler) {
-				tr := j.startVariant(design{batch: 4, seed: seed, single: true, norm: true, dropout: true}.build(), j.adam(), v, ddp.WithSeed(seed))
+				m := design{batch: 4, seed: seed, single: true, norm: true, dropout: true, hidden: frozenLayer}.build()
+				tr := j.startVariant(m, j.adam(), v, ddp.WithSeed(seed), ddp.WithFrozen(m.Frozen...))
 				return tr, tr.sampler(seed)
 			}
 			steady, sampler := start(1)
@@ -118,6 +127,24 @@ func TestResumedRunEndsWithTheSameBits(t *testing.T) {
 		}
 	}
 	onRanks(t, 2, allreduce.Auto, all)
+}
+
+// The state is 48 MB: two matrices of a million float64, each with two moments.
+func TestShardedCheckpointNeedsLittleMemory(t *testing.T) {
+	path := filepath.Join(ddptest.TempDir(t), "large.safetensors")
+	onRanks(t, 2, allreduce.Auto, checks{"save and load": func(j *job) {
+		tr := j.startVariant(design{batch: 1, width: 1000}.build(), j.adam(), shardings["params"])
+		tr.step(tr.share(0))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		j.ok(checkpoint.Save(path, tr.run(nil), nil))
+		_, err := checkpoint.Load(path, tr.run(nil))
+		j.ok(err)
+		runtime.ReadMemStats(&after)
+		if taken := after.TotalAlloc - before.TotalAlloc; taken > 6e6 {
+			j.Errorf("saving and loading allocated %d bytes, nearly a whole matrix or more", taken)
+		}
+	}})
 }
 
 // Each world loads what the one before wrote, in every mode. Saving at once must

@@ -2,19 +2,24 @@ package training
 
 import (
 	"math"
+	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/ddp/checkpoint"
+	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
 func TestUnevenData(t *testing.T) {
+	dir := ddptest.TempDir(t)
 	all := checks{
-		"a weighted window":  weightedWindow,
-		"equal weights":      equalWeights,
-		"bad weights":        badWeights,
-		"join with the norm": joinWithBatchNorm,
+		"a weighted window":   weightedWindow,
+		"equal weights":       equalWeights,
+		"bad weights":         badWeights,
+		"join with the norm":  joinWithBatchNorm,
+		"resume after a join": func(j *job) { resumeAfterJoin(j, filepath.Join(dir, "joined")) },
 	}
 	for name, v := range map[string]variant{
 		"own optimizer":   {},
@@ -24,6 +29,7 @@ func TestUnevenData(t *testing.T) {
 	} {
 		all["short last batch, "+name] = func(j *job) { shortLastBatch(j, v) }
 		all["join, "+name] = func(j *job) { join(j, v) }
+		all["join windows, "+name] = func(j *job) { joinWindows(j, v) }
 	}
 	onRanks(t, 3, allreduce.Auto, all)
 }
@@ -71,6 +77,42 @@ func join(j *job, v variant) {
 		j.wantClose(tr.weights(), whole.weights(), 1e-9)
 		j.wantOnAllRanks(tr.weights())
 	}
+}
+
+// Rank 2 makes windows of three runs while the others have no data at all.
+func joinWindows(j *job, v variant) {
+	train := func(tr *trainer) {
+		for first := 0; first < 12; first += 6 {
+			tr.do(tr.vm.Accumulate, span(first, 2))
+			tr.do(tr.vm.Accumulate, span(first+2, 2))
+			tr.step(span(first+4, 2))
+		}
+	}
+	tr := j.startVariant(design{batch: 2}.build(), j.momentum(), v, smallBuckets, ddp.WithUnevenData())
+	if j.rank == 2 {
+		train(tr)
+	}
+	j.ok(tr.vm.Join(tr.update))
+	alone := j.start(design{batch: 2}, j.solo).with(j.momentum())
+	train(alone)
+	j.wantClose(tr.weights(), alone.weights(), 1e-9)
+}
+
+// The ranks have drawn different numbers of dropout masks, and the file has one count.
+func resumeAfterJoin(j *job, path string) {
+	start := func() *trainer {
+		return j.start(design{batch: 2, dropout: true}, ddp.WithUnevenData(), ddp.WithSeed(1)).with(j.adam())
+	}
+	steady, resumed := start(), start()
+	for step := range 2 * j.rank {
+		steady.do(steady.vm.Accumulate, steady.share(step))
+		steady.step(steady.share(step))
+	}
+	j.ok(steady.vm.Join(steady.update))
+	j.ok(checkpoint.Save(path, steady.run(nil), nil))
+	_, err := checkpoint.Load(path, resumed.run(nil))
+	j.ok(err)
+	j.wantSame(resumed.train(5, 8), steady.train(5, 8))
 }
 
 // A rank that has run out must add nothing to the statistics either.
