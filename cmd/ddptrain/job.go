@@ -34,7 +34,8 @@ func (j *jobFlags) define(f flags, usual int) {
 // asRanks runs body in every rank of a job: either this process is one, or it
 // starts them, each with its own command line.
 func (a *app) asRanks(j *jobFlags, body func(*allreduce.Group) error) error {
-	if nproc := cmp.Or(j.nproc, j.usual); nproc > 1 && !launch.Launched() {
+	nproc := cmp.Or(j.nproc, j.usual)
+	if nproc > 1 && !launch.Launched() {
 		return a.launch(nproc)
 	}
 	opts := []allreduce.Option{allreduce.WithLogger(a.log)}
@@ -52,12 +53,13 @@ func (a *app) asRanks(j *jobFlags, body func(*allreduce.Group) error) error {
 	if a.logFormat == "json" {
 		a.log = a.log.With().Int("rank", group.Rank()).Logger()
 	}
-	return a.settle(group, body(group))
+	return a.settle(group, body(group), nproc > 1)
 }
 
 // settle reports a rank's failure before its group closes, since a launcher
-// may then end it. What all ranks share is told once on each host.
-func (a *app) settle(group *allreduce.Group, err error) error {
+// may then end it. Our own ranks tell a shared failure once; under another
+// launcher each does, because that may show the words of any one of them.
+func (a *app) settle(group *allreduce.Group, err error, ownRanks bool) error {
 	_, shared := errors.AsType[*trainer.SharedError](err)
 	_, interrupted := errors.AsType[*trainer.InterruptedError](err)
 	switch {
@@ -65,7 +67,7 @@ func (a *app) settle(group *allreduce.Group, err error) error {
 		return nil
 	case !shared && !interrupted:
 		return a.report(err)
-	case group.LocalRank() == 0:
+	case group.LocalRank() == 0 || shared && !ownRanks:
 		_ = a.report(err) // the status follows
 	}
 	_ = group.Barrier(context.Background()) // the job has failed either way

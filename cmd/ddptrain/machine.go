@@ -72,6 +72,8 @@ func (m *machineFlags) check() error {
 		return errors.New("--bucket-cap and --bucket are two ways to choose buckets: give one")
 	case m.given("powersgd-rank") && m.compression.Method != trainer.PowerSGD:
 		return errors.New("--powersgd-rank needs --compress powersgd")
+	case m.compression.Method == trainer.PowerSGD && ddp.Sharding(m.shard) != ddp.ShardNone:
+		return errors.New("--compress powersgd cannot be combined with --shard")
 	case m.given("gather-limit") && ddp.Sharding(m.shard) != ddp.ShardParams:
 		return errors.New("--gather-limit needs --shard params")
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // SharedError is a failure that all ranks return together, with their group
-// still working, so that one rank on each host is enough to report it.
+// still working, so that one rank is enough to report it.
 type SharedError struct{ Message string }
 
 func (e *SharedError) Error() string { return e.Message }

@@ -50,6 +50,11 @@ func TestFailuresExitWithOneAndAreToldOnce(t *testing.T) {
 		command(t, ddptrain, with(with(small, "--nproc", "2"), flags...)...).refuses(1, words)
 	}
 	command(t, ddptrain, "predict", "--checkpoint", ".", "--data", table).refuses(1, "there is no checkpoint")
+	launched := command(t, ddprun, "--nproc", "2", "--", ddptrain, "train", "--data", "absent.csv")
+	launched.expect(1)
+	if _, last, _ := strings.Cut(launched.stderr.String(), "ddprun:"); !strings.Contains(last, "absent.csv") {
+		t.Errorf("ddprun must show the cause last:\n%s", &launched.stderr)
+	}
 	malformed := command(t, ddptrain, small...)
 	malformed.Env = append(malformed.Env, "RANK=first", "WORLD_SIZE=2")
 	malformed.refuses(1, `"first"`)
