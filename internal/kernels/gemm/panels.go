@@ -45,17 +45,14 @@ func (p Panels) Columns(first, count int) Panels {
 // Width returns the columns in a panel.
 func (p Panels) Width() int { return p.width }
 
-// panelWidth picks the widest panels, unless a narrow last one would be a large share of the work.
+// panelWidth picks the widest panels, unless the matrix is narrow and panels of
+// two vectors cover it evenly, with tiles as large or a last one that is larger.
 func (e *Engine) panelWidth(cols int) int {
-	switch {
-	case cols <= e.lanes || e.tileVectors == 1:
-		return e.lanes
-	case cols <= 2*e.lanes, cols > 3*e.lanes && cols <= 4*e.lanes:
-		return 2 * e.lanes
-	case cols > 6*e.lanes && cols <= 8*e.lanes && e.tileHeight(2) > e.tileHeight(3):
-		return 2 * e.lanes
+	vectors := divideUp(cols, e.lanes)
+	if vectors == 4 || vectors <= 16 && vectors%2 == 0 && vectors%3 != 0 && 2*e.tileRows == e.tileSums {
+		vectors = 2
 	}
-	return e.tileVectors * e.lanes
+	return min(vectors, e.tileVectors) * e.lanes
 }
 
 // layout returns packed panels with no memory yet. A spare cache line after

@@ -60,10 +60,13 @@ func (e *Engine) Plan(m, n, k int, a, b Matrix) Plan {
 	if !p.packRight && !small && n > width {
 		p.steps = streamDepth
 	}
-	// A tall operand comes from L3 once for each block of the right one, so those are larger.
+	// A tall operand comes from L3 once for each block of the right one, so those
+	// are larger, and larger still if one can hold it all.
 	bytes := e.blockBytes
 	if p.tall = p.rows*p.steps*e.size > 2*e.blockBytes; p.tall {
-		bytes *= 2
+		if bytes *= 2; prim.RoundUp(n, width)*p.steps*e.size <= 3*e.blockBytes {
+			bytes = 3 * e.blockBytes
+		}
 	}
 	p.cols = e.blockCols(bytes, p.steps, n, width)
 	p.right = e.layout(p.steps, 0, width)
@@ -174,16 +177,7 @@ func (w *product) pass(out Output, a Matrix, rows, depth int, right Panels, firs
 			following := w.left.Columns(row+count, after)
 			ahead[0] = Run(following.at, following.bytes())
 		}
-		done := 0
-		// A product prefetches one region, so the last strips of a tall block
-		// go in halves, of which the second fetches the next right operand.
-		if w.tall && count == stripRows && rows-row <= 4*stripRows {
-			done = stripRows / 2
-			half := left
-			half.Rows, left.Rows = left.Rows[:done], left.Rows[done:]
-			e.multiplyBlock(e.From(out, row, 0), half, right, Once, &ahead)
-		}
-		e.multiplyBlock(e.From(out, row+done, 0), left, right, Once, &ahead)
+		e.multiplyBlock(e.From(out, row, 0), left, right, Once, &ahead)
 	}
 }
 
