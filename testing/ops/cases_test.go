@@ -289,6 +289,7 @@ var networkCases = []opCase{
 	{"CTCLoss of a short target", shapes{{4, 2, 3}}, logSoftmax().then(ctc(G.ReductionSum, pair{4, 4}, [2][]int{{2, 1}, {1}}, false))},
 	{"CTCLoss of a short input", shapes{{4, 2, 3}}, logSoftmax().then(ctc(G.ReductionSum, pair{4, 3}, [2][]int{{1, 2}, {2, 1}}, false))},
 	{"CTCLoss of joined targets", shapes{{4, 2, 3}}, logSoftmax().then(ctc(G.ReductionMean, pair{3, 4}, [2][]int{{1}, {2, 2}}, true))},
+	{"CTCLoss of free scores", shapes{{4, 2, 3}}, ctc(G.ReductionSum, pair{4, 2}, [2][]int{{1, 2}, {2}}, true)},
 	{"Dropout of none", shapes{matrix}, unary(func(a *G.Node) (*G.Node, error) { return G.Dropout(a, 0) }, same)},
 }
 

@@ -66,13 +66,16 @@ func solve(t twin, args []array, random *rand.Rand) problem {
 	return p
 }
 
-func (c opCase) problem() problem {
-	random := rand.New(rand.NewPCG(1, 2))
-	var args []array
+func (c opCase) arguments(random *rand.Rand) (args []array) {
 	for _, shape := range c.shapes {
 		args = append(args, draw(random, shape, strings.Contains(c.name, "+")))
 	}
-	return solve(c.twin, args, random)
+	return args
+}
+
+func (c opCase) problem() problem {
+	random := rand.New(rand.NewPCG(1, 2))
+	return solve(c.twin, c.arguments(random), random)
 }
 
 // instance is a problem's graph in one element type.

@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"math/rand/v2"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -44,6 +46,55 @@ func TestOps(t *testing.T) {
 				t.Fatal(err)
 			}
 			in.check(t, newMachine(t, in.params, opts...))
+		})
+	}
+}
+
+// A penalty on the first parameter's gradient, weighted by a direction, has as
+// its own gradient the change of all gradients along that direction. TestOps
+// has shown those to be right, so their finite difference is the reference.
+func TestGradientsOfGradients(t *testing.T) {
+	mayRefuse := regexp.MustCompile("MaxPool|user op|CTC|256-wide")
+	for _, c := range allCases() {
+		if strings.Contains(c.name, "!") {
+			continue
+		}
+		t.Run(c.name, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(3, 4))
+			// Tanh gives the linear ops a second derivative to carry.
+			p := problem{twin: c.twin.then(tanh), args: c.arguments(random)}
+			p.weights = draw(random, []int{len(p.want(p.args...).data)}, false)
+			direction, at := draw(random, c.shapes[0], false), p.args[0]
+
+			const h = 1e-6
+			var sides [2]*instance
+			for i, shift := range []float64{h, -h} {
+				p.args[0] = zip(at, direction, func(x, d float64) float64 { return x + shift*d })
+				sides[i] = p.instance(tensor.Float64)
+				run(t, newMachine(t, sides[i].params, quiet, ddp.WithLoss(sides[i].loss)))
+			}
+			p.args[0] = at
+			in := p.instance(tensor.Float64)
+			noError(t, in.differentiate())
+			slope := in.params[0].Deriv()
+			if size(slope.Shape()) != len(direction.data) {
+				t.Skipf("Gorgonia gives the gradient the shape %v", slope.Shape())
+			}
+			penalty := dot(slope, direction.reshaped(slope.Shape()...).leaf(slope.Graph(), tensor.Float64, "direction"))
+			vm, err := ddp.NewMachine(slope.Graph(), in.params, quiet, ddp.WithLoss(penalty))
+			if err != nil && mayRefuse.MatchString(c.name) {
+				return
+			}
+			noError(t, err)
+			defer vm.Close()
+			run(t, vm)
+			for i, param := range in.params {
+				want, below := gradOf(t, sides[0].params[i]), gradOf(t, sides[1].params[i])
+				for j := range want {
+					want[j] = (want[j] - below[j]) / (2 * h)
+				}
+				wantClose(t, "the penalty's gradient of "+param.Name(), gradOf(t, param), want, 1e-6)
+			}
 		})
 	}
 }

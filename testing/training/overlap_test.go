@@ -17,8 +17,6 @@ type gate struct {
 	backward *zoo.Op
 }
 
-func (g gate) DiffWRT(int) []bool { return []bool{true} }
-
 func (g gate) SymDiff(_ G.Nodes, _, grad *G.Node) (G.Nodes, error) {
 	passed, err := G.ApplyOp(g.backward, grad)
 	return G.Nodes{passed}, err

@@ -1,6 +1,7 @@
 package zoo
 
 import (
+	"errors"
 	"hash"
 	"hash/fnv"
 	"slices"
@@ -75,10 +76,13 @@ func (o *Op) Do(in ...G.Value) (G.Value, error) {
 }
 
 // DiffWRT is part of gorgonia.SDOp.
-func (o *Op) DiffWRT(inputs int) []bool { return slices.Repeat([]bool{o.Slopes != nil}, inputs) }
+func (*Op) DiffWRT(inputs int) []bool { return slices.Repeat([]bool{true}, inputs) }
 
 // SymDiff is part of gorgonia.SDOp.
 func (o *Op) SymDiff(in G.Nodes, _, grad *G.Node) (G.Nodes, error) {
+	if o.Slopes == nil {
+		return nil, errors.New("its derivative is not defined")
+	}
 	grads := make(G.Nodes, len(in))
 	for i, op := range o.Slopes {
 		slope, err := G.ApplyOp(op, in...)
