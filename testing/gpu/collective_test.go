@@ -123,6 +123,11 @@ func TestRanksFinishWhatIsInFlightWhenClosing(t *testing.T) {
 	})
 }
 
+func die() {
+	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	select {}
+}
+
 // stranded has rank 0 start collectives that rank 1 never joins, while the
 // ranks do what the test says. It returns rank 0's error.
 func stranded(t *testing.T, group *allreduce.Group, meanwhile func()) error {
@@ -156,7 +161,7 @@ func TestRanksAbortWhenAPeerIsLost(t *testing.T) {
 		leave func(*allreduce.Group)
 		want  error
 	}{
-		"killed":  {func(*allreduce.Group) { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) }, allreduce.ErrPeerLost},
+		"killed":  {func(*allreduce.Group) { die() }, allreduce.ErrPeerLost},
 		"closed":  {func(group *allreduce.Group) { _ = group.Close() }, allreduce.ErrPeerLost},
 		"aborted": {func(group *allreduce.Group) { handle.Of(group).Abort(errors.New("bad data")) }, allreduce.ErrAborted},
 	} {

@@ -3,8 +3,10 @@
 package gpu
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -32,8 +34,11 @@ func underEverySchedule(t *testing.T, body func(*testing.T, *allreduce.Group)) {
 	}
 	for _, schedule := range schedules {
 		t.Run(schedule, func(t *testing.T) {
-			t.Setenv("STANDIN_SCHEDULE", schedule)
-			ddptest.Run(t, 2, body)
+			t.Parallel() // they mostly sleep
+			ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
+				must(t, os.Setenv("STANDIN_SCHEDULE", schedule))
+				body(t, group)
+			})
 		})
 	}
 }
@@ -77,6 +82,10 @@ type recipe struct {
 	// stock steps Gorgonia's solver, and otherwise the machine has AdamW.
 	stock      bool
 	accumulate bool
+	// tensorParallel divides the first two layers among all ranks.
+	tensorParallel bool
+	// slack is allowed beyond float64's rounding.
+	slack float64
 }
 
 var recipes = []recipe{
@@ -89,7 +98,9 @@ var recipes = []recipe{
 	{name: "uneven data", model: "mlp", options: []ddp.Option{ddp.WithUnevenData()}},
 	{name: "sharded optimizer", model: "mlp", options: []ddp.Option{ddp.WithSharding(ddp.ShardOptimizer), ddp.WithClipNorm(0.1)}},
 	{name: "sharded parameters", model: "mlp", options: []ddp.Option{ddp.WithSharding(ddp.ShardParams)}},
-	{name: "fp16", model: "mlp", options: []ddp.Option{ddp.WithCompression(ddp.Float16)}},
+	{name: "tensor parallel", model: "mlp", tensorParallel: true},
+	// Real NCCL halves before it sums, which rounds subnormal halves differently.
+	{name: "fp16", model: "mlp", slack: 1e-5, options: []ddp.Option{ddp.WithCompression(ddp.Float16)}},
 	{name: "bf16", model: "mlp", options: []ddp.Option{ddp.WithCompression(ddp.BFloat16)}},
 	{name: "PowerSGD", model: "mlp", options: []ddp.Option{ddp.WithPowerSGD(1, 1)}},
 }
@@ -97,15 +108,22 @@ var recipes = []recipe{
 type trainer struct {
 	*ddp.Machine
 	recipe
-	params G.Nodes
+	graph *zoo.Model
 }
 
 func (r recipe) start(t *testing.T, group *allreduce.Group, on ddp.Device) *trainer {
 	t.Helper()
+	batch := int64(group.Rank())
+	if r.tensorParallel {
+		batch = 0
+	}
 	m := zoo.Builders[r.model](zoo.Config{
-		Dtype: tensor.Float64, Seed: 1, DataSeed: int64(group.Rank()), Batch: 3, In: 8, Width: 6, Depth: 2, Out: 7, Seq: 5, Heads: 2,
+		Dtype: tensor.Float64, Seed: 1, DataSeed: batch, Batch: 4, In: 8, Width: 6, Depth: 2, Out: 7, Seq: 5, Heads: 2,
 	})
 	options := append([]ddp.Option{ddp.WithGroup(group), ddp.WithDevice(on), ddp.WithLoss(m.Loss), ddp.WithBucketCap(256), ddp.WithSeed(1)}, r.options...)
+	if r.tensorParallel {
+		options = append(options, ddp.WithTensorParallel(group.WorldSize(), m.Params[:1], m.Params[2:3]))
+	}
 	if !r.stock {
 		// A large epsilon keeps Adam from magnifying gradients that are only rounding.
 		adam, err := optim.AdamW(0.05, optim.WithEpsilon(1e-2))
@@ -114,7 +132,7 @@ func (r recipe) start(t *testing.T, group *allreduce.Group, on ddp.Device) *trai
 	}
 	machine, err := ddp.NewMachine(m.Graph, m.Params, options...)
 	must(t, err)
-	return &trainer{machine, r, m.Params}
+	return &trainer{machine, r, m}
 }
 
 func (tr *trainer) train(t *testing.T, steps int) *trainer {
@@ -126,10 +144,11 @@ func (tr *trainer) train(t *testing.T, steps int) *trainer {
 		}
 		must(t, tr.RunAll())
 		if tr.stock {
-			must(t, G.NewVanillaSolver(G.WithLearnRate(0.1)).Step(G.NodesToValueGrads(tr.params)))
+			must(t, G.NewVanillaSolver(G.WithLearnRate(0.1)).Step(G.NodesToValueGrads(tr.graph.Params)))
 		}
 		tr.Reset()
 	}
+	must(t, tr.Evaluate())
 	return tr
 }
 
@@ -137,7 +156,7 @@ func (tr *trainer) train(t *testing.T, steps int) *trainer {
 func (tr *trainer) finish(t *testing.T) (weights []float64) {
 	t.Helper()
 	must(t, tr.SyncWeights())
-	for _, p := range tr.params {
+	for _, p := range tr.graph.Params {
 		weights = append(weights, zoo.Floats(p.Value())...)
 	}
 	if err := tr.CheckReplicas(); err != nil {
@@ -149,11 +168,11 @@ func (tr *trainer) finish(t *testing.T) (weights []float64) {
 
 const wrongNumbers = "wrong numbers:"
 
-func sameWeights(t *testing.T, what string, got, want []float64) {
+func (r recipe) sameWeights(t *testing.T, got, want []float64) {
 	t.Helper()
 	for i := range want {
-		if !(math.Abs(got[i]-want[i]) < 1e-9) {
-			t.Errorf("%s %s: weight %d is %v, but %v on the CPU", wrongNumbers, what, i, got[i], want[i])
+		if !(math.Abs(got[i]-want[i]) < 1e-9+r.slack) {
+			t.Errorf("%s %s: weight %d is %v, but %v on the CPU", wrongNumbers, r.name, i, got[i], want[i])
 			return
 		}
 	}
@@ -162,7 +181,7 @@ func sameWeights(t *testing.T, what string, got, want []float64) {
 func (r recipe) compare(t *testing.T, group *allreduce.Group) {
 	t.Helper()
 	const steps = 4
-	sameWeights(t, r.name, r.start(t, group, ddp.CUDA).train(t, steps).finish(t), r.start(t, group, ddp.CPU).train(t, steps).finish(t))
+	r.sameWeights(t, r.start(t, group, ddp.CUDA).train(t, steps).finish(t), r.start(t, group, ddp.CPU).train(t, steps).finish(t))
 }
 
 func TestTrainingMatchesTheCPU(t *testing.T) {
@@ -202,7 +221,7 @@ func TestRanksMoveACheckpointBetweenDevices(t *testing.T) {
 	ddptest.TempDir(t)
 	ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
 		path := filepath.Join(ddptest.TempDir(t), "run.safetensors")
-		plain := recipe{model: "resnet"}
+		plain := recipe{name: "CPU, GPU, CPU", model: "resnet"}
 		sharded := recipe{model: "resnet", options: []ddp.Option{ddp.WithSharding(ddp.ShardOptimizer)}}
 		tr := plain.start(t, group, ddp.CPU).train(t, 2)
 		for _, next := range []*trainer{sharded.start(t, group, ddp.CUDA), plain.start(t, group, ddp.CPU)} {
@@ -212,7 +231,57 @@ func TestRanksMoveACheckpointBetweenDevices(t *testing.T) {
 			must(t, err)
 			tr = next.train(t, 2)
 		}
-		sameWeights(t, "CPU, GPU, CPU", tr.finish(t), plain.start(t, group, ddp.CPU).train(t, 6).finish(t))
+		plain.sameWeights(t, tr.finish(t), plain.start(t, group, ddp.CPU).train(t, 6).finish(t))
+	})
+}
+
+func TestThePlanCountsCopies(t *testing.T) {
+	needGPU(t)
+	group, err := allreduce.Default()
+	must(t, err)
+	planOf := func(r recipe) *ddp.Plan {
+		tr := r.start(t, group, ddp.CUDA).train(t, 1)
+		defer tr.Close()
+		if plan, stats := tr.Plan(), tr.Stats(); plan.Device != "cuda" || plan.Compute <= 0 || stats.Compute <= 0 {
+			t.Errorf("the plan is for %s and predicts %v; the step took %v", plan.Device, plan.Compute, stats.Compute)
+		}
+		return tr.Plan()
+	}
+	if resident, copied := planOf(recipe{model: "mlp"}), planOf(recipe{model: "mlp", stock: true}); copied.Copies <= resident.Copies {
+		t.Errorf("copies cost %v with Gorgonia's solver and %v without", copied.Copies, resident.Copies)
+	}
+}
+
+func TestRanksSkipAStepThatIsNotFinite(t *testing.T) {
+	needGPU(t)
+	ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
+		r := recipe{name: "after a NaN", model: "mlp"}
+		tr := r.start(t, group, ddp.CUDA).train(t, 1)
+		if group.Rank() == 1 {
+			tr.graph.Inputs[0].Value().Data().([]float64)[0] = math.NaN()
+		}
+		if bad, ok := errors.AsType[*ddp.NonFiniteError](tr.RunAll()); !ok || bad.Rank != 1 {
+			t.Errorf("got %v, want an error that names rank 1", bad)
+		}
+		r.sameWeights(t, tr.finish(t), r.start(t, group, ddp.CPU).train(t, 1).finish(t))
+	})
+}
+
+func TestRanksStopTrainingWhenOneDies(t *testing.T) {
+	unsupervised(t, func(group *allreduce.Group) {
+		tr := recipe{model: "mlp"}.start(t, group, ddp.CUDA).train(t, 2)
+		if group.Rank() == 1 {
+			die()
+		}
+		err := tr.RunAll()
+		wantError(t, err, "rank 1")
+		if !errors.Is(err, allreduce.ErrPeerLost) {
+			t.Errorf("%v is not %v", err, allreduce.ErrPeerLost)
+		}
+		_ = tr.Close() // it may repeat the failure, but must return
+		if onStandIn() && count(liveObjects) != 0 {
+			t.Errorf("%d objects are left in the driver", count(liveObjects))
+		}
 	})
 }
 

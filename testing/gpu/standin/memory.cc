@@ -23,7 +23,7 @@ struct Heap {
   std::mutex mutex;
   std::map<const char *, size_t> sizes;
 
-  CUresult allocate(void **made, size_t size) {
+  CUresult allocate(void **made, size_t size, bool poison) {
     if (current_gpu() < 0) return CUDA_ERROR_INVALID_CONTEXT;
     if (size == 0) return CUDA_ERROR_INVALID_VALUE;
     if (size > 64ul << 30) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -31,7 +31,7 @@ struct Heap {
     char *pages = (char *)mmap(nullptr, mapped + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (pages == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
     mprotect(pages + mapped, kPage, PROT_NONE);
-    if (size < kSparse) memset(pages, 0xff, mapped);
+    if (poison) memset(pages, 0xff, mapped);
     *made = pages + mapped - round_up(size, 256);
     std::lock_guard lock(mutex);
     sizes[(char *)*made] = size;
@@ -66,9 +66,9 @@ bool standin::on_device(const void *start, size_t bytes) { return device.holds(s
 
 extern "C" {
 
-CUresult cuMemAlloc(CUdeviceptr *made, size_t size) { return device.allocate((void **)made, size); }
+CUresult cuMemAlloc(CUdeviceptr *made, size_t size) { return device.allocate((void **)made, size, size < kSparse); }
 CUresult cuMemFree(CUdeviceptr start) { return device.release((void *)start); }
-CUresult cuMemAllocHost(void **made, size_t size) { return pinned.allocate(made, size); }
+CUresult cuMemAllocHost(void **made, size_t size) { return pinned.allocate(made, size, false); }
 CUresult cuMemFreeHost(void *start) { return pinned.release(start); }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
