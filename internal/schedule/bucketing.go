@@ -5,6 +5,9 @@ import (
 	"github.com/lockstep/lockstep/internal/program"
 )
 
+// negligible is the share of a step that is not worth another collective.
+const negligible = 0.002
+
 // Gradient is one parameter's gradient: its size on the wire, and how far into
 // the step it is complete.
 type Gradient struct {
@@ -29,7 +32,7 @@ type Backward struct {
 
 // Merge returns how many consecutive gradients each collective should carry.
 // One joins the next unless sending it alone would finish both sooner, by more
-// than the latency of the extra collective.
+// than the latency of the extra collective and a negligible share of the step.
 func (b Backward) Merge() (counts []int) {
 	var open Gradient
 	free := 0.0 // when the link has sent the closed groups
@@ -39,7 +42,7 @@ func (b Backward) Merge() (counts []int) {
 			alone := max(free, open.Ready) + b.Links[open.Scope].Time(program.AllReduce, open.Bytes)
 			apart := max(alone, g.Ready) + link.Time(program.AllReduce, g.Bytes)
 			merged := max(free, g.Ready) + link.Time(program.AllReduce, open.Bytes+g.Bytes)
-			if g.Scope == open.Scope && merged <= apart+link.Latency && (b.MaxBytes == 0 || open.Bytes < b.MaxBytes) {
+			if g.Scope == open.Scope && merged <= apart+max(link.Latency, negligible*b.End) && (b.MaxBytes == 0 || open.Bytes < b.MaxBytes) {
 				open.Bytes, open.Ready = open.Bytes+g.Bytes, g.Ready
 				counts[len(counts)-1]++
 				continue
@@ -54,10 +57,10 @@ func (b Backward) Merge() (counts []int) {
 // Piece returns the size to cut groups into, or 0 to leave them whole. Pieces
 // let one be updated while the next is on the wire, at a latency apiece.
 func (b Backward) Piece(counts []int) int {
-	const smallest, worthwhile = 128 << 10, 0.998
+	const smallest = 128 << 10
 	best, bestTime := 0, b.finish(counts, 0)
 	for piece := 64 << 20; piece >= smallest; piece /= 2 {
-		if time := b.finish(counts, piece); time < worthwhile*bestTime {
+		if time := b.finish(counts, piece); time < (1-negligible)*bestTime {
 			best, bestTime = piece, time
 		}
 	}
