@@ -18,9 +18,11 @@ import (
 type Poller struct {
 	fds     []unix.PollFd // the first is the reading end of the wake-up pipe
 	timeout time.Duration
+	drained [64]byte
 
 	mu     sync.Mutex
 	wakeFD int // -1 once closed
+	wakeUp [1]byte
 }
 
 const forever = time.Hour
@@ -56,8 +58,7 @@ func (p *Poller) Within(d time.Duration) { p.timeout = min(p.timeout, d) }
 func (p *Poller) Wait() {
 	if p.timeout > 0 {
 		if n, _ := unix.Poll(p.fds, int(p.timeout.Milliseconds())); n > 0 && p.fds[0].Revents != 0 {
-			var wakeUps [64]byte
-			_, _ = unix.Read(int(p.fds[0].Fd), wakeUps[:])
+			_, _ = unix.Read(int(p.fds[0].Fd), p.drained[:])
 		}
 	}
 	p.fds, p.timeout = p.fds[:1], forever
@@ -68,7 +69,7 @@ func (p *Poller) Wake() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.wakeFD >= 0 {
-		_, _ = unix.Write(p.wakeFD, []byte{0}) // a full pipe wakes as well
+		_, _ = unix.Write(p.wakeFD, p.wakeUp[:]) // a full pipe wakes as well
 	}
 }
 

@@ -37,6 +37,7 @@ const controlSize = 4096
 type rings struct {
 	memory          []byte
 	doorbell        int
+	chimes          [64]byte // what passes through the doorbell; on the stack it would escape under -race
 	asleep, theirs  *counter
 	scatter, gather stream
 	awaited         uint64 // events that calls have missed since the last Watch
@@ -117,8 +118,7 @@ func (l *rings) Watch(poller *link.Poller) {
 	if l.awaited = 0; awaited == 0 {
 		return
 	}
-	var rung [64]byte
-	if n, err := unix.Read(l.doorbell, rung[:]); n <= 0 && !link.WouldBlock(err) {
+	if n, err := unix.Read(l.doorbell, l.chimes[:]); n <= 0 && !link.WouldBlock(err) {
 		l.hungUp = true
 	}
 	// The peer moves a counter and then reads the flag, so one of the two sees the other.
@@ -153,7 +153,7 @@ func (l *rings) advance(r *ring, n int, event uint64) {
 	r.at += uint64(n+link.Align-1) &^ (link.Align - 1)
 	r.mine.Store(r.at)
 	if l.theirs.Load()&event != 0 && l.theirs.Swap(0) != 0 {
-		_, _ = unix.Write(l.doorbell, []byte{0}) // Watch notices a peer that has gone
+		_, _ = unix.Write(l.doorbell, l.chimes[:1]) // Watch notices a peer that has gone
 	}
 }
 
