@@ -7,7 +7,6 @@ import (
 	"github.com/lockstep/lockstep/internal/distribute"
 	"github.com/lockstep/lockstep/internal/exec"
 	"github.com/lockstep/lockstep/internal/importer"
-	"github.com/lockstep/lockstep/internal/inspect"
 	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/values"
@@ -41,8 +40,7 @@ func newGradients(executor *exec.Executor, p *planner.Planner) (*gradients, erro
 	}
 	// Programs also take gradients from the nodes that gorgonia.Grad returned.
 	for i, param := range g.params {
-		deriv := param.Node.Deriv()
-		if deriv != nil && p.Model.Config.Loss == nil && !inspect.IsLeaf(deriv) && inspect.Count(deriv) == inspect.Count(param.Node) {
+		if deriv := p.Model.GradientNode(param.Node); deriv != nil {
 			if err := gorgonia.UnsafeLet(deriv, values.SpecOf(deriv).Over(g.memory(i))); err != nil {
 				return nil, err
 			}

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -23,6 +24,9 @@ func ctcLoss(im *importer, op operation) (*ir.Node, error) {
 	// One call gives the gradient and then the loss, since both come from one table.
 	host := &ir.HostOp{Run: c.run, Flows: []bool{true, false, false, false}}
 	host.Grad = func(b *ir.Builder, both, dBoth *ir.Node, _ []bool) ([]*ir.Node, error) {
+		if slices.ContainsFunc(dBoth.Cuts, func(cut ir.Cut) bool { return cut.Start < x.Count() }) {
+			return nil, errors.New("the loss depends on a gradient through CTCLoss, which cannot be differentiated again")
+		}
 		gradient := b.Mul(b.Range(both, 0, 0, x.Count()), b.Range(dBoth, 0, x.Count(), 1))
 		return []*ir.Node{b.Reshape(gradient, x.Shape...)}, nil
 	}

@@ -2,6 +2,7 @@ package importer
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -153,6 +154,9 @@ func (im *importer) convert(n *gorgonia.Node, args []*ir.Node) (*ir.Node, error)
 	op := operation{node: n, args: args, dtype: dtype, shape: spec.Shape}
 	var value *ir.Node
 	switch kind := inspect.Kind(n); {
+	case im.model.mixedUp[n]:
+		return nil, errors.New("this one gradient node stands for two parts of a Concat, since Gorgonia merges slices " +
+			"whose bounds differ by a multiple of 256; take gradients from the parameters' Grad")
 	case im.model.gradients[n] != nil:
 		value = im.gradientOf(im.model.gradients[n], args[0])
 	case kind == inspect.KindScalarConstant && dtype.IsFloat():
@@ -170,7 +174,7 @@ func (im *importer) convert(n *gorgonia.Node, args []*ir.Node) (*ir.Node, error)
 		}
 	}
 	if value.Count() != prim.Count(op.shape) {
-		return nil, fmt.Errorf("Gorgonia gave it the shape %v, but its operands give %v", spec.Shape, value.Shape) //nolint:staticcheck // a proper name
+		return nil, fmt.Errorf("its operands give it the shape %v, but Gorgonia inferred %v", value.Shape, spec.Shape)
 	}
 	return im.Reshape(value, op.shape...), nil
 }

@@ -87,6 +87,21 @@ func (m *Model) findGradients(all gorgonia.Nodes) {
 			m.gradients[deriv] = n
 		}
 	}
+	// Gorgonia merges the gradients of a Concat's parts if their bounds differ by a multiple of 256.
+	m.mixedUp = map[*gorgonia.Node]bool{}
+	for _, n := range all {
+		if inspect.Kind(n) != kindConcat {
+			continue
+		}
+		owners := map[*gorgonia.Node]*gorgonia.Node{}
+		for _, part := range inspect.Children(n) {
+			deriv := part.Deriv()
+			if owner := owners[deriv]; owner != nil && owner != part && deriv != nil {
+				m.mixedUp[deriv] = true
+			}
+			owners[deriv] = part
+		}
+	}
 	// A seed that is computed from the forward values is one of them.
 	for _, o := range slices.Concat(m.objectives, m.inner) {
 		delete(m.gradients, o.seed)
@@ -139,7 +154,7 @@ func (m *Model) findResults(all gorgonia.Nodes) error {
 			result.Sets = append(result.Sets, children[0])
 		case m.Config.Loss != nil: // the graph's other roots belong to other machines
 		case kind == inspect.KindInput:
-			if m.gradients[n.Deriv()] != nil && (m.leaves[n] == nil || m.leaves[n].Port.Gradient == nil) {
+			if m.GradientNode(n) != nil && (m.leaves[n] == nil || m.leaves[n].Port.Gradient == nil) {
 				publish(n.Deriv())
 			}
 		case hasUser[n] || backward[n] || inspect.IsLeaf(n) || kind == inspect.KindSize:
@@ -172,4 +187,13 @@ func nodesOf(objectives []objective) (nodes gorgonia.Nodes) {
 		}
 	}
 	return nodes
+}
+
+// GradientNode returns the node that gorgonia.Grad made for a leaf's gradient,
+// if there is one that stands for this leaf's alone.
+func (m *Model) GradientNode(leaf *gorgonia.Node) *gorgonia.Node {
+	if deriv := leaf.Deriv(); m.gradients[deriv] != nil && !m.mixedUp[deriv] && m.inner == nil {
+		return deriv
+	}
+	return nil
 }

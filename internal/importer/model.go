@@ -51,6 +51,7 @@ type Model struct {
 	inner     []objective
 	innerErr  error
 	gradients map[*gorgonia.Node]*gorgonia.Node
+	mixedUp   map[*gorgonia.Node]bool
 	leaves    map[*gorgonia.Node]*Leaf
 	byBuffer  map[*program.Buffer]*Leaf
 	norms     map[*gorgonia.Node]*norm

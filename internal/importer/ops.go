@@ -17,6 +17,7 @@ const (
 	kindBinary = "elemBinOp"
 	kindRandom = "randomOp"
 	kindGather = "byIndicesOp"
+	kindConcat = "concatOp"
 	kindCTC    = "ctcLossOp"
 )
 
@@ -47,7 +48,7 @@ var natives = map[string]native{
 	"transposeOp":         infallible(func(im *importer, op operation) *ir.Node { return im.Permute(op.args[0], op.Ints("pattern")...) }),
 	"repeatOp":            infallible(repeat),
 	inspect.KindSlice:     infallible(slice),
-	"concatOp":            concat,
+	kindConcat:            concat,
 	"atOp":                at,
 	kindGather:            gather,
 	"softmaxOp":           softmax,
