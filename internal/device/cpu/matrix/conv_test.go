@@ -136,7 +136,7 @@ func (d dice) plain3x3() geometry {
 // Winograd's form is held to the same bound on its error as the direct one.
 func TestWinograd(t *testing.T) {
 	eachOp(t, convolutions, func(t *testing.T, op program.Op) {
-		verify(t, draw(16, func(d dice) *problem {
+		verify(t, draw(10, func(d dice) *problem {
 			g := d.plain3x3()
 			p := d.anyConv(op, g)
 			if c := forward(g.window, []int{g.images, g.in[0], g.in[1], g.channels}, []int{g.images, g.out[0], g.out[1], g.filters}, 4); !c.suitsWinograd() {

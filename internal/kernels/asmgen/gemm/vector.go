@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/mmcloughlin/avo/build"
-	. "github.com/mmcloughlin/avo/operand" //nolint:staticcheck // assembly reads best unqualified
+	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
 
