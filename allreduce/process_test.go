@@ -178,9 +178,10 @@ func (v verdict) reaches(ranks ...*process) {
 			!strings.Contains(done.Error, v.words) || !strings.Contains(done.Error, fmt.Sprint("rank ", v.rank)) {
 			p.t.Errorf("got rank %d, %q: %s\nwant rank %d, %q, with the words %q", done.Blamed, done.Cause, done.Error, v.rank, v.cause, v.words)
 		}
-		// The limits hold on a machine that runs little else, as it does for the long tests.
+		// The limits hold on a machine that runs little else. The slack keeps a lost rank
+		// from passing by way of the peer timeout.
 		limit := v.limit
-		if !longTests {
+		if os.Getenv("LOCKSTEP_QUIET_MACHINE") != "1" {
 			limit += 7 * time.Second
 		}
 		if took := done.At.Sub(v.since); took > limit {

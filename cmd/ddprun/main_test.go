@@ -173,6 +173,10 @@ func TestFirstCauseIsShownLast(t *testing.T) {
 	}
 }
 
+func TestNobodyWaitsForARankThatHasExited(t *testing.T) {
+	start(t, "-n", "2", "sh", "-c", `[ $RANK = 1 ] || exec "$0" as-rank sum`, self).ends(1, "rank 1 exited without joining the group")
+}
+
 func TestRestarts(t *testing.T) {
 	j := start(t, "-n", "2", "--max-restarts", "2", self, "as-rank", "fail twice")
 	j.ends(0, "restarting the job (2 of 2), because rank 1 was killed by signal 9 (killed)", "sum 1", "sum 1")

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/term"
+
+	"github.com/lockstep/lockstep/internal/comm/rendezvous"
 )
 
 const (
@@ -70,7 +72,7 @@ func (a *attempt) run(ctx context.Context) error {
 		}
 	}
 	if err == nil {
-		err = a.supervise(ctx)
+		err = a.supervise(ctx, server)
 	}
 	a.flock.disband()
 	waiting.Wait()
@@ -101,7 +103,7 @@ func (a *attempt) start(local int, env []string) (*process, error) {
 }
 
 // supervise returns when all ranks have exited, with ctx's error if that is why.
-func (a *attempt) supervise(ctx context.Context) (err error) {
+func (a *attempt) supervise(ctx context.Context, server *rendezvous.Server) (err error) {
 	var terminate, kill <-chan time.Time
 	cancelled := ctx.Done()
 	for a.running > 0 {
@@ -110,6 +112,9 @@ func (a *attempt) supervise(ctx context.Context) (err error) {
 			a.running--
 			p.told = a.ending
 			a.ended = append(a.ended, p)
+			if server != nil {
+				server.Exited(p.rank)
+			}
 			if !p.command.ProcessState.Success() && terminate == nil {
 				terminate = time.After(a.grace())
 			}

@@ -85,6 +85,7 @@ type Server struct {
 	failure  *fault.Report
 	failedAt time.Time
 	reported *fault.Report
+	exited   *fault.Error // no more groups can form
 	closed   bool
 }
 
@@ -104,6 +105,16 @@ func (s *Server) Close() {
 	}
 	s.mu.Unlock()
 	s.gate.Close()
+}
+
+// Exited tells the server that rank's process has ended, so that no rank waits for it to join.
+func (s *Server) Exited(rank int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.exited == nil {
+		s.exited = fault.New(rank, fault.ErrPeerLost, "rank %d exited without joining the group", rank)
+		s.fail(s.exited)
+	}
 }
 
 // FirstFailure returns the first failure that a rank has reported since the last group formed, or nil.
@@ -179,6 +190,10 @@ func (s *Server) admit(c *claim) bool {
 		if rival.group == nil { // a running job is not disturbed
 			s.fail(duplicate)
 		}
+		return false
+	}
+	if s.exited != nil {
+		c.tell(answer{Failure: fault.Encode(s.exited)})
 		return false
 	}
 	if s.failure != nil && time.Since(s.failedAt) < mourning {
