@@ -32,11 +32,20 @@ func (p *pendingFile) create(path string) (err error) {
 			removeUnlessHeld(filepath.Join(dir, name))
 		}
 	}
-	p.File, err = os.OpenFile(filepath.Join(dir, pendingPrefix+rand.Text()+pendingSuffix), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
-	if err == nil {
-		hold(p.File)
+	// Another job's save may tidy the new file away in the instant before it is held.
+	for range 10 {
+		p.abandon()
+		name := filepath.Join(dir, pendingPrefix+rand.Text()+pendingSuffix)
+		if p.File, err = os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
+			return err
+		}
+		if hold(p.File) {
+			if _, err := os.Stat(name); err == nil {
+				return nil
+			}
+		}
 	}
-	return err
+	return errors.New("another process keeps removing the temporary file")
 }
 
 func (p *pendingFile) commit(path string) error {
