@@ -16,7 +16,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm/handle"
 	"github.com/lockstep/lockstep/internal/device"
 	"github.com/lockstep/lockstep/internal/device/cuda/native"
-	"github.com/lockstep/lockstep/internal/nccl"
+	"github.com/lockstep/lockstep/internal/device/cuda/nccl"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )

@@ -52,7 +52,16 @@ func needGPU(t testing.TB) {
 	if _, err := native.Driver(); err != nil && os.Getenv("LOCKSTEP_TEST_GPU") == "" {
 		t.Skip(err)
 	}
+	keepContext()
 }
+
+// keepContext saves a real GPU from making its context anew for each of
+// hundreds of machines. On the stand-in it would count as a leak.
+var keepContext = sync.OnceFunc(func() {
+	if !onStandIn() {
+		_, _ = native.OpenGPU(0, 1) // the test's own Open reports a failure
+	}
+})
 
 // open returns a rank's GPU, entered until the test ends. A subtest runs on
 // another goroutine, and must enter it again.

@@ -4,7 +4,7 @@ package cuda
 
 import (
 	"github.com/lockstep/lockstep/internal/device"
-	"github.com/lockstep/lockstep/internal/nccl"
+	"github.com/lockstep/lockstep/internal/device/cuda/nccl"
 )
 
 // Open says how to build a program that can use GPUs.

@@ -10,7 +10,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/device"
 	"github.com/lockstep/lockstep/internal/device/cuda/native"
-	"github.com/lockstep/lockstep/internal/nccl"
+	"github.com/lockstep/lockstep/internal/device/cuda/nccl"
 )
 
 // gpu implements device.Device.

@@ -12,7 +12,7 @@ import (
 	"github.com/lockstep/lockstep/internal/device"
 	"github.com/lockstep/lockstep/internal/device/cuda/codegen"
 	"github.com/lockstep/lockstep/internal/device/cuda/native"
-	"github.com/lockstep/lockstep/internal/nccl"
+	"github.com/lockstep/lockstep/internal/device/cuda/nccl"
 	"github.com/lockstep/lockstep/internal/program"
 )
 

@@ -3,9 +3,9 @@
 package nccl
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -200,11 +200,8 @@ func (c *Communicator) fail(err error) error {
 	if err == nil {
 		return nil
 	}
-	c.group.Abort(err)
-	failure := c.group.Err()
-	if failure == nil {
-		failure = fmt.Errorf("rank %d: %w", c.group.Rank(), err)
-	}
+	c.group.Abort(c.blame(err))
+	failure := cmp.Or(c.group.Err(), err)
 	c.failure.CompareAndSwap(nil, &failure)
 	return c.Err()
 }

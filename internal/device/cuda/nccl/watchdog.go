@@ -82,7 +82,7 @@ func (c *Communicator) patrol() {
 // inspect returns a reason to abort, or nil. The caller holds mu.
 func (c *Communicator) inspect(departed error, lastWhole time.Time) error {
 	if err := c.handle.State(); err != nil && !errors.Is(err, native.ErrInProgress) {
-		return c.blame(err)
+		return err
 	}
 	if err := c.retire(); err != nil || c.started == c.finished {
 		return err
@@ -100,7 +100,8 @@ func (c *Communicator) inspect(departed error, lastWhole time.Time) error {
 
 // blame names the rank behind an error of NCCL's, if one has left.
 func (c *Communicator) blame(err error) error {
-	if gone, ok := errors.AsType[*fault.Error](c.group.Departed()); ok {
+	_, named := errors.AsType[*fault.Error](err)
+	if gone, ok := errors.AsType[*fault.Error](c.group.Departed()); ok && !named {
 		return fault.New(gone.Rank, gone.Cause, "%v: %w", gone, err)
 	}
 	return err
