@@ -46,6 +46,9 @@ pass; nosync does not communicate; stock is Gorgonia's TapeMachine, alone.`,
 		},
 		RunE: a.work(func() error {
 			return a.asRanks(&job, func(group *allreduce.Group) error {
+				if settings.Mode == benchmark.NoSync && ddp.Device(machine.device) == ddp.CUDA && group.LocalWorldSize() > 1 {
+					return errors.New("in --mode nosync all ranks of a host would take its first GPU: time one rank")
+				}
 				settings.Machine = append(machine.steadyOptions(), ddp.WithLogger(a.log))
 				if profile != "" && group.Rank() == 0 {
 					settings.Profile = func() (func(), error) { return startProfile(profile) }

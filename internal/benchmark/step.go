@@ -4,9 +4,11 @@ package benchmark
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
 	"runtime"
 	"slices"
 	"time"
@@ -128,21 +130,35 @@ func newStepper(m *models.Model, s StepSettings, group *allreduce.Group) (*stepp
 	if err != nil {
 		return nil, err
 	}
-	opts := append([]ddp.Option{ddp.WithGroup(group), ddp.WithLoss(m.Loss), ddp.WithOptimizer(adam)}, s.Machine...)
+	opts := []ddp.Option{ddp.WithLoss(m.Loss), ddp.WithOptimizer(adam)}
+	switch s.Mode {
+	case Serial:
+		opts = append(opts, ddp.WithoutOverlap())
+	case NoSync:
+		opts = append(opts, ddp.WithThreads(max(1, runtime.NumCPU()/group.LocalWorldSize())))
+		if group, err = joinAlone(); err != nil {
+			return nil, err
+		}
+	}
+	opts = append(append(opts, s.Machine...), ddp.WithGroup(group))
 	if s.Partners > 1 {
 		if m.Columns == nil {
 			return nil, fmt.Errorf("%s of depth %d has no pair of layers to divide: use gpt, or mlp of depth 2 or more", m.Name, m.Depth)
 		}
 		opts = append(opts, ddp.WithTensorParallel(s.Partners, m.Columns, m.Rows))
 	}
-	switch s.Mode {
-	case Serial:
-		opts = append(opts, ddp.WithoutOverlap())
-	case NoSync:
-		opts = append(opts, ddp.WithIgnored(m.Params...))
-	}
 	vm.VM, err = ddp.NewMachine(m.Graph, m.Params, opts...)
 	return vm, err
+}
+
+// joinAlone returns a group of this process only, and leaves the environment
+// saying so. Ignoring all parameters is not enough: ranks would still share
+// BatchNorm's statistics, and agree on whether gradients are finite.
+func joinAlone() (*allreduce.Group, error) {
+	if err := errors.Join(os.Setenv("RANK", "0"), os.Setenv("WORLD_SIZE", "1")); err != nil {
+		return nil, err
+	}
+	return allreduce.Join(context.Background(), allreduce.WithBackend(allreduce.Auto))
 }
 
 func (vm *stepper) measure(s StepSettings, group *allreduce.Group, result *StepResult) error {
