@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/shm"
+	"github.com/lockstep/lockstep/internal/pages"
 )
 
 // share is a buffer of this rank's that peers on this host have mapped, with its counterparts.
@@ -69,7 +70,7 @@ func (c *Comm) Share(ctx context.Context, size int) (buf []byte, release func(),
 		return nil, nil, err
 	}
 	if s == nil {
-		return shm.PageAligned(size), func() {}, nil
+		return pages.Alloc(size), func() {}, nil
 	}
 	return s.buffer.Bytes()[:size:size], sync.OnceFunc(func() { c.release(s) }), nil
 }

@@ -18,7 +18,7 @@ const (
 	longEnough               = 0.015
 )
 
-// Link times all-reduces in one scope, no larger than the model needs. All
+// Link times all-reduces in one scope, smaller ones for a small model. All
 // ranks of the job call it together, and get the same answer.
 func Link(dev device.Device, groups exec.Groups, scope program.Scope, modelBytes int) (cost.Link, error) {
 	if groups[scope].WorldSize() == 1 {
@@ -26,7 +26,7 @@ func Link(dev device.Device, groups exec.Groups, scope program.Scope, modelBytes
 	}
 	p := &prober{Executor: exec.New(dev, groups), groups: groups, scope: scope}
 	defer p.Release()
-	limit := min(largestProbe, max(firstProbe, modelBytes))
+	limit := min(largestProbe, max(largestProbe/4, modelBytes))
 	p.vector = &program.Buffer{Name: "probe", DType: prim.Float32, Len: limit / 4, Class: program.State}
 	if err := p.Share(p.vector, scope); err != nil {
 		return cost.Link{}, err

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/pages"
 	"golang.org/x/sys/unix"
 )
 
@@ -101,11 +102,12 @@ func NewBuffer(size int) (*Buffer, *os.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	memory := PageAligned(size)
+	memory := pages.Alloc(size)
 	if err := mapOver(memory, int(file.Fd()), unix.MAP_SHARED); err != nil {
 		_ = file.Close()
 		return nil, nil, fmt.Errorf("map %d bytes of shared memory: %w", size, err)
 	}
+	pages.Collapse(memory)
 	return &Buffer{memory}, file, nil
 }
 

@@ -5,7 +5,6 @@ package cpu
 import (
 	"context"
 	"runtime"
-	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/device"
@@ -13,10 +12,10 @@ import (
 	"github.com/lockstep/lockstep/internal/device/cpu/pointwise"
 	"github.com/lockstep/lockstep/internal/kernels/isa"
 	"github.com/lockstep/lockstep/internal/kernels/workers"
+	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
-const alignment = 256
 
 type cpu struct {
 	pool        *workers.Pool
@@ -39,9 +38,7 @@ func (*cpu) Enter() { runtime.LockOSThread() }
 func (*cpu) Leave() { runtime.UnlockOSThread() }
 
 func (*cpu) Alloc(size int) (*device.Block, error) {
-	memory := make([]byte, size+alignment)
-	skip := int(-uintptr(unsafe.Pointer(&memory[0])) % alignment)
-	return &device.Block{Host: memory[skip : skip+size], Size: size}, nil
+	return &device.Block{Host: pages.Alloc(size), Size: size}, nil
 }
 
 func (d *cpu) AllocShared(ctx context.Context, size int, group *comm.Comm) (*device.Block, error) {

@@ -1,6 +1,6 @@
 // Package gemm multiplies matrices on one thread.
 //
-// One kernel does all the arithmetic. It keeps a tile of the result in
+// One kernel does all dense arithmetic. It keeps a tile of the result in
 // registers, broadcasts elements of the left operand, which it finds through
 // two tables of offsets, and loads rows of the right operand from panels. The
 // tables let it read a plain, transposed or packed matrix, or the patches of an

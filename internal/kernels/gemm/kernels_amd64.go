@@ -18,6 +18,20 @@ func (e *Engine) sweep(s *sweep) {
 	}
 }
 
+func (e *Engine) sweepSparse(s *sparseSweep) {
+	if e.level == isa.AVX2 {
+		sparseAVX2F32(s)
+	} else {
+		sparseAVX512F32(s)
+	}
+}
+
+//go:noescape
+func sparseAVX2F32(args *sparseSweep)
+
+//go:noescape
+func sparseAVX512F32(args *sparseSweep)
+
 //go:noescape
 func sweepAVX2F32(args *sweep)
 

@@ -6,6 +6,7 @@ func (e *Engine) sweep(s *sweep) { e.sweepPortable(s) }
 
 const amd64Only = "gemm: vector kernels need amd64"
 
-func copyPanelsAVX2(*panelCopy)       { panic(amd64Only) }
-func transposeAVX2F32(*transposition) { panic(amd64Only) }
-func transposeAVX2F64(*transposition) { panic(amd64Only) }
+func (*Engine) sweepSparse(*sparseSweep) { panic(amd64Only) }
+func copyPanelsAVX2(*panelCopy)          { panic(amd64Only) }
+func transposeAVX2F32(*transposition)    { panic(amd64Only) }
+func transposeAVX2F64(*transposition)    { panic(amd64Only) }

@@ -18,6 +18,9 @@ type matMul struct {
 	result  gemm.Output
 	flipped bool // a and b are the transposes of the second and first inputs
 	batch   []int
+	// sparse, if not nil, may compute the columns before firstCol.
+	sparse   *sparseProduct
+	firstCol int
 	// The tasks form a grid.
 	batchParts, rowParts, colParts int
 }
@@ -36,6 +39,9 @@ func newMatMul(b base, instr *program.Instr) *matMul {
 	}
 	depth := instr.In[0].Shape[rank-1]
 	k.plan = b.engine.Plan(k.m, k.n, depth, k.a, k.b)
+	if sparse := b.engine.Sparse(k.m, k.n, depth); sparse != nil && prim.Count(k.batch) == 1 {
+		k.sparse = &sparseProduct{matMul: k, sparse: sparse}
+	}
 	k.divide(b.threadsFor(out.Count() * depth))
 	return k
 }
@@ -73,11 +79,17 @@ func (k *matMul) divide(threads int) {
 func (k *matMul) Launch(step *program.Step) {
 	k.locate()
 	k.result.Add, k.result.Bias = step.Adds(k.instr.Out[0].Mode), k.bias()
-	k.run(k.batchParts*k.rowParts*k.colParts, k.plan.ScratchBytes(), k)
+	if k.sparse != nil {
+		k.firstCol = k.sparse.multiply()
+	}
+	if k.firstCol < k.n {
+		k.run(k.batchParts*k.rowParts*k.colParts, k.plan.ScratchBytes(), k)
+	}
 }
 
 func (k *matMul) Do(task, worker int) {
-	col, colEnd := share(k.n, k.engine.Lanes(), task%k.colParts, k.colParts)
+	col, colEnd := share(k.n-k.firstCol, k.engine.Lanes(), task%k.colParts, k.colParts)
+	col, colEnd = k.firstCol+col, k.firstCol+colEnd
 	row, rowEnd := share(k.m, 2, task/k.colParts%k.rowParts, k.rowParts)
 	first, end := share(prim.Count(k.batch), 1, task/k.colParts/k.rowParts, k.batchParts)
 	scratch := k.pool.Scratch(worker, k.plan.ScratchBytes())

@@ -93,6 +93,19 @@ func TestMatMulAcrossBlocks(t *testing.T) {
 	})...)
 }
 
+func TestMatMulOfMostlyZeros(t *testing.T) {
+	verify(t, draw(40, func(d dice) *problem {
+		p := d.matMul(d.oneOf(d.between(32, 50), d.between(32, 50), 259), d.oneOf(32, d.between(33, 110), 97), d.oneOf(512, d.between(513, 530)))
+		tenths := d.oneOf(0, 2, 4, 6)
+		for i := range p.in[0].values {
+			if d.IntN(10) >= tenths {
+				p.in[0].values[i] *= 0 // keeps its sign, as a ReLU's zeros do
+			}
+		}
+		return p
+	})...)
+}
+
 func TestMatMulBatchesOnThreads(t *testing.T) {
 	verify(t, draw(10, func(d dice) *problem { return d.matMul(d.between(40, 50), 70, 50, d.between(2, 3), d.between(1, 2)) })...)
 }

@@ -1,0 +1,76 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// sparseVectors is the width of a sparse sweep, which the package gemm repeats:
+// the fewest sums that keep two multiply-add units of latency 4 busy.
+const sparseVectors = 8
+
+// sparse emits the float32 kernel that multiplies lists of entries by a panel,
+// one row of the result at a time.
+func (g *gen) sparse(t target) {
+	g.target, g.size = t, 4
+	g.function("sparse"+g.suffix(), "sparseSweep")
+	entry, end, count, rows, right := reg.RSI, reg.RDX, reg.RBX, reg.RCX, reg.R8
+	from, to, ahead, aheadRows, at := reg.R9, reg.R10, reg.R11, reg.R12, reg.RAX
+	factor, zero, minusZero := g.vector(sparseVectors), g.vector(sparseVectors+1), g.vector(sparseVectors+2)
+	for i, name := range []string{"entries", "counts", "rows", "right", "from", "to", "ahead", "aheadRows"} {
+		g.MOVQ(g.field(name), []reg.Register{entry, count, rows, right, from, to, ahead, aheadRows}[i])
+	}
+	g.zero(zero)
+	g.broadcast(g.field("minusZero"), minusZero)
+	eachSum := func(base reg.Register, emit func(place Mem, sum Op)) {
+		for i := range sparseVectors {
+			emit(Mem{Base: base, Disp: i * g.bytes}, g.vector(i))
+		}
+	}
+	prefetchRow := func(base reg.Register, stride string) {
+		g.MOVQ(g.field(stride), at)
+		for line := range sparseVectors * g.bytes / cacheLine {
+			g.PREFETCHT0(Mem{Base: base, Index: at, Scale: 2, Disp: line * cacheLine})
+		}
+	}
+
+	row := g.here("row")
+	eachSum(from, func(place Mem, sum Op) { g.VMOVUPS(place, sum) })
+	prefetchRow(from, "fromRow")
+	prefetchRow(to, "toRow")
+	g.DECQ(aheadRows)
+	g.unless(g.JS, func() {
+		for line := range 7 {
+			g.PREFETCHT1(Mem{Base: ahead, Disp: line * cacheLine})
+		}
+		g.ADDQ(g.field("aheadRow"), ahead)
+	})
+	g.MOVL(Mem{Base: count}, reg.EDX)
+	g.LEAQ(Mem{Base: entry, Index: end, Scale: 8}, end)
+	g.CMPQ(entry, end)
+	g.unless(g.JEQ, func() {
+		g.PREFETCHT0(Mem{Base: end, Disp: cacheLine})
+		next := g.here("entry")
+		g.MOVL(Mem{Base: entry}, reg.EAX)
+		g.broadcast(Mem{Base: entry, Disp: 4}, factor)
+		g.ADDQ(right, at)
+		g.ADDQ(U8(8), entry)
+		eachSum(at, func(place Mem, sum Op) { g.multiplyAdd(place, factor, sum) })
+		g.CMPQ(entry, end)
+		g.JNE(next)
+	})
+	g.CMPB(g.field("relu"), U8(0))
+	g.unless(g.JEQ, func() {
+		eachSum(to, func(_ Mem, sum Op) {
+			g.add(zero, sum, sum)
+			g.VMAXPS(sum, minusZero, sum)
+		})
+	})
+	eachSum(to, func(place Mem, sum Op) { g.VMOVUPS(sum, place) })
+	g.ADDQ(g.field("fromRow"), from)
+	g.ADDQ(g.field("toRow"), to)
+	g.ADDQ(U8(4), count)
+	g.DECQ(rows)
+	g.JNE(row)
+	g.finish()
+}

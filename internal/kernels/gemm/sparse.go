@@ -1,0 +1,158 @@
+package gemm
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/prim"
+)
+
+// A ReLU leaves half or more of its results, and of its gradients, exactly zero.
+// A sparse product lists the rest of its left operand and multiplies only those,
+// by a block of the right operand that stays in L1. It loads a vector for each
+// multiply-add, so it is slower than a dense one unless it can skip a good share.
+const (
+	sparseVectors    = 8
+	sparseBlockBytes = 24 << 10
+	// Listing the entries and packing a block must be spread over this much work.
+	sparseMinRows, sparseMinDepth, sparseMinPanels = 32, 32, 4
+	// sparseMaxRows and sparseMaxEntries bound the lists that exist at once.
+	sparseMaxRows, sparseMaxEntries = 256, 1 << 18
+	sparseSamples                   = 256
+)
+
+// sparseDensity is the share of entries up to which the sparse product is used.
+// Wider vectors have shorter lists, over which each row's overhead is spread.
+var sparseDensity = [...]float64{isa.AVX2: 0.52, isa.AVX512: 0.4}
+
+// entry is an element of the left operand, and the offset of its row in the block.
+type entry struct {
+	offset uint32
+	bits   uint32
+}
+
+// sparseSweep is the argument of the sparse kernel. For each of its rows it loads
+// the sums at from, adds as many entries as counts says, and stores them at to.
+// Meanwhile it prefetches aheadRows rows.
+type sparseSweep struct {
+	entries             *entry
+	counts              *uint32
+	rows                int
+	right, from, to     unsafe.Pointer
+	fromRow, toRow      int
+	ahead               uintptr
+	aheadRow, aheadRows int
+	minusZero           uint32
+	relu                bool
+}
+
+var zeroRow [sparseVectors * 16]float32
+
+// Sparse is the blocking of a sparse product. It covers the first Panels×Width
+// columns, Rows rows at a time; the depth is cut into Blocks.
+type Sparse struct {
+	Rows, Width, Panels, Blocks int
+
+	engine       *Engine
+	depth, steps int
+}
+
+// Sparse plans an m×k by k×n product, if that can ever gain from zeros.
+func (e *Engine) Sparse(m, n, k int) *Sparse {
+	width := sparseVectors * e.lanes
+	rows := min(sparseMaxRows, sparseMaxEntries/k/sparseMinRows*sparseMinRows)
+	if e.level == isa.Portable || e.size != 4 || min(m, rows) < sparseMinRows || k < sparseMinDepth || n < sparseMinPanels*width {
+		return nil
+	}
+	steps := evenBlock(k, sparseBlockBytes/(width*e.size), packBytes/e.size)
+	return &Sparse{Rows: evenBlock(m, rows, 1), Width: width, Panels: n / width, Blocks: divideUp(k, steps), engine: e, depth: k, steps: steps}
+}
+
+// Gains looks at fixed places of the m rows of a, so its answer depends on a alone.
+func (s *Sparse) Gains(a Matrix, m int) bool {
+	nonzero := uint32(0)
+	for i := range uint64(sparseSamples) {
+		place := prim.Bits(0, i)
+		nonzero += isNonzero(*(*uint32)(a.From(int(place>>32*uint64(m)>>32), int(place&math.MaxUint32*uint64(s.depth)>>32)).At))
+	}
+	return float64(nonzero) <= sparseDensity[s.engine.level]*sparseSamples
+}
+
+func isNonzero(bits uint32) uint32 { return (bits&math.MaxInt32 + math.MaxInt32) >> 31 }
+
+// listBytes is the room for one block's counts and entries.
+func (s *Sparse) listBytes() int { return prim.RoundUp(s.Rows*(8+8*s.steps), cacheLine) }
+
+// ListBytes returns the memory for the lists of Rows rows.
+func (s *Sparse) ListBytes() int { return s.Blocks * s.listBytes() }
+
+// ScratchBytes returns the memory that List and Multiply each need.
+func (s *Sparse) ScratchBytes() int {
+	return s.engine.layout(s.steps, s.Width, s.Width).bytes() + s.Rows*max(s.Width, s.steps)*s.engine.size + 2*cacheLine
+}
+
+func (s *Sparse) list(lists []byte, block int) (counts []uint32, entries []entry) {
+	memory := lists[block*s.listBytes():]
+	return unsafe.Slice((*uint32)(unsafe.Pointer(&memory[0])), s.Rows), unsafe.Slice((*entry)(unsafe.Pointer(&memory[8*s.Rows])), s.Rows*s.steps)
+}
+
+// List records the entries of one block of depth, for the first rows of a.
+func (s *Sparse) List(lists []byte, block int, a Matrix, rows int, scratch []byte) {
+	e, depth := s.engine, min(s.steps, s.depth-block*s.steps)
+	if a = a.From(0, block*s.steps); a.Col != e.size {
+		byRows := e.layout(rows, depth, s.steps)
+		byRows.at = unsafe.Pointer(&scratch[0])
+		e.Pack(byRows, a, rows)
+		a = Matrix{byRows.at, byRows.step, e.size}
+	}
+	counts, entries := s.list(lists, block)
+	step, first := uint32(s.Width*e.size), 0
+	for row := range rows {
+		listed, offset, next := entries[first:][:depth], uint32(0), uint32(0)
+		// Every element is written, and only those that count are kept: a branch would be a coin toss.
+		for _, bits := range unsafe.Slice((*uint32)(a.From(row, 0).At), depth) {
+			listed[next] = entry{offset, bits}
+			offset, next = offset+step, next+isNonzero(bits)
+		}
+		counts[row], first = next, first+int(next)
+	}
+}
+
+// Multiply computes one panel of columns for the listed rows.
+func (s *Sparse) Multiply(out Output, lists []byte, b Matrix, panel, rows int, scratch []byte) {
+	e, rowBytes := s.engine, s.Width*s.engine.size
+	out, b = e.From(out, 0, panel*s.Width), b.From(0, panel*s.Width)
+	right := e.layout(s.steps, s.Width, s.Width)
+	right.at = unsafe.Pointer(&scratch[0])
+	sums := unsafe.Pointer(&scratch[right.bytes()])
+	sweep := sparseSweep{rows: rows, right: right.at, from: unsafe.Pointer(&zeroRow), to: sums, toRow: rowBytes, minusZero: 1 << 31}
+	if out.Add {
+		sweep.from, sweep.fromRow = out.At, out.Row
+	} else if out.Bias != nil {
+		sweep.from = out.Bias
+	}
+	for block := range s.Blocks {
+		k := block * s.steps
+		depth := min(s.steps, s.depth-k)
+		if b.Col == e.size {
+			for i := range depth {
+				copy(scratch[i*rowBytes:][:rowBytes], unsafe.Slice((*byte)(b.From(k+i, 0).At), rowBytes))
+			}
+		} else {
+			e.Pack(right, b.From(k, 0), depth)
+		}
+		sweep.ahead = uintptr(b.At) + uintptr((k+depth)*b.Row)
+		if block == s.Blocks-1 {
+			sweep.to, sweep.toRow, sweep.relu = out.At, out.Row, out.ReLU
+			sweep.ahead = uintptr(b.At) + uintptr(s.Width*b.Col)
+		}
+		if sweep.aheadRow, sweep.aheadRows = b.Row, s.steps; b.Col != e.size {
+			sweep.aheadRow, sweep.aheadRows = b.Col, s.Width
+		}
+		counts, entries := s.list(lists, block)
+		sweep.counts, sweep.entries = &counts[0], &entries[0]
+		e.sweepSparse(&sweep)
+		sweep.from, sweep.fromRow = sums, rowBytes
+	}
+}
