@@ -6,7 +6,7 @@
 // MASTER_ADDR and MASTER_PORT. With none of these, the group is this process alone.
 //
 // All ranks must call the same collectives in the same order. Elements are
-// combined in rank order, so every rank and every backend gets the same bits.
+// combined in rank order, so every rank and every backend but [NCCL] gets the same bits.
 //
 // A dead rank, a mismatched call or a context that ends during a collective
 // fails the group on every rank, for good, with an [*Error].
@@ -73,7 +73,7 @@ func (g *Group) LocalRank() int { return g.inner().LocalRank() }
 // LocalWorldSize returns the number of ranks on this host.
 func (g *Group) LocalWorldSize() int { return g.inner().LocalWorldSize() }
 
-// Transport says what carries the data: "none" in a group of one, or else "shm", "tcp", "shm+tcp" or "mpi".
+// Transport says what carries the data: "none" in a group of one, or else "shm", "tcp", "shm+tcp", "mpi" or "nccl".
 func (g *Group) Transport() string { return g.inner().Transport() }
 
 // Barrier returns once every rank has called it.

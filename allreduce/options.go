@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/environ"
+	"github.com/lockstep/lockstep/internal/device/cuda/nccl"
 )
 
 // Backend chooses what carries a group's data.
@@ -23,6 +24,10 @@ const (
 	TCP = Backend(comm.TCP)
 	// MPI ("mpi") uses the system's MPI library. It needs a build with -tags mpi, started by mpirun.
 	MPI = Backend(comm.MPI)
+	// NCCL ("nccl") copies slices to the rank's GPU and back, and has NCCL combine them,
+	// in an order of its own. It needs a build with -tags gpu, and a GPU for each
+	// rank. A machine on a GPU uses NCCL for its gradients whatever the backend.
+	NCCL = Backend(comm.NCCL)
 )
 
 // Option is a setting of [Join]. Each overrides the environment variable that it names.
@@ -83,6 +88,10 @@ func configure(opts []Option) (config comm.Config, err error) {
 			opt.apply(&config)
 		}
 	}
+	if config.Backend == comm.NCCL && !nccl.Built {
+		return config, nccl.ErrNotBuilt
+	}
+	config.NewCarrier = nccl.NewCarrier
 	return config, nil
 }
 

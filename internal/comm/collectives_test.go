@@ -20,7 +20,7 @@ import (
 
 // everyBackend runs body on n ranks over each transport. "mixed" pretends that pairs of ranks have a host each.
 func everyBackend(t *testing.T, n int, body func(t *testing.T, c *comm.Comm)) {
-	for _, transport := range []string{"shm", "tcp", "shm+tcp", "mpi"} {
+	for _, transport := range []string{"shm", "tcp", "shm+tcp", "mpi", "nccl"} {
 		if transport == "shm+tcp" && n < 3 {
 			continue
 		}
@@ -32,6 +32,9 @@ func over(t *testing.T, transport string, n int, body func(t *testing.T, c *comm
 	backend := allreduce.Backend(transport)
 	if transport == "shm+tcp" {
 		backend = allreduce.TCP
+	}
+	if transport == "nccl" && os.Getenv("STANDIN_KERNELS") == "" {
+		t.Skip("needs a GPU for each rank, and sums in rank order: the stand-in of testing/gpu/run")
 	}
 	if transport != "tcp" && transport != "mpi" && !shm.Supported() {
 		t.Skip("this system has no shared memory")

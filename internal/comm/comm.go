@@ -24,6 +24,7 @@ type Comm struct {
 	members   []int // job ranks, by rank
 	transport string
 	engine    *engine // nil in a group of one
+	relay     *relay  // nil unless a Carrier moves the data
 
 	life context.Context
 	end  context.CancelCauseFunc
@@ -55,7 +56,7 @@ func (c *Comm) LocalRank() int { return c.job.localRank }
 // LocalWorldSize returns the number of the whole job's ranks on this host.
 func (c *Comm) LocalWorldSize() int { return c.job.localWorld }
 
-// Transport returns "none", "shm", "tcp", "shm+tcp" or "mpi", the same on all ranks.
+// Transport returns "none", "shm", "tcp", "shm+tcp", "mpi" or "nccl", the same on all ranks.
 func (c *Comm) Transport() string { return c.transport }
 
 // Start queues r and returns at once. Wait reports any error.
@@ -96,7 +97,7 @@ func (c *Comm) submit(r *Request) bool {
 	}
 	err := r.validate(c.rank, len(c.members))
 	if err == nil {
-		if c.engine != nil && c.engine.enqueue(r) {
+		if c.enqueue(r) {
 			return true
 		}
 		if err = c.Err(); err == nil {
@@ -109,12 +110,21 @@ func (c *Comm) submit(r *Request) bool {
 	return false
 }
 
+// enqueue reports false in a group of one, or one that has ended.
+func (c *Comm) enqueue(r *Request) bool {
+	if c.relay != nil {
+		return c.relay.enqueue(r)
+	}
+	return c.engine != nil && c.engine.enqueue(r)
+}
+
 // Wait blocks until r has finished. If ctx ends first, the group is aborted.
 // Either way this process no longer touches r's memory.
 func (c *Comm) Wait(ctx context.Context, r *Request) error {
 	if !r.Done() && !c.engine.wait(ctx, r) {
 		c.Check(ctx)
 		c.engine.advance(false)
+		c.engine.wait(context.Background(), r) // for a carrier to let go of it
 	}
 	return r.err
 }
@@ -160,7 +170,7 @@ func (c *Comm) Departed() error {
 }
 
 // Close fails unfinished requests, closes subgroups, releases shared buffers
-// and frees everything else. Only with MPI does it wait for other ranks.
+// and frees everything else. Only with MPI and NCCL does it wait for other ranks.
 func (c *Comm) Close() error {
 	c.closeOnce.Do(func() {
 		rank := c.members[c.rank]
@@ -170,6 +180,9 @@ func (c *Comm) Close() error {
 		c.mu.Unlock()
 		for _, child := range children {
 			_ = child.Close()
+		}
+		if c.relay != nil {
+			c.relay.close()
 		}
 		if c.engine != nil {
 			c.engine.close()

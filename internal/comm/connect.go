@@ -53,6 +53,9 @@ func (j *job) newComm(ctx context.Context, parent *Comm, id string, members []in
 	}
 	reserveProcs(procsPerEngine)
 	go c.engine.run()
+	if j.backend == NCCL {
+		return c, c.startRelay(ctx)
+	}
 	return c, nil
 }
 
@@ -123,8 +126,8 @@ func (j *job) transport(members []int) string {
 	if len(members) == 1 {
 		return "none"
 	}
-	if j.backend == MPI {
-		return "mpi"
+	if j.backend == MPI || j.backend == NCCL {
+		return string(j.backend)
 	}
 	var memory, sockets bool
 	for i, a := range members {

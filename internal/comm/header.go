@@ -32,6 +32,9 @@ const (
 )
 
 func signatureOf(r *Request, seq uint64) signature {
+	if r.announces != nil {
+		r = r.announces
+	}
 	s := signature{seq: seq, bytes: uint64(len(r.Data)), kind: r.Kind}
 	if r.Kind != Barrier {
 		s.elem = r.Elem

@@ -32,12 +32,13 @@ const (
 	SharedMemory Backend = "shm"
 	TCP          Backend = "tcp"
 	MPI          Backend = "mpi"
+	NCCL         Backend = "nccl"
 )
 
 // Validate reports whether this build has the backend.
 func (b Backend) Validate() error {
-	if !slices.Contains([]Backend{Auto, SharedMemory, TCP, MPI}, b) {
-		return fmt.Errorf("there is no backend %q; use auto, shm, tcp or mpi", b)
+	if !slices.Contains([]Backend{Auto, SharedMemory, TCP, MPI, NCCL}, b) {
+		return fmt.Errorf("there is no backend %q; use auto, shm, tcp, mpi or nccl", b)
 	}
 	if b == MPI && !mpi.Built {
 		return mpi.ErrNotBuilt
@@ -53,6 +54,8 @@ type Config struct {
 	// Interface is the network interface or address that peers are told to use, if not the default.
 	Interface string
 	Logger    zerolog.Logger
+	// NewCarrier is needed by the NCCL backend, whose package imports this one.
+	NewCarrier func(context.Context, *Comm) (Carrier, error)
 	// Host, if set, replaces the identity of this host, so that tests can spread ranks over several.
 	Host string
 }
@@ -66,6 +69,7 @@ type job struct {
 	seat                        *rendezvous.Seat
 	mesh                        *mesh.Mesh // nil in a job of one
 	mpi                         *mpi.World
+	newCarrier                  func(context.Context, *Comm) (Carrier, error)
 
 	life   context.Context
 	end    context.CancelCauseFunc
@@ -79,7 +83,7 @@ func Join(ctx context.Context, config Config) (*Comm, error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	j := &job{rank: config.Rank, localWorld: 1, backend: config.Backend}
+	j := &job{rank: config.Rank, localWorld: 1, backend: config.Backend, newCarrier: config.NewCarrier}
 	j.life, j.end = context.WithCancelCause(context.Background())
 	if config.World > 1 {
 		if err := j.meet(ctx, config); err != nil {

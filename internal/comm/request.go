@@ -89,6 +89,8 @@ type Request struct {
 	err      error
 	finished chan struct{} // nudges a sleeping waiter; pending has the truth
 	next     *Request
+	// announces is the request whose header this barrier carries, for a relay.
+	announces *Request
 }
 
 // Done reports whether Wait would return at once.

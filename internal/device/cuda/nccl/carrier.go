@@ -14,6 +14,9 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
+// Built reports whether this program can use NCCL.
+const Built = true
+
 // stageBytes is how much of a Go slice is on the GPU at a time.
 const stageBytes = 16 << 20
 
@@ -22,8 +25,8 @@ var dtypes = [...]prim.DType{
 	comm.Int32: prim.Int32, comm.Int64: prim.Int64, comm.Uint8: prim.Byte,
 }
 
-// Carrier runs collectives on host memory, by way of the rank's GPU.
-type Carrier struct {
+// carrier runs collectives on host memory, by way of the rank's GPU.
+type carrier struct {
 	group        *comm.Comm
 	gpu          *native.GPU
 	communicator *Communicator
@@ -33,12 +36,12 @@ type Carrier struct {
 }
 
 // NewCarrier is a collective of the group.
-func NewCarrier(ctx context.Context, group *comm.Comm) (*Carrier, error) {
+func NewCarrier(ctx context.Context, group *comm.Comm) (comm.Carrier, error) {
 	gpu, err := native.OpenGPU(group.LocalRank(), group.LocalWorldSize())
 	if err != nil {
 		return nil, err
 	}
-	c := &Carrier{group: group, gpu: gpu}
+	c := &carrier{group: group, gpu: gpu}
 	if err := c.entered(func() error { return c.open(ctx) }); err != nil {
 		c.Close()
 		return nil, err
@@ -46,7 +49,7 @@ func NewCarrier(ctx context.Context, group *comm.Comm) (*Carrier, error) {
 	return c, nil
 }
 
-func (c *Carrier) entered(work func() error) error {
+func (c *carrier) entered(work func() error) error {
 	defer c.gpu.Leave()
 	if err := c.gpu.Enter(); err != nil {
 		return err
@@ -54,7 +57,7 @@ func (c *Carrier) entered(work func() error) error {
 	return work()
 }
 
-func (c *Carrier) open(ctx context.Context) (err error) {
+func (c *carrier) open(ctx context.Context) (err error) {
 	if c.stream, err = native.NewStream(true); err != nil {
 		return err
 	}
@@ -69,7 +72,7 @@ func (c *Carrier) open(ctx context.Context) (err error) {
 }
 
 // Carry runs a collective that has data, and on which all ranks agree.
-func (c *Carrier) Carry(r *comm.Request) error {
+func (c *carrier) Carry(r *comm.Request) error {
 	return c.entered(func() error {
 		if r.Kind == comm.AllGather || r.Kind == comm.ReduceScatter {
 			return c.carryParts(r)
@@ -87,7 +90,7 @@ func (c *Carrier) Carry(r *comm.Request) error {
 
 // carryParts gives every rank's part a lane of the stage. NCCL wants the lanes
 // equal, so a shorter part is followed by an element that nobody reads.
-func (c *Carrier) carryParts(r *comm.Request) error {
+func (c *carrier) carryParts(r *comm.Request) error {
 	self, world, element := c.group.Rank(), c.group.WorldSize(), r.Elem.Size()
 	parts, longest := make([][]byte, world), 0
 	for rank := range parts {
@@ -124,7 +127,7 @@ func (c *Carrier) carryParts(r *comm.Request) error {
 }
 
 // exchange runs r's collective on the first size bytes of pinned memory.
-func (c *Carrier) exchange(r *comm.Request, size int) error {
+func (c *carrier) exchange(r *comm.Request, size int) error {
 	host := unsafe.Pointer(&c.pinned[0])
 	collective := Collective{
 		Kind: r.Kind, Root: r.Root, Label: r.Label,
@@ -147,7 +150,7 @@ func (c *Carrier) exchange(r *comm.Request, size int) error {
 }
 
 // Close frees what the carrier holds. Nothing that fails now affects a result.
-func (c *Carrier) Close() {
+func (c *carrier) Close() {
 	defer c.gpu.Close()
 	_ = c.entered(func() error {
 		if c.communicator != nil {
