@@ -33,7 +33,7 @@ func newGradients(executor *exec.Executor, p *planner.Planner) (*gradients, erro
 	}
 	g.params, g.views = p.Model.Params, make([]gorgonia.Value, len(p.Params))
 	if g.host, g.mirrored = block.Host, !executor.Device.Traits().HostMemory; g.mirrored {
-		g.host = prim.Bytes(make([]float64, block.Size/8))
+		g.host = make([]byte, block.Size)
 	}
 	if err := g.publish(); err != nil {
 		return nil, err

@@ -6,7 +6,6 @@ import (
 	"math"
 
 	"github.com/lockstep/lockstep/internal/agree"
-	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/values"
 	"gorgonia.org/gorgonia"
 )
@@ -35,7 +34,7 @@ func (e *NonFiniteError) Error() string {
 func (m *Machine) blameNonFinite() error {
 	layout := m.planner.Layout
 	m.visitStatistics(values.Write)
-	flags := prim.Bytes(make([]float64, layout.Flags.Len))[:layout.Flags.Bytes()]
+	flags := make([]byte, layout.Flags.Bytes())
 	if err := m.executor.Read(flags, layout.Flags, 0); err != nil {
 		return m.fail(err)
 	}

@@ -2,7 +2,6 @@ package ddp
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/arena"
@@ -207,9 +206,11 @@ func copiedBytes(p *planner.Planner, instrs program.Program) (bytes int) {
 	if !p.Resident { // weights go up, and gradients come down
 		bytes = 2 * p.Bytes()
 	}
-	for _, in := range slices.DeleteFunc(slices.Clone(instrs), func(in *program.Instr) bool { return in.Op != program.Host }) {
+	for _, in := range instrs {
 		for operand := range in.Operands() {
-			bytes += operand.Count() * operand.DType().Size()
+			if in.Op == program.Host {
+				bytes += operand.Count() * operand.DType().Size()
+			}
 		}
 	}
 	return bytes

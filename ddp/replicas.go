@@ -59,7 +59,7 @@ func (m *Machine) digests() ([]string, error) {
 		return nil, m.fail(err)
 	}
 	var facts []string
-	chunk := prim.Bytes(make([]float64, 1<<17))
+	chunk := make([]byte, 1<<20)
 	for i, t := range tensors {
 		if params := m.planner.Params; i < len(params) && params[i].Ignored {
 			continue

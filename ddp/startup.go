@@ -245,7 +245,7 @@ func (m *Machine) load() error {
 		}
 	}
 	m.position.Seed, m.moves = m.config.seed, make([]int, m.planner.Model.Slots())
-	m.verdict = prim.Bytes(make([]float64, 2))[:2*layout.DType.Size()]
+	m.verdict = make([]byte, layout.Verdict.Bytes())
 	m.bindings = newBindings(m.executor, m.planner.Model)
 	if layout.Resident {
 		m.resident = newResident(m)
@@ -265,7 +265,7 @@ func (m *Machine) load() error {
 func (m *Machine) startLowRanks() error {
 	for i, low := range m.planner.Layout.LowRanks {
 		basis, residual := low.Basis.Buffer, low.Residual.Buffer
-		memory := prim.Bytes(make([]float64, basis.Len))[:basis.Bytes()]
+		memory := make([]byte, basis.Bytes())
 		for j := range basis.Len {
 			basis.DType.Set(memory, j, prim.Normal.Draw(uint64(i), uint64(j)))
 		}

@@ -1,7 +1,6 @@
 package ddp
 
 import (
-	"slices"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/exec"
@@ -55,7 +54,7 @@ func (m *Machine) record(v *variant, doing activity) {
 
 func timeline(x *exec.Executable) []Span {
 	var spans []Span
-	for _, span := range slices.Collect(x.ComputeSpans()) {
+	for span := range x.ComputeSpans() {
 		if in := span.Instr; span.End.After(span.Start) && (in == nil || in.Collective == nil) {
 			spans = append(spans, Span{spanName(in), false, span.Start.Sub(x.Began()), span.End.Sub(x.Began())})
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/lockstep/lockstep/internal/agree"
 	"github.com/lockstep/lockstep/internal/exec"
-	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -77,7 +76,7 @@ const (
 )
 
 func newUneven(m *Machine) *uneven {
-	scalar := func() []byte { return prim.Bytes(make([]float64, 1))[:m.planner.DType.Size()] }
+	scalar := func() []byte { return make([]byte, m.planner.DType.Size()) }
 	return &uneven{
 		Machine: m, weight: 1, table: agree.NewTable(m.world, "the roll call before a step", columnCount),
 		seed: scalar(), share: scalar(), factor: scalar(),

@@ -135,7 +135,7 @@ func (d *differentiator) send(n *ir.Node, build func() *ir.Node) {
 	term := build()
 	// A view of a parameter passes each term straight on, so that the term is
 	// written into the gradient with no sum held elsewhere.
-	if base := parameterUnder(n); base != nil && n.Op != ir.Input {
+	if parameterUnder(n) != nil && n.Op != ir.Input {
 		d.throughView(n, term)
 		return
 	}

@@ -20,7 +20,7 @@ func newHostCall(dev device.Device, in *program.Instr, args []*device.Arg) *host
 	for operand := range in.Operands() {
 		size := operand.Count() * operand.DType().Size()
 		if !h.inPlace {
-			h.memory[len(h.sizes)] = make([]byte, size, max(size, 16)) // the smallest allocations are not aligned
+			h.memory[len(h.sizes)] = make([]byte, size)
 		}
 		h.sizes = append(h.sizes, size)
 	}

@@ -74,7 +74,7 @@ func (s Spec) Check(v gorgonia.Value) error {
 
 // New returns a zero value and its memory.
 func (s Spec) New() (gorgonia.Value, []byte) {
-	memory := prim.Bytes(make([]int64, (s.Bytes()+7)/8))[:s.Bytes()]
+	memory := make([]byte, s.Bytes())
 	return s.Over(memory), memory
 }
 
