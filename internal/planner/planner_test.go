@@ -5,11 +5,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/conformance/zoo"
 	"github.com/lockstep/lockstep/internal/cost"
 	"github.com/lockstep/lockstep/internal/distribute"
 	"github.com/lockstep/lockstep/internal/importer"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/testing/conformance/zoo"
 	"gorgonia.org/tensor"
 )
 

@@ -18,9 +18,9 @@ import (
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
 	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/internal/conformance"
+	"github.com/lockstep/lockstep/internal/conformance/zoo"
 	"github.com/lockstep/lockstep/internal/models"
-	"github.com/lockstep/lockstep/testing/conformance"
-	"github.com/lockstep/lockstep/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/optim"
-	"github.com/lockstep/lockstep/testing/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 

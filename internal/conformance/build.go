@@ -8,7 +8,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/lockstep/lockstep/testing/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/conformance/zoo"
 )
 
 // An opCase is one expression over parameters a, b and c, beside its PyTorch twin.

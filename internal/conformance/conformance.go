@@ -1,6 +1,6 @@
 // Package conformance checks a machine's losses and gradients against answers
 // that PyTorch computed. It serves Lockstep's own tests, which run it on each
-// device, and may change in any release.
+// device.
 package conformance
 
 import (
@@ -17,7 +17,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/lockstep/lockstep/testing/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/conformance/zoo"
 )
 
 // MaxWorld is the most ranks that the model cases have answers for.

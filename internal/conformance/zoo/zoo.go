@@ -1,5 +1,4 @@
 // Package zoo holds ordinary Gorgonia training graphs behind one builder shape.
-// It serves Lockstep's own tests, and may change in any release.
 package zoo
 
 import (

@@ -1,0 +1,3 @@
+// Package shape tests the tree itself: which way imports run, what is public,
+// and that the manual's links lead somewhere.
+package shape
