@@ -67,8 +67,7 @@ var errClosed = errors.New("the machine is closed")
 func NewMachine(g *gorgonia.ExprGraph, params gorgonia.Nodes, opts ...Option) (*Machine, error) {
 	m := &Machine{config: configure(params, opts), variants: map[string]*variant{}}
 	if err := m.start(g); err != nil {
-		m.release()
-		return nil, m.named(err)
+		return nil, m.named(errors.Join(err, m.release()))
 	}
 	return m, nil
 }

@@ -28,7 +28,7 @@ func (j *jobFlags) define(f flags, usual int) {
 	j.usual = usual
 	f.count(&j.nproc, "nproc", 0, 1, 1024, fmt.Sprintf("ranks to start on this host (default %d); under a launcher, ddptrain is one rank", usual))
 	f.choice(&j.backend, "backend", "what carries the data (default DDP_BACKEND, or auto)",
-		"", string(allreduce.Auto), string(allreduce.SharedMemory), string(allreduce.TCP), string(allreduce.MPI))
+		"", string(allreduce.Auto), string(allreduce.SharedMemory), string(allreduce.TCP), string(allreduce.MPI), string(allreduce.NCCL))
 }
 
 // asRanks runs body in every rank of a job: either this process is one, or it

@@ -10,6 +10,7 @@ import (
 // Op is what a node computes.
 type Op uint8
 
+// The ops: leaves, views, arithmetic, composites, and last the effects.
 const (
 	// Input is the value of Port.
 	Input Op = iota

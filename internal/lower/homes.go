@@ -58,10 +58,10 @@ func (l *lowerer) homeOf(n *ir.Node) (home, bool) {
 // homeIn returns the home of the owner's argument i.
 func (l *lowerer) homeIn(owner *ir.Node, i int) home {
 	h, shape := *l.memoryOf(owner), owner.Args[i].Shape
-	switch {
-	case owner.Op == ir.Overlay:
+	switch owner.Op {
+	case ir.Overlay:
 		h.view = cutOf(h.view, owner.Cuts[i], shape)
-	case owner.Op == ir.Collective:
+	case ir.Collective:
 		h.view = ownPart(h.view, owner.Index, shape)
 	}
 	return h

@@ -21,44 +21,44 @@ const (
 	// same view as an input. In may be empty. When only the last axis is
 	// reduced, a row's result does not depend on the number of rows.
 	Map Op = iota
-	// MatMul: Out[0][b..., M, N] = In[0][b..., M, K] × In[1][b..., K, N], plus
+	// MatMul sets Out[0][b..., M, N] = In[0][b..., M, K] × In[1][b..., K, N], plus
 	// the contiguous bias In[2][N] if present, then ReLU if set. Batch strides
 	// are arbitrary, and may be 0 in inputs. One of each input's last two
 	// strides is 1, as is the output's last. Any Mode, if there is no bias or
 	// ReLU.
 	MatMul
-	// Conv: Out[0][N, OH, OW, F] from the image In[0][N, H, W, C] and the
+	// Conv makes Out[0][N, OH, OW, F] from the image In[0][N, H, W, C] and the
 	// filter In[1][F, C, KH, KW], with bias and ReLU as for MatMul. Operands
 	// of all convolutions and poolings are contiguous.
 	Conv
-	// ConvImageGrad: the image's gradient Out[0] from the result's gradient
+	// ConvImageGrad makes the image's gradient Out[0] from the result's gradient
 	// In[0] and the filter In[1].
 	ConvImageGrad
-	// ConvFilterGrad: the filter's gradient Out[0], in any Mode, from the
+	// ConvFilterGrad makes the filter's gradient Out[0], in any Mode, from the
 	// image In[0] and the result's gradient In[1].
 	ConvFilterGrad
-	// MaxPool: Out[0][N, OH, OW, C] from In[0][N, H, W, C]. Padding never
+	// MaxPool makes Out[0][N, OH, OW, C] from In[0][N, H, W, C]. Padding never
 	// wins, every window holds an element, and NaN is passed on. Dilation is 1
 	// for all poolings.
 	MaxPool
-	// MaxPoolGrad: the image's gradient Out[0] from the image In[0] and the
+	// MaxPoolGrad makes the image's gradient Out[0] from the image In[0] and the
 	// result's gradient In[1]. A window's first maximum, row by row, gets it.
 	MaxPoolGrad
 	// AvgPool is as MaxPool, but divides each window's sum by its full size.
 	AvgPool
-	// AvgPoolGrad: the image's gradient Out[0] from the result's, In[0].
+	// AvgPoolGrad makes the image's gradient Out[0] from the result's, In[0].
 	AvgPoolGrad
-	// Attention: with q = In[0][B, H, T, D], k = In[1][B, H, S, D],
+	// Attention takes q = In[0][B, H, T, D], k = In[1][B, H, S, D],
 	// v = In[2][B, H, S, E] and an optional additive mask In[3][B, H, T, S],
-	// Out[1] = softmax(Scale·q×kᵀ + mask) and Out[0][B, H, T, E] = Out[1]×v.
+	// and sets Out[1] = softmax(Scale·q×kᵀ + mask) and Out[0][B, H, T, E] = Out[1]×v.
 	// Out[1][B, H, T, S] is contiguous. Other operands have a last stride of
 	// 1; their other strides are arbitrary, and may be 0 in inputs. Only
 	// devices that report FusesAttention are given it.
 	Attention
-	// AttentionGrad: the gradients of q, k and v, Out[0..2], from q, k, v,
+	// AttentionGrad makes the gradients of q, k and v, Out[0..2], from q, k, v,
 	// Attention's Out[1] and the gradient of its Out[0], In[0..4].
 	AttentionGrad
-	// Gather: Out[0][A, i, B] = In[0][A, In[1][i], B]. All are contiguous. The
+	// Gather sets Out[0][A, i, B] = In[0][A, In[1][i], B]. All are contiguous. The
 	// indices are Int64, and known to be in range.
 	Gather
 	// ScatterAdd adds In[0][A, i, B] to Out[0][A, In[1][i], B], in order of i.

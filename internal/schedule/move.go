@@ -117,12 +117,12 @@ func (s *slide) reach(i int, positions []int, limits []Limit) (int, Limit) {
 	furthest, limit := -1, LimitStep
 	for _, e := range s.ahead[i] {
 		at, why := s.mirror(e.other), e.limit
-		switch {
-		case s.roles[e.other] == s.role:
+		switch s.roles[e.other] {
+		case s.role:
 			if at = positions[e.other]; e.limit == LimitData {
 				why = limits[e.other]
 			}
-		case s.roles[e.other] == early: // it may come up to meet this one
+		case early: // it may come up to meet this one
 			at = s.mirror(i)
 		}
 		if at > furthest {

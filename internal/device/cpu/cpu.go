@@ -16,7 +16,6 @@ import (
 	"github.com/lockstep/lockstep/internal/program"
 )
 
-
 type cpu struct {
 	pool        *workers.Pool
 	releases    map[*device.Block]func()
