@@ -18,20 +18,10 @@ func Alloc(size int) []byte {
 		alignment = hugePage
 	}
 	memory := make([]byte, size+alignment)
-	memory = memory[toBoundary(memory, alignment):][:size:size]
-	adviseHuge(wholeHugePages(memory))
+	skip := -int(uintptr(unsafe.Pointer(&memory[0]))) & (alignment - 1)
+	memory = memory[skip:][:size:size]
+	if size >= hugePage {
+		adviseHuge(memory[:size/hugePage*hugePage])
+	}
 	return memory
-}
-
-// Collapse moves memory that already exists onto huge pages, where it can. The
-// contents do not change.
-func Collapse(memory []byte) { collapse(wholeHugePages(memory)) }
-
-func toBoundary(memory []byte, alignment int) int {
-	return -int(uintptr(unsafe.Pointer(unsafe.SliceData(memory)))) & (alignment - 1)
-}
-
-func wholeHugePages(memory []byte) []byte {
-	memory = memory[min(len(memory), toBoundary(memory, hugePage)):]
-	return memory[:len(memory)/hugePage*hugePage]
 }

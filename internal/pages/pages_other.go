@@ -3,4 +3,3 @@
 package pages
 
 func adviseHuge([]byte) {}
-func collapse([]byte)   {}

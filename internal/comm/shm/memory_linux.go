@@ -107,7 +107,6 @@ func NewBuffer(size int) (*Buffer, *os.File, error) {
 		_ = file.Close()
 		return nil, nil, fmt.Errorf("map %d bytes of shared memory: %w", size, err)
 	}
-	pages.Collapse(memory)
 	return &Buffer{memory}, file, nil
 }
 
