@@ -99,6 +99,16 @@ func TestShardingLowersPlannedMemory(t *testing.T) {
 	}
 }
 
+// Only the first bucket's weights are awaited before any work is done.
+func TestGathersOfWeightsOverlapTheNextForward(t *testing.T) {
+	plan, err := simulate(t, 2, ddp.WithBucketCap(1000), ddp.WithOptimizer(momentum(t)), ddp.WithSharding(ddp.ShardOptimizer))
+	ok(t, err)
+	gathers := slices.DeleteFunc(plan.Buckets, func(b ddp.Bucket) bool { return b.Kind != "all-gather" })
+	if len(gathers) != 3 || gathers[1].Sunk < 2 || gathers[2].Sunk < 2 {
+		t.Errorf("the gathers are %+v", gathers)
+	}
+}
+
 func TestTraceAndStatsCoverEveryRankAndLane(t *testing.T) {
 	ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
 		path := filepath.Join(t.TempDir(), "trace.json")

@@ -34,6 +34,7 @@ type resident struct {
 	store   *store
 	// hollow is each parameter's value while the machine's copy is the only one.
 	hollow []gorgonia.Value
+	freed  bool
 }
 
 func newResident(m *Machine) *resident {
@@ -52,6 +53,9 @@ func (r *resident) isWhole() bool {
 
 // take copies in each weight that has a real value, and with release leaves its node hollow.
 func (r *resident) take(release bool) error {
+	if release && !r.freed {
+		defer r.free()
+	}
 	for i, leaf := range r.machine.planner.Model.Params {
 		value := leaf.Value()
 		if value == r.hollow[i] {
@@ -75,14 +79,12 @@ func (r *resident) take(release bool) error {
 	return nil
 }
 
-// takeAndFree returns the whole weights' memory before the first step needs its own.
-func (r *resident) takeAndFree() error {
+// free returns the first weights' memory before the first step needs its own.
+func (r *resident) free() {
 	const worthFreeing = 4 << 20
-	err := r.take(true)
-	if r.machine.planner.Bytes() >= worthFreeing {
+	if r.freed = true; r.machine.planner.Bytes() >= worthFreeing {
 		debug.FreeOSMemory()
 	}
-	return err
 }
 
 // handBack gives each hollow node its value. Ranks may differ in which are

@@ -61,7 +61,7 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 		}
 	}
 	if c.plan.Sharding == distribute.ShardParams {
-		return m.resident.takeAndFree()
+		return m.resident.take(true)
 	}
 	return nil
 }

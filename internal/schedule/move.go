@@ -46,6 +46,15 @@ func (b *board) assignRoles() {
 			b.roles[i] = early
 		}
 	}
+	b.earliest = make([]int, len(b.program))
+	for i, edges := range b.before {
+		if b.earliest[i] = i; b.roles[i] == early {
+			b.earliest[i] = -1
+			for _, e := range edges {
+				b.earliest[i] = max(b.earliest[i], b.earliest[e.other])
+			}
+		}
+	}
 }
 
 // slide is the mechanism of both passes. It works in the direction of travel:
@@ -123,7 +132,7 @@ func (s *slide) reach(i int, positions []int, limits []Limit) (int, Limit) {
 				why = limits[e.other]
 			}
 		case early: // it may come up to meet this one
-			at = s.mirror(i)
+			at = min(s.mirror(i), s.mirror(s.earliest[e.other]))
 		}
 		if at > furthest {
 			furthest, limit = at, why

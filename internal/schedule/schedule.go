@@ -76,6 +76,8 @@ type board struct {
 	program program.Program
 	*graph
 	roles []role
+	// earliest is the instruction that each can at best be hoisted to follow.
+	earliest []int
 	// places order the instructions: 3i is the place of instruction i, 3i+1 is
 	// just after it and 3i-1 just before. Ties keep their first order.
 	places []int

@@ -72,6 +72,15 @@ func TestWaitSinksPastUnrelatedCollectivesAndWaits(t *testing.T) {
 	}
 }
 
+func TestWaitOfTheStepBeforeSinksToItsFirstUse(t *testing.T) {
+	p := parse("start A, wait A, heavy X, heavy Y A, heavy Z")
+	p = append(p[1:], p[0])
+	s, err := Run(p, Options{})
+	if got, want := labels(s.Program), "heavy X, wait A, heavy Y A, start A, heavy Z"; err != nil || got != want {
+		t.Errorf("got %v and %s, want %s", err, got, want)
+	}
+}
+
 func TestStartTakesCheapProducersAlongButNeverPassesAnother(t *testing.T) {
 	moves := wantOrder(t, Options{},
 		"heavy A, heavy X, heavy B, heavy Y, cheap C B, start C, wait C, start A, wait A",
