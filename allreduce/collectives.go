@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/lockstep/lockstep/internal/comm"
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // Element is a type that collectives carry.
@@ -74,23 +75,23 @@ func StartReduceScatter[T Element](ctx context.Context, g *Group, dst, src []T, 
 }
 
 func allReduce[T Element](data []T, op Op) call {
-	return call{kind: comm.AllReduce, op: op, elem: elemOf[T](), data: comm.Bytes(data)}
+	return call{kind: comm.AllReduce, op: op, elem: elemOf[T](), data: prim.Bytes(data)}
 }
 
 func broadcast[T Element](data []T, root int) call {
-	return call{kind: comm.Broadcast, root: root, elem: elemOf[T](), data: comm.Bytes(data)}
+	return call{kind: comm.Broadcast, root: root, elem: elemOf[T](), data: prim.Bytes(data)}
 }
 
 func allGather[T Element](g *Group, dst, src []T) call {
 	return call{
-		kind: comm.AllGather, elem: elemOf[T](), data: comm.Bytes(dst), part: comm.Bytes(src),
+		kind: comm.AllGather, elem: elemOf[T](), data: prim.Bytes(dst), part: prim.Bytes(src),
 		err: checkParts(g, "all-gather: dst", len(dst), len(src)),
 	}
 }
 
 func reduceScatter[T Element](g *Group, dst, src []T, op Op) call {
 	return call{
-		kind: comm.ReduceScatter, op: op, elem: elemOf[T](), data: comm.Bytes(src), part: comm.Bytes(dst),
+		kind: comm.ReduceScatter, op: op, elem: elemOf[T](), data: prim.Bytes(src), part: prim.Bytes(dst),
 		err: checkParts(g, "reduce-scatter: src", len(src), len(dst)),
 	}
 }

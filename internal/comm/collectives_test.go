@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/handle"
 	"github.com/lockstep/lockstep/internal/comm/shm"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
@@ -84,17 +85,17 @@ func newTrial(random *rand.Rand, world, maxElements int) *trial {
 			x := (random.Float64() - 0.5) * float64(int(1)<<(i%9))
 			switch r.Elem {
 			case comm.Float32:
-				comm.View[float32](input)[i] = float32(x)
+				prim.As[float32](input)[i] = float32(x)
 			case comm.Float64:
-				comm.View[float64](input)[i] = x
+				prim.As[float64](input)[i] = x
 			case comm.Float16:
-				comm.View[uint16](input)[i] = toHalf(float32(x))
+				prim.As[uint16](input)[i] = toHalf(float32(x))
 			case comm.BFloat16:
-				comm.View[uint16](input)[i] = toBrain(float32(x))
+				prim.As[uint16](input)[i] = toBrain(float32(x))
 			case comm.Int32:
-				comm.View[int32](input)[i] = random.Int32() - 1<<30
+				prim.As[int32](input)[i] = random.Int32() - 1<<30
 			case comm.Int64:
-				comm.View[int64](input)[i] = random.Int64() - 1<<62
+				prim.As[int64](input)[i] = random.Int64() - 1<<62
 			case comm.Uint8:
 				input[i] = byte(random.Uint32())
 			}
@@ -118,10 +119,10 @@ func toBrain(x float32) uint16 {
 func same[T any](x T) T { return x }
 
 // naive reduces one element at a time, in rank order.
-func naive[Stored any, T float32 | float64 | int32 | int64 | uint8](inputs [][]byte, op comm.Op, widen func(Stored) T, narrow func(T) Stored) []byte {
+func naive[Stored prim.Element, T float32 | float64 | int32 | int64 | uint8](inputs [][]byte, op comm.Op, widen func(Stored) T, narrow func(T) Stored) []byte {
 	var views [][]Stored
 	for _, input := range inputs {
-		views = append(views, comm.View[Stored](input))
+		views = append(views, prim.As[Stored](input))
 	}
 	out := make([]Stored, len(views[0]))
 	for i := range out {
@@ -141,7 +142,7 @@ func naive[Stored any, T float32 | float64 | int32 | int64 | uint8](inputs [][]b
 		}
 		out[i] = narrow(total)
 	}
-	return comm.Bytes(out)
+	return prim.Bytes(out)
 }
 
 func (tr *trial) part(rank int) (lo, hi int) {
@@ -248,7 +249,7 @@ func TestLargeCollectives(t *testing.T) {
 			for i := range data {
 				data[i] = int32(i * (c.Rank() + 1))
 			}
-			must(t, c.Do(t.Context(), &comm.Request{Kind: kind, Elem: comm.Int32, Root: 1, Data: comm.Bytes(data)}))
+			must(t, c.Do(t.Context(), &comm.Request{Kind: kind, Elem: comm.Int32, Root: 1, Data: prim.Bytes(data)}))
 			for owner := range 3 {
 				factor := map[comm.Kind]int{comm.AllReduce: 6, comm.ReduceScatter: 6, comm.Broadcast: 2, comm.AllGather: owner + 1}[kind]
 				lo, hi := comm.Part(n, owner, 3)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/fault"
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // Comm is a group of ranks with one ordered queue of collectives. Its methods
@@ -236,7 +237,7 @@ func (c *Comm) beginSetup(ctx context.Context, label string, value int64) ([]int
 	c.mu.Unlock()
 	values := make([]int64, len(c.members))
 	values[c.rank] = value
-	return values, setup, c.Do(ctx, &Request{Kind: AllGather, Elem: Int64, Data: Bytes(values), Label: label})
+	return values, setup, c.Do(ctx, &Request{Kind: AllGather, Elem: Int64, Data: prim.Bytes(values), Label: label})
 }
 
 // endSetup shares the outcome, and keeps ranks from leaving while others still connect to them.

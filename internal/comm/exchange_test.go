@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/link"
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // trickle is a stream with little room, that moves a random number of bytes at a time.
@@ -80,14 +81,14 @@ func TestExchangeUnderRandomSchedules(t *testing.T) {
 				for i := range data {
 					data[i] = int64(i+1) << (8 * rank)
 				}
-				requests[rank] = append(requests[rank], &Request{Kind: kind, Elem: Int64, Root: root, Data: Bytes(data)})
+				requests[rank] = append(requests[rank], &Request{Kind: kind, Elem: Int64, Root: root, Data: prim.Bytes(data)})
 				ahead[rank] = 1 + random.Uint64N(4)
 			}
 		}
 		runAll(t, exchanges, requests, ahead, random)
 		for rank := range world {
 			for _, r := range requests[rank] {
-				data := View[int64](r.Data)
+				data := prim.As[int64](r.Data)
 				for owner := range world {
 					factor := map[Kind]int64{Broadcast: 1 << (8 * r.Root), AllGather: 1 << (8 * owner)}[r.Kind]
 					if r.Kind.reduces() {

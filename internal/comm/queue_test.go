@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/comm/fault"
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 func testConfig(t *testing.T, getenv func(string) string) comm.Config {
@@ -26,7 +27,7 @@ func testConfig(t *testing.T, getenv func(string) string) comm.Config {
 }
 
 func sumOf(data []float32) *comm.Request {
-	return &comm.Request{Kind: comm.AllReduce, Data: comm.Bytes(data)}
+	return &comm.Request{Kind: comm.AllReduce, Data: prim.Bytes(data)}
 }
 
 func filled(n int, value float32) []float32 { return slices.Repeat([]float32{value}, n) }
@@ -72,7 +73,7 @@ func TestQueue(t *testing.T) {
 			data := filled(300_000, 1)
 			var last *comm.Request
 			for _, kind := range []comm.Kind{comm.AllReduce, comm.ReduceScatter, comm.AllGather, comm.AllReduce} {
-				last = &comm.Request{Kind: kind, Data: comm.Bytes(data)}
+				last = &comm.Request{Kind: kind, Data: prim.Bytes(data)}
 				c.Start(last)
 			}
 			must(t, c.Wait(t.Context(), last))
@@ -140,7 +141,7 @@ func TestSharedBuffersOutliveTheGroup(t *testing.T) {
 			if uintptr(unsafe.Pointer(&buf[0]))%uintptr(os.Getpagesize()) != 0 || len(buf) != 3<<20+4 {
 				t.Fatalf("got %d bytes at %p", len(buf), buf)
 			}
-			data := comm.View[float32](buf)
+			data := prim.As[float32](buf)
 			expectAll(t, data, 0)
 			copy(data, filled(len(data), 2))
 			r := sumOf(data)

@@ -1,6 +1,9 @@
 package comm
 
-import "github.com/lockstep/lockstep/internal/kernels/vec"
+import (
+	"github.com/lockstep/lockstep/internal/kernels/vec"
+	"github.com/lockstep/lockstep/internal/prim"
+)
 
 // tile is how many elements are reduced at a time where that takes scratch space.
 const tile = 1024
@@ -18,7 +21,7 @@ func newReducer(world int) *reducer {
 	return &reducer{
 		float32s: make([][]float32, world),
 		float64s: make([][]float64, world),
-		scratch:  Bytes(make([]int64, tile)),
+		scratch:  prim.Bytes(make([]int64, tile)),
 		widened:  make([]float32, tile),
 	}
 }
@@ -55,9 +58,9 @@ func reduceFloats[T float32 | float64](dst []byte, srcs [][]byte, op Op, views [
 		return
 	}
 	for rank, src := range srcs {
-		views[rank] = View[T](src[:len(dst)])
+		views[rank] = prim.As[T](src[:len(dst)])
 	}
-	vec.SumInOrder(View[T](dst), views, scaleOf[T](op, len(srcs)))
+	vec.SumInOrder(prim.As[T](dst), views, scaleOf[T](op, len(srcs)))
 	clear(views)
 }
 
@@ -66,12 +69,12 @@ type number interface {
 }
 
 func reduceByTile[T number](dst []byte, srcs [][]byte, op Op, scratch []byte) {
-	out := View[T](dst)
+	out := prim.As[T](dst)
 	for at := 0; at < len(out); at += tile {
-		total := View[T](scratch)[:min(tile, len(out)-at)]
-		copy(total, View[T](srcs[0])[at:])
+		total := prim.As[T](scratch)[:min(tile, len(out)-at)]
+		copy(total, prim.As[T](srcs[0])[at:])
 		for _, src := range srcs[1:] {
-			combine(total, View[T](src)[at:], op)
+			combine(total, prim.As[T](src)[at:], op)
 		}
 		copy(out[at:], total)
 	}
@@ -97,13 +100,13 @@ func combine[T number](total, next []T, op Op) {
 }
 
 func (r *reducer) reduceHalves(dst []byte, srcs [][]byte, op Op, widen func([]float32, []uint16), narrow func([]uint16, []float32)) {
-	out := View[uint16](dst)
+	out := prim.As[uint16](dst)
 	for at := 0; at < len(out); at += tile {
 		n := min(tile, len(out)-at)
-		total, next := View[float32](r.scratch)[:n], r.widened[:n]
-		widen(total, View[uint16](srcs[0])[at:at+n])
+		total, next := prim.As[float32](r.scratch)[:n], r.widened[:n]
+		widen(total, prim.As[uint16](srcs[0])[at:at+n])
 		for rank := 1; rank < len(srcs); rank++ {
-			widen(next, View[uint16](srcs[rank])[at:at+n])
+			widen(next, prim.As[uint16](srcs[rank])[at:at+n])
 			if op == Max || op == Min {
 				combine(total, next, op)
 				continue

@@ -101,18 +101,6 @@ func Part(n, rank, world int) (lo, hi int) {
 	return int(int64(n) * int64(rank) / int64(world)), int(int64(n) * int64(rank+1) / int64(world))
 }
 
-// Bytes returns the memory of values, for Request.Data.
-func Bytes[T any](values []T) []byte {
-	var element T
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(element)))
-}
-
-// View is the inverse of Bytes. T must hold no pointers.
-func View[T any](memory []byte) []T {
-	var element T
-	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(memory))), len(memory)/int(unsafe.Sizeof(element)))
-}
-
 func address(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }
 
 func overlap(a, b []byte) bool {
