@@ -2,8 +2,12 @@ package gemm
 
 import "unsafe"
 
-// stepsPerPrefetch is how often the kernels move their prefetch cursor.
-const stepsPerPrefetch = 4
+const (
+	// unrolledSteps is the steps in a turn of the kernels' inner loop.
+	unrolledSteps = 8
+	// prefetchesPerTurn is how many lines such a turn prefetches.
+	prefetchesPerTurn = 2
+)
 
 // Region is rows of width bytes, stride bytes apart. It is only ever prefetched,
 // so it may reach past an operand. The zero Region is empty.
@@ -33,9 +37,9 @@ func (e *Engine) Region(m Matrix, rows, cols int) Region {
 // prefetches, and removes, as much of one region as its arithmetic can hide.
 type Queue [5]Region
 
-// feed sets a sweep's cursor, which will move the given number of times.
-func (q *Queue) feed(s *sweep, moves int) {
-	if q == nil || moves == 0 {
+// feed sets a sweep's cursor, which has the given turns of the inner loop to move in.
+func (q *Queue) feed(s *sweep, turns int) {
+	if q == nil || turns == 0 {
 		return
 	}
 	for i := range q {
@@ -47,8 +51,8 @@ func (q *Queue) feed(s *sweep, moves int) {
 		s.aheadWidth, s.aheadRow = region.width+skew, region.stride
 		s.aheadAt = region.at - uintptr(skew)
 		s.aheadEnd = s.aheadAt + uintptr(s.aheadWidth)
-		s.aheadPace = min(divideUp(s.aheadWidth, max(moves/region.rows, 1)), cacheLine)
-		rows := min(moves/divideUp(s.aheadWidth, s.aheadPace), region.rows)
+		s.aheadPace = min(divideUp(s.aheadWidth, prefetchesPerTurn*max(turns/region.rows, 1)), cacheLine)
+		rows := min(turns/divideUp(s.aheadWidth, prefetchesPerTurn*s.aheadPace), region.rows)
 		region.at, region.rows = region.at+uintptr(rows*region.stride), region.rows-rows
 		return
 	}

@@ -58,7 +58,7 @@ func (e *Engine) multiplyBlock(out Output, left Left, right Panels, batch Batch,
 			count++
 		}
 	}
-	ahead.feed(&s, batch.Count*tiles*(s.depth/stepsPerPrefetch))
+	ahead.feed(&s, batch.Count*tiles*(s.depth/unrolledSteps))
 
 	for i := range batch.Count {
 		s.left = unsafe.Add(left.At, i*batch.Left)
@@ -131,7 +131,7 @@ func (e *Engine) Apply(out Output, left Left, right Panels, batch Batch, ahead *
 		e.multiplyBlock(out, left, right, batch, ahead)
 		return
 	}
-	partDepth := evenBlock(depth, 2*blockDepth, stepsPerPrefetch)
+	partDepth := evenBlock(depth, 2*blockDepth, unrolledSteps)
 	blockCols := e.blockCols(e.blockBytes, partDepth, right.cols, right.width)
 	for col := 0; col < right.cols; col += blockCols {
 		columns := right.Columns(col, min(blockCols, right.cols-col))

@@ -17,7 +17,7 @@ TEXT ·sweepAVX2F32(SB), NOSPLIT, $64-8
 	MOVQ sweep_depth+0(DI), CX
 	LEAQ (SI)(CX*8), AX
 	MOVQ AX, 56(SP)
-	ANDQ $-4, CX
+	ANDQ $-8, CX
 	LEAQ (SI)(CX*8), AX
 	MOVQ AX, 48(SP)
 	MOVQ sweep_rightStep+0(DI), BP
@@ -78,6 +78,8 @@ panel4:
 	JEQ        rest5
 	CMPQ       sweep_leftStep+0(DI), $0x04
 	JNE        skip6
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
 unrolled7:
 	MOVQ         (SI), AX
@@ -157,27 +159,111 @@ unrolled7:
 	VFMADD231PS  Y12, Y15, Y9
 	VFMADD231PS  Y13, Y15, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	ADDQ         $0x00000180, BX
+	VMOVUPS      384(BX), Y12
+	VMOVUPS      416(BX), Y13
+	VMOVUPS      448(BX), Y14
+	VBROADCASTSS 16(R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS 16(R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 16(R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS 16(R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VMOVUPS      480(BX), Y12
+	VMOVUPS      512(BX), Y13
+	VMOVUPS      544(BX), Y14
+	VBROADCASTSS 20(R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS 20(R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 20(R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS 20(R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VMOVUPS      576(BX), Y12
+	VMOVUPS      608(BX), Y13
+	VMOVUPS      640(BX), Y14
+	VBROADCASTSS 24(R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS 24(R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 24(R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS 24(R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VMOVUPS      672(BX), Y12
+	VMOVUPS      704(BX), Y13
+	VMOVUPS      736(BX), Y14
+	VBROADCASTSS 28(R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS 28(R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 28(R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS 28(R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         $0x00000300, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip8
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap9
+	CMPQ         SI, 48(SP)
+	JNE          unrolled7
+	JMP          done8
 
-skip8:
-	ADDQ $0x20, SI
+wrap9:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
 	JNE  unrolled7
-	JMP  rest5
+
+done8:
+	JMP rest5
 
 skip6:
-	CMPQ sweep_leftStep+0(DI), $0x20
-	JNE  skip9
+	CMPQ    sweep_leftStep+0(DI), $0x20
+	JNE     skip10
+	MOVQ    sweep_aheadPace+0(DI), CX
+	PCALIGN $0x40
 
-unrolled10:
+unrolled11:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -255,24 +341,109 @@ unrolled10:
 	VFMADD231PS  Y12, Y15, Y9
 	VFMADD231PS  Y13, Y15, Y10
 	VFMADD231PS  Y14, Y15, Y11
-	ADDQ         $0x00000180, BX
+	VMOVUPS      384(BX), Y12
+	VMOVUPS      416(BX), Y13
+	VMOVUPS      448(BX), Y14
+	VBROADCASTSS 128(R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS 128(R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 128(R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS 128(R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VMOVUPS      480(BX), Y12
+	VMOVUPS      512(BX), Y13
+	VMOVUPS      544(BX), Y14
+	VBROADCASTSS 160(R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS 160(R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 160(R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS 160(R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VMOVUPS      576(BX), Y12
+	VMOVUPS      608(BX), Y13
+	VMOVUPS      640(BX), Y14
+	VBROADCASTSS 192(R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS 192(R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 192(R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS 192(R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	VMOVUPS      672(BX), Y12
+	VMOVUPS      704(BX), Y13
+	VMOVUPS      736(BX), Y14
+	VBROADCASTSS 224(R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS 224(R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS 224(R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS 224(R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         $0x00000300, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip11
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap13
+	CMPQ         SI, 48(SP)
+	JNE          unrolled11
+	JMP          done12
 
-skip11:
-	ADDQ $0x20, SI
+wrap13:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled10
-	JMP  rest5
+	JNE  unrolled11
 
-skip9:
-unrolled12:
+done12:
+	JMP rest5
+
+skip10:
+	MOVQ    sweep_aheadPace+0(DI), CX
+	PCALIGN $0x40
+
+unrolled14:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -357,25 +528,114 @@ unrolled12:
 	VFMADD231PS  Y13, Y15, Y10
 	VFMADD231PS  Y14, Y15, Y11
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS (R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS (R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS (R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	VBROADCASTSS (R11)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y9
+	VFMADD231PS  Y13, Y15, Y10
+	VFMADD231PS  Y14, Y15, Y11
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip13
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap16
+	CMPQ         SI, 48(SP)
+	JNE          unrolled14
+	JMP          done15
 
-skip13:
-	ADDQ $0x20, SI
+wrap16:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled12
+	JNE  unrolled14
 
+done15:
 rest5:
 	CMPQ SI, 56(SP)
-	JEQ  skip14
+	JEQ  skip17
 
-single15:
+single18:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -399,13 +659,13 @@ single15:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single15
+	JNE          single18
 
-skip14:
+skip17:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip16
+	JEQ        skip19
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -437,10 +697,10 @@ skip14:
 	VMASKMOVPS 64(BX), Y15, Y12
 	VADDPS     Y12, Y11, Y11
 
-skip16:
+skip19:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip17
+	JEQ        skip20
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -458,9 +718,9 @@ skip16:
 	VADDPS     Y12, Y8, Y8
 	VADDPS     Y12, Y11, Y11
 
-skip17:
+skip20:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip18
+	JEQ       skip21
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -500,9 +760,9 @@ skip17:
 	VANDNPS   Y11, Y12, Y11
 	VBLENDVPS Y13, Y12, Y11, Y11
 
-skip18:
+skip21:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip20
+	JEQ        skip23
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -521,9 +781,9 @@ skip18:
 	VMOVUPS    Y9, (BX)
 	VMOVUPS    Y10, 32(BX)
 	VMASKMOVPS Y11, Y15, 64(BX)
-	JMP        stored19
+	JMP        stored22
 
-skip20:
+skip23:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -543,7 +803,7 @@ skip20:
 	VMOVUPS Y10, 32(BX)
 	VMOVUPS Y11, 64(BX)
 
-stored19:
+stored22:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000060, 40(SP)
@@ -562,10 +822,10 @@ stored19:
 
 skip2:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip21
+	JNE  skip24
 
 	// 3 rows by 3 vectors
-row22:
+row25:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -580,7 +840,7 @@ row22:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel23:
+panel26:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -604,9 +864,11 @@ panel23:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest24
+	JEQ        rest27
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled25:
+unrolled28:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -675,25 +937,98 @@ unrolled25:
 	VFMADD231PS  Y13, Y15, Y7
 	VFMADD231PS  Y14, Y15, Y8
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	VBROADCASTSS (R10)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y6
+	VFMADD231PS  Y13, Y15, Y7
+	VFMADD231PS  Y14, Y15, Y8
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip26
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap30
+	CMPQ         SI, 48(SP)
+	JNE          unrolled28
+	JMP          done29
 
-skip26:
-	ADDQ $0x20, SI
+wrap30:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled25
+	JNE  unrolled28
 
-rest24:
+done29:
+rest27:
 	CMPQ SI, 56(SP)
-	JEQ  skip27
+	JEQ  skip31
 
-single28:
+single32:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -713,13 +1048,13 @@ single28:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single28
+	JNE          single32
 
-skip27:
+skip31:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip29
+	JEQ        skip33
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -744,10 +1079,10 @@ skip27:
 	VMASKMOVPS 64(BX), Y15, Y12
 	VADDPS     Y12, Y8, Y8
 
-skip29:
+skip33:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip30
+	JEQ        skip34
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -762,9 +1097,9 @@ skip29:
 	VADDPS     Y12, Y5, Y5
 	VADDPS     Y12, Y8, Y8
 
-skip30:
+skip34:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip31
+	JEQ       skip35
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -795,9 +1130,9 @@ skip30:
 	VANDNPS   Y8, Y12, Y8
 	VBLENDVPS Y13, Y12, Y8, Y8
 
-skip31:
+skip35:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip33
+	JEQ        skip37
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -812,9 +1147,9 @@ skip31:
 	VMOVUPS    Y6, (BX)
 	VMOVUPS    Y7, 32(BX)
 	VMASKMOVPS Y8, Y15, 64(BX)
-	JMP        stored32
+	JMP        stored36
 
-skip33:
+skip37:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -830,7 +1165,7 @@ skip33:
 	VMOVUPS Y7, 32(BX)
 	VMOVUPS Y8, 64(BX)
 
-stored32:
+stored36:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000060, 40(SP)
@@ -838,21 +1173,21 @@ stored32:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel23
+	JLT    panel26
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row22
+	JNZ    row25
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip21:
+skip24:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip34
+	JNE  skip38
 
 	// 2 rows by 3 vectors
-row35:
+row39:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -865,7 +1200,7 @@ row35:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel36:
+panel40:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -883,9 +1218,11 @@ panel36:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest37
+	JEQ        rest41
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled38:
+unrolled42:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -938,25 +1275,82 @@ unrolled38:
 	VFMADD231PS  Y13, Y15, Y4
 	VFMADD231PS  Y14, Y15, Y5
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	VBROADCASTSS (R9)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y3
+	VFMADD231PS  Y13, Y15, Y4
+	VFMADD231PS  Y14, Y15, Y5
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip39
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap44
+	CMPQ         SI, 48(SP)
+	JNE          unrolled42
+	JMP          done43
 
-skip39:
-	ADDQ $0x20, SI
+wrap44:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled38
+	JNE  unrolled42
 
-rest37:
+done43:
+rest41:
 	CMPQ SI, 56(SP)
-	JEQ  skip40
+	JEQ  skip45
 
-single41:
+single46:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -972,13 +1366,13 @@ single41:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single41
+	JNE          single46
 
-skip40:
+skip45:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip42
+	JEQ        skip47
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -996,10 +1390,10 @@ skip40:
 	VMASKMOVPS 64(BX), Y15, Y12
 	VADDPS     Y12, Y5, Y5
 
-skip42:
+skip47:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip43
+	JEQ        skip48
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -1011,9 +1405,9 @@ skip42:
 	VADDPS     Y12, Y2, Y2
 	VADDPS     Y12, Y5, Y5
 
-skip43:
+skip48:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip44
+	JEQ       skip49
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -1035,9 +1429,9 @@ skip43:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip44:
+skip49:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip46
+	JEQ        skip51
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1048,9 +1442,9 @@ skip44:
 	VMOVUPS    Y3, (BX)
 	VMOVUPS    Y4, 32(BX)
 	VMASKMOVPS Y5, Y15, 64(BX)
-	JMP        stored45
+	JMP        stored50
 
-skip46:
+skip51:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1062,7 +1456,7 @@ skip46:
 	VMOVUPS Y4, 32(BX)
 	VMOVUPS Y5, 64(BX)
 
-stored45:
+stored50:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000060, 40(SP)
@@ -1070,18 +1464,18 @@ stored45:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel36
+	JLT    panel40
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row35
+	JNZ    row39
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip34:
+skip38:
 	// 1 rows by 3 vectors
-row47:
+row52:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1092,7 +1486,7 @@ row47:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel48:
+panel53:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1104,9 +1498,11 @@ panel48:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest49
+	JEQ        rest54
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled50:
+unrolled55:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -1143,25 +1539,66 @@ unrolled50:
 	VFMADD231PS  Y13, Y15, Y1
 	VFMADD231PS  Y14, Y15, Y2
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSS (R8)(AX*1), Y15
+	VFMADD231PS  Y12, Y15, Y0
+	VFMADD231PS  Y13, Y15, Y1
+	VFMADD231PS  Y14, Y15, Y2
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip51
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap57
+	CMPQ         SI, 48(SP)
+	JNE          unrolled55
+	JMP          done56
 
-skip51:
-	ADDQ $0x20, SI
+wrap57:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled50
+	JNE  unrolled55
 
-rest49:
+done56:
+rest54:
 	CMPQ SI, 56(SP)
-	JEQ  skip52
+	JEQ  skip58
 
-single53:
+single59:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -1173,13 +1610,13 @@ single53:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single53
+	JNE          single59
 
-skip52:
+skip58:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip54
+	JEQ        skip60
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1190,10 +1627,10 @@ skip52:
 	VMASKMOVPS 64(BX), Y15, Y12
 	VADDPS     Y12, Y2, Y2
 
-skip54:
+skip60:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip55
+	JEQ        skip61
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -1202,9 +1639,9 @@ skip54:
 	VMASKMOVPS 64(AX), Y15, Y12
 	VADDPS     Y12, Y2, Y2
 
-skip55:
+skip61:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip56
+	JEQ       skip62
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -1217,18 +1654,18 @@ skip55:
 	VANDNPS   Y2, Y12, Y2
 	VBLENDVPS Y13, Y12, Y2, Y2
 
-skip56:
+skip62:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip58
+	JEQ        skip64
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMOVUPS    Y0, (BX)
 	VMOVUPS    Y1, 32(BX)
 	VMASKMOVPS Y2, Y15, 64(BX)
-	JMP        stored57
+	JMP        stored63
 
-skip58:
+skip64:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1236,7 +1673,7 @@ skip58:
 	VMOVUPS Y1, 32(BX)
 	VMOVUPS Y2, 64(BX)
 
-stored57:
+stored63:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000060, 40(SP)
@@ -1244,23 +1681,23 @@ stored57:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel48
+	JLT    panel53
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row47
+	JNZ    row52
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
 skip1:
 	CMPQ sweep_vectors+0(DI), $0x02
-	JNE  skip59
+	JNE  skip65
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip60
+	JNE  skip66
 
 	// 6 rows by 2 vectors
-row61:
+row67:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1281,7 +1718,7 @@ row61:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel62:
+panel68:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1311,11 +1748,13 @@ panel62:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest63
+	JEQ        rest69
 	CMPQ       sweep_leftStep+0(DI), $0x04
-	JNE        skip64
+	JNE        skip70
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled65:
+unrolled71:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -1397,27 +1836,115 @@ unrolled65:
 	VBROADCASTSS 12(R13)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         $0x00000100, BX
+	VMOVUPS      256(BX), Y12
+	VMOVUPS      288(BX), Y13
+	VBROADCASTSS 16(R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 16(R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 16(R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 16(R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 16(R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 16(R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      320(BX), Y12
+	VMOVUPS      352(BX), Y13
+	VBROADCASTSS 20(R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 20(R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 20(R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 20(R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 20(R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 20(R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      384(BX), Y12
+	VMOVUPS      416(BX), Y13
+	VBROADCASTSS 24(R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 24(R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 24(R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 24(R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 24(R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 24(R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      448(BX), Y12
+	VMOVUPS      480(BX), Y13
+	VBROADCASTSS 28(R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 28(R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 28(R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 28(R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 28(R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 28(R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $0x00000200, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip66
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap73
+	CMPQ         SI, 48(SP)
+	JNE          unrolled71
+	JMP          done72
 
-skip66:
-	ADDQ $0x20, SI
+wrap73:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled65
-	JMP  rest63
+	JNE  unrolled71
 
-skip64:
-	CMPQ sweep_leftStep+0(DI), $0x20
-	JNE  skip67
+done72:
+	JMP rest69
 
-unrolled68:
+skip70:
+	CMPQ    sweep_leftStep+0(DI), $0x20
+	JNE     skip74
+	MOVQ    sweep_aheadPace+0(DI), CX
+	PCALIGN $0x40
+
+unrolled75:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -1499,24 +2026,113 @@ unrolled68:
 	VBROADCASTSS 96(R13)(AX*1), Y14
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
-	ADDQ         $0x00000100, BX
+	VMOVUPS      256(BX), Y12
+	VMOVUPS      288(BX), Y13
+	VBROADCASTSS 128(R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 128(R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 128(R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 128(R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 128(R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 128(R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      320(BX), Y12
+	VMOVUPS      352(BX), Y13
+	VBROADCASTSS 160(R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 160(R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 160(R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 160(R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 160(R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 160(R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      384(BX), Y12
+	VMOVUPS      416(BX), Y13
+	VBROADCASTSS 192(R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 192(R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 192(R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 192(R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 192(R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 192(R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	VMOVUPS      448(BX), Y12
+	VMOVUPS      480(BX), Y13
+	VBROADCASTSS 224(R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS 224(R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS 224(R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS 224(R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS 224(R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS 224(R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         $0x00000200, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip69
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap77
+	CMPQ         SI, 48(SP)
+	JNE          unrolled75
+	JMP          done76
 
-skip69:
-	ADDQ $0x20, SI
+wrap77:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled68
-	JMP  rest63
+	JNE  unrolled75
 
-skip67:
-unrolled70:
+done76:
+	JMP rest69
+
+skip74:
+	MOVQ    sweep_aheadPace+0(DI), CX
+	PCALIGN $0x40
+
+unrolled78:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -1605,25 +2221,118 @@ unrolled70:
 	VFMADD231PS  Y12, Y14, Y10
 	VFMADD231PS  Y13, Y14, Y11
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	VBROADCASTSS (R13)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y10
+	VFMADD231PS  Y13, Y14, Y11
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip71
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap80
+	CMPQ         SI, 48(SP)
+	JNE          unrolled78
+	JMP          done79
 
-skip71:
-	ADDQ $0x20, SI
+wrap80:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled70
+	JNE  unrolled78
 
-rest63:
+done79:
+rest69:
 	CMPQ SI, 56(SP)
-	JEQ  skip72
+	JEQ  skip81
 
-single73:
+single82:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -1648,13 +2357,13 @@ single73:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single73
+	JNE          single82
 
-skip72:
+skip81:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip74
+	JEQ        skip83
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1688,10 +2397,10 @@ skip72:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y11, Y11
 
-skip74:
+skip83:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip75
+	JEQ        skip84
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -1708,9 +2417,9 @@ skip74:
 	VADDPS     Y12, Y9, Y9
 	VADDPS     Y12, Y11, Y11
 
-skip75:
+skip84:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip76
+	JEQ       skip85
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -1750,9 +2459,9 @@ skip75:
 	VANDNPS   Y11, Y12, Y11
 	VBLENDVPS Y13, Y12, Y11, Y11
 
-skip76:
+skip85:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip78
+	JEQ        skip87
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1773,9 +2482,9 @@ skip76:
 	ADDQ       CX, BX
 	VMOVUPS    Y10, (BX)
 	VMASKMOVPS Y11, Y15, 32(BX)
-	JMP        stored77
+	JMP        stored86
 
-skip78:
+skip87:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -1797,7 +2506,7 @@ skip78:
 	VMOVUPS Y10, (BX)
 	VMOVUPS Y11, 32(BX)
 
-stored77:
+stored86:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -1805,21 +2514,21 @@ stored77:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel62
+	JLT    panel68
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row61
+	JNZ    row67
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip60:
+skip66:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip79
+	JNE  skip88
 
 	// 5 rows by 2 vectors
-row80:
+row89:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -1838,7 +2547,7 @@ row80:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel81:
+panel90:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -1864,9 +2573,11 @@ panel81:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest82
+	JEQ        rest91
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled83:
+unrolled92:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -1943,25 +2654,106 @@ unrolled83:
 	VFMADD231PS  Y12, Y14, Y8
 	VFMADD231PS  Y13, Y14, Y9
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	VBROADCASTSS (R12)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y8
+	VFMADD231PS  Y13, Y14, Y9
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip84
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap94
+	CMPQ         SI, 48(SP)
+	JNE          unrolled92
+	JMP          done93
 
-skip84:
-	ADDQ $0x20, SI
+wrap94:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled83
+	JNE  unrolled92
 
-rest82:
+done93:
+rest91:
 	CMPQ SI, 56(SP)
-	JEQ  skip85
+	JEQ  skip95
 
-single86:
+single96:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -1983,13 +2775,13 @@ single86:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single86
+	JNE          single96
 
-skip85:
+skip95:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip87
+	JEQ        skip97
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2018,10 +2810,10 @@ skip85:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y9, Y9
 
-skip87:
+skip97:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip88
+	JEQ        skip98
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -2036,9 +2828,9 @@ skip87:
 	VADDPS     Y12, Y7, Y7
 	VADDPS     Y12, Y9, Y9
 
-skip88:
+skip98:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip89
+	JEQ       skip99
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -2072,9 +2864,9 @@ skip88:
 	VANDNPS   Y9, Y12, Y9
 	VBLENDVPS Y13, Y12, Y9, Y9
 
-skip89:
+skip99:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip91
+	JEQ        skip101
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2092,9 +2884,9 @@ skip89:
 	ADDQ       CX, BX
 	VMOVUPS    Y8, (BX)
 	VMASKMOVPS Y9, Y15, 32(BX)
-	JMP        stored90
+	JMP        stored100
 
-skip91:
+skip101:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2113,7 +2905,7 @@ skip91:
 	VMOVUPS Y8, (BX)
 	VMOVUPS Y9, 32(BX)
 
-stored90:
+stored100:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -2121,21 +2913,21 @@ stored90:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel81
+	JLT    panel90
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row80
+	JNZ    row89
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip79:
+skip88:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip92
+	JNE  skip102
 
 	// 4 rows by 2 vectors
-row93:
+row103:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2152,7 +2944,7 @@ row93:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel94:
+panel104:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2174,9 +2966,11 @@ panel94:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest95
+	JEQ        rest105
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled96:
+unrolled106:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -2241,25 +3035,94 @@ unrolled96:
 	VFMADD231PS  Y12, Y14, Y6
 	VFMADD231PS  Y13, Y14, Y7
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	VBROADCASTSS (R11)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y6
+	VFMADD231PS  Y13, Y14, Y7
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip97
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap108
+	CMPQ         SI, 48(SP)
+	JNE          unrolled106
+	JMP          done107
 
-skip97:
-	ADDQ $0x20, SI
+wrap108:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled96
+	JNE  unrolled106
 
-rest95:
+done107:
+rest105:
 	CMPQ SI, 56(SP)
-	JEQ  skip98
+	JEQ  skip109
 
-single99:
+single110:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -2278,13 +3141,13 @@ single99:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single99
+	JNE          single110
 
-skip98:
+skip109:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip100
+	JEQ        skip111
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2308,10 +3171,10 @@ skip98:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y7, Y7
 
-skip100:
+skip111:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip101
+	JEQ        skip112
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -2324,9 +3187,9 @@ skip100:
 	VADDPS     Y12, Y5, Y5
 	VADDPS     Y12, Y7, Y7
 
-skip101:
+skip112:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip102
+	JEQ       skip113
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -2354,9 +3217,9 @@ skip101:
 	VANDNPS   Y7, Y12, Y7
 	VBLENDVPS Y13, Y12, Y7, Y7
 
-skip102:
+skip113:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip104
+	JEQ        skip115
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2371,9 +3234,9 @@ skip102:
 	ADDQ       CX, BX
 	VMOVUPS    Y6, (BX)
 	VMASKMOVPS Y7, Y15, 32(BX)
-	JMP        stored103
+	JMP        stored114
 
-skip104:
+skip115:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2389,7 +3252,7 @@ skip104:
 	VMOVUPS Y6, (BX)
 	VMOVUPS Y7, 32(BX)
 
-stored103:
+stored114:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -2397,21 +3260,21 @@ stored103:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel94
+	JLT    panel104
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row93
+	JNZ    row103
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip92:
+skip102:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip105
+	JNE  skip116
 
 	// 3 rows by 2 vectors
-row106:
+row117:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2426,7 +3289,7 @@ row106:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel107:
+panel118:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2444,9 +3307,11 @@ panel107:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest108
+	JEQ        rest119
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled109:
+unrolled120:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -2499,25 +3364,82 @@ unrolled109:
 	VFMADD231PS  Y12, Y14, Y4
 	VFMADD231PS  Y13, Y14, Y5
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	VBROADCASTSS (R10)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y4
+	VFMADD231PS  Y13, Y14, Y5
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip110
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap122
+	CMPQ         SI, 48(SP)
+	JNE          unrolled120
+	JMP          done121
 
-skip110:
-	ADDQ $0x20, SI
+wrap122:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled109
+	JNE  unrolled120
 
-rest108:
+done121:
+rest119:
 	CMPQ SI, 56(SP)
-	JEQ  skip111
+	JEQ  skip123
 
-single112:
+single124:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -2533,13 +3455,13 @@ single112:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single112
+	JNE          single124
 
-skip111:
+skip123:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip113
+	JEQ        skip125
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2558,10 +3480,10 @@ skip111:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y5, Y5
 
-skip113:
+skip125:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip114
+	JEQ        skip126
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -2572,9 +3494,9 @@ skip113:
 	VADDPS     Y12, Y3, Y3
 	VADDPS     Y12, Y5, Y5
 
-skip114:
+skip126:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip115
+	JEQ       skip127
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -2596,9 +3518,9 @@ skip114:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip115:
+skip127:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip117
+	JEQ        skip129
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2610,9 +3532,9 @@ skip115:
 	ADDQ       CX, BX
 	VMOVUPS    Y4, (BX)
 	VMASKMOVPS Y5, Y15, 32(BX)
-	JMP        stored116
+	JMP        stored128
 
-skip117:
+skip129:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2625,7 +3547,7 @@ skip117:
 	VMOVUPS Y4, (BX)
 	VMOVUPS Y5, 32(BX)
 
-stored116:
+stored128:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -2633,21 +3555,21 @@ stored116:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel107
+	JLT    panel118
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row106
+	JNZ    row117
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip105:
+skip116:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip118
+	JNE  skip130
 
 	// 2 rows by 2 vectors
-row119:
+row131:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2660,7 +3582,7 @@ row119:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel120:
+panel132:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2674,9 +3596,11 @@ panel120:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest121
+	JEQ        rest133
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled122:
+unrolled134:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -2717,25 +3641,70 @@ unrolled122:
 	VFMADD231PS  Y12, Y14, Y2
 	VFMADD231PS  Y13, Y14, Y3
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	VBROADCASTSS (R9)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y2
+	VFMADD231PS  Y13, Y14, Y3
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip123
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap136
+	CMPQ         SI, 48(SP)
+	JNE          unrolled134
+	JMP          done135
 
-skip123:
-	ADDQ $0x20, SI
+wrap136:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled122
+	JNE  unrolled134
 
-rest121:
+done135:
+rest133:
 	CMPQ SI, 56(SP)
-	JEQ  skip124
+	JEQ  skip137
 
-single125:
+single138:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -2748,13 +3717,13 @@ single125:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single125
+	JNE          single138
 
-skip124:
+skip137:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip126
+	JEQ        skip139
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2768,10 +3737,10 @@ skip124:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y3, Y3
 
-skip126:
+skip139:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip127
+	JEQ        skip140
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
@@ -2780,9 +3749,9 @@ skip126:
 	VADDPS     Y12, Y1, Y1
 	VADDPS     Y12, Y3, Y3
 
-skip127:
+skip140:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip128
+	JEQ       skip141
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -2798,9 +3767,9 @@ skip127:
 	VANDNPS   Y3, Y12, Y3
 	VBLENDVPS Y13, Y12, Y3, Y3
 
-skip128:
+skip141:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip130
+	JEQ        skip143
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2809,9 +3778,9 @@ skip128:
 	ADDQ       CX, BX
 	VMOVUPS    Y2, (BX)
 	VMASKMOVPS Y3, Y15, 32(BX)
-	JMP        stored129
+	JMP        stored142
 
-skip130:
+skip143:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -2821,7 +3790,7 @@ skip130:
 	VMOVUPS Y2, (BX)
 	VMOVUPS Y3, 32(BX)
 
-stored129:
+stored142:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -2829,18 +3798,18 @@ stored129:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel120
+	JLT    panel132
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row119
+	JNZ    row131
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip118:
+skip130:
 	// 1 rows by 2 vectors
-row131:
+row144:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -2851,7 +3820,7 @@ row131:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel132:
+panel145:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2861,9 +3830,11 @@ panel132:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest133
+	JEQ        rest146
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled134:
+unrolled147:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -2892,25 +3863,58 @@ unrolled134:
 	VFMADD231PS  Y12, Y14, Y0
 	VFMADD231PS  Y13, Y14, Y1
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSS (R8)(AX*1), Y14
+	VFMADD231PS  Y12, Y14, Y0
+	VFMADD231PS  Y13, Y14, Y1
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip135
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap149
+	CMPQ         SI, 48(SP)
+	JNE          unrolled147
+	JMP          done148
 
-skip135:
-	ADDQ $0x20, SI
+wrap149:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled134
+	JNE  unrolled147
 
-rest133:
+done148:
+rest146:
 	CMPQ SI, 56(SP)
-	JEQ  skip136
+	JEQ  skip150
 
-single137:
+single151:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -2920,13 +3924,13 @@ single137:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single137
+	JNE          single151
 
-skip136:
+skip150:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip138
+	JEQ        skip152
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -2935,19 +3939,19 @@ skip136:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPS     Y12, Y1, Y1
 
-skip138:
+skip152:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip139
+	JEQ        skip153
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPS     Y12, Y0, Y0
 	VMASKMOVPS 32(AX), Y15, Y12
 	VADDPS     Y12, Y1, Y1
 
-skip139:
+skip153:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip140
+	JEQ       skip154
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -2957,24 +3961,24 @@ skip139:
 	VANDNPS   Y1, Y12, Y1
 	VBLENDVPS Y13, Y12, Y1, Y1
 
-skip140:
+skip154:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip142
+	JEQ        skip156
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMOVUPS    Y0, (BX)
 	VMASKMOVPS Y1, Y15, 32(BX)
-	JMP        stored141
+	JMP        stored155
 
-skip142:
+skip156:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y1, 32(BX)
 
-stored141:
+stored155:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -2982,21 +3986,21 @@ stored141:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel132
+	JLT    panel145
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row131
+	JNZ    row144
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip59:
+skip65:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip143
+	JNE  skip157
 
 	// 6 rows by 1 vectors
-row144:
+row158:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3017,7 +4021,7 @@ row144:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel145:
+panel159:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3041,9 +4045,11 @@ panel145:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest146
+	JEQ        rest160
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled147:
+unrolled161:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3104,25 +4110,90 @@ unrolled147:
 	VBROADCASTSS (R13)(AX*1), Y13
 	VFMADD231PS  Y12, Y13, Y5
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	VBROADCASTSS (R12)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y4
+	VBROADCASTSS (R13)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y5
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	VBROADCASTSS (R12)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y4
+	VBROADCASTSS (R13)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y5
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	VBROADCASTSS (R12)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y4
+	VBROADCASTSS (R13)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y5
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	VBROADCASTSS (R12)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y4
+	VBROADCASTSS (R13)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y5
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip148
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap163
+	CMPQ         SI, 48(SP)
+	JNE          unrolled161
+	JMP          done162
 
-skip148:
-	ADDQ $0x20, SI
+wrap163:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled147
+	JNE  unrolled161
 
-rest146:
+done162:
+rest160:
 	CMPQ SI, 56(SP)
-	JEQ  skip149
+	JEQ  skip164
 
-single150:
+single165:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3140,13 +4211,13 @@ single150:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single150
+	JNE          single165
 
-skip149:
+skip164:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip151
+	JEQ        skip166
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3168,10 +4239,10 @@ skip149:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y5, Y5
 
-skip151:
+skip166:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip152
+	JEQ        skip167
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
@@ -3181,9 +4252,9 @@ skip151:
 	VADDPS     Y12, Y4, Y4
 	VADDPS     Y12, Y5, Y5
 
-skip152:
+skip167:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip153
+	JEQ       skip168
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -3205,9 +4276,9 @@ skip152:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip153:
+skip168:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip155
+	JEQ        skip170
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3222,9 +4293,9 @@ skip153:
 	VMASKMOVPS Y4, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y5, Y15, (BX)
-	JMP        stored154
+	JMP        stored169
 
-skip155:
+skip170:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3240,7 +4311,7 @@ skip155:
 	ADDQ    CX, BX
 	VMOVUPS Y5, (BX)
 
-stored154:
+stored169:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -3248,21 +4319,21 @@ stored154:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel145
+	JLT    panel159
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row144
+	JNZ    row158
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip143:
+skip157:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip156
+	JNE  skip171
 
 	// 5 rows by 1 vectors
-row157:
+row172:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3281,7 +4352,7 @@ row157:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel158:
+panel173:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3302,9 +4373,11 @@ panel158:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest159
+	JEQ        rest174
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled160:
+unrolled175:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3357,25 +4430,82 @@ unrolled160:
 	VBROADCASTSS (R12)(AX*1), Y13
 	VFMADD231PS  Y12, Y13, Y4
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	VBROADCASTSS (R12)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y4
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	VBROADCASTSS (R12)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y4
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	VBROADCASTSS (R12)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y4
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	VBROADCASTSS (R12)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y4
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip161
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap177
+	CMPQ         SI, 48(SP)
+	JNE          unrolled175
+	JMP          done176
 
-skip161:
-	ADDQ $0x20, SI
+wrap177:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled160
+	JNE  unrolled175
 
-rest159:
+done176:
+rest174:
 	CMPQ SI, 56(SP)
-	JEQ  skip162
+	JEQ  skip178
 
-single163:
+single179:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3391,13 +4521,13 @@ single163:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single163
+	JNE          single179
 
-skip162:
+skip178:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip164
+	JEQ        skip180
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3416,10 +4546,10 @@ skip162:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y4, Y4
 
-skip164:
+skip180:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip165
+	JEQ        skip181
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
@@ -3428,9 +4558,9 @@ skip164:
 	VADDPS     Y12, Y3, Y3
 	VADDPS     Y12, Y4, Y4
 
-skip165:
+skip181:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip166
+	JEQ       skip182
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -3449,9 +4579,9 @@ skip165:
 	VANDNPS   Y4, Y12, Y4
 	VBLENDVPS Y13, Y12, Y4, Y4
 
-skip166:
+skip182:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip168
+	JEQ        skip184
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3464,9 +4594,9 @@ skip166:
 	VMASKMOVPS Y3, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y4, Y15, (BX)
-	JMP        stored167
+	JMP        stored183
 
-skip168:
+skip184:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3480,7 +4610,7 @@ skip168:
 	ADDQ    CX, BX
 	VMOVUPS Y4, (BX)
 
-stored167:
+stored183:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -3488,21 +4618,21 @@ stored167:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel158
+	JLT    panel173
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row157
+	JNZ    row172
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip156:
+skip171:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip169
+	JNE  skip185
 
 	// 4 rows by 1 vectors
-row170:
+row186:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3519,7 +4649,7 @@ row170:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel171:
+panel187:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3537,9 +4667,11 @@ panel171:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest172
+	JEQ        rest188
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled173:
+unrolled189:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3584,25 +4716,74 @@ unrolled173:
 	VBROADCASTSS (R11)(AX*1), Y13
 	VFMADD231PS  Y12, Y13, Y3
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	VBROADCASTSS (R11)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y3
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip174
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap191
+	CMPQ         SI, 48(SP)
+	JNE          unrolled189
+	JMP          done190
 
-skip174:
-	ADDQ $0x20, SI
+wrap191:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled173
+	JNE  unrolled189
 
-rest172:
+done190:
+rest188:
 	CMPQ SI, 56(SP)
-	JEQ  skip175
+	JEQ  skip192
 
-single176:
+single193:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3616,13 +4797,13 @@ single176:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single176
+	JNE          single193
 
-skip175:
+skip192:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip177
+	JEQ        skip194
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3638,10 +4819,10 @@ skip175:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y3, Y3
 
-skip177:
+skip194:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip178
+	JEQ        skip195
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
@@ -3649,9 +4830,9 @@ skip177:
 	VADDPS     Y12, Y2, Y2
 	VADDPS     Y12, Y3, Y3
 
-skip178:
+skip195:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip179
+	JEQ       skip196
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -3667,9 +4848,9 @@ skip178:
 	VANDNPS   Y3, Y12, Y3
 	VBLENDVPS Y13, Y12, Y3, Y3
 
-skip179:
+skip196:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip181
+	JEQ        skip198
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3680,9 +4861,9 @@ skip179:
 	VMASKMOVPS Y2, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y3, Y15, (BX)
-	JMP        stored180
+	JMP        stored197
 
-skip181:
+skip198:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3694,7 +4875,7 @@ skip181:
 	ADDQ    CX, BX
 	VMOVUPS Y3, (BX)
 
-stored180:
+stored197:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -3702,21 +4883,21 @@ stored180:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel171
+	JLT    panel187
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row170
+	JNZ    row186
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip169:
+skip185:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip182
+	JNE  skip199
 
 	// 3 rows by 1 vectors
-row183:
+row200:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3731,7 +4912,7 @@ row183:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel184:
+panel201:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3746,9 +4927,11 @@ panel184:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest185
+	JEQ        rest202
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled186:
+unrolled203:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3785,25 +4968,66 @@ unrolled186:
 	VBROADCASTSS (R10)(AX*1), Y13
 	VFMADD231PS  Y12, Y13, Y2
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	VBROADCASTSS (R10)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y2
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip187
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap205
+	CMPQ         SI, 48(SP)
+	JNE          unrolled203
+	JMP          done204
 
-skip187:
-	ADDQ $0x20, SI
+wrap205:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled186
+	JNE  unrolled203
 
-rest185:
+done204:
+rest202:
 	CMPQ SI, 56(SP)
-	JEQ  skip188
+	JEQ  skip206
 
-single189:
+single207:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3815,13 +5039,13 @@ single189:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single189
+	JNE          single207
 
-skip188:
+skip206:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip190
+	JEQ        skip208
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3834,19 +5058,19 @@ skip188:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y2, Y2
 
-skip190:
+skip208:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip191
+	JEQ        skip209
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
 	VADDPS     Y12, Y1, Y1
 	VADDPS     Y12, Y2, Y2
 
-skip191:
+skip209:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip192
+	JEQ       skip210
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -3859,9 +5083,9 @@ skip191:
 	VANDNPS   Y2, Y12, Y2
 	VBLENDVPS Y13, Y12, Y2, Y2
 
-skip192:
+skip210:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip194
+	JEQ        skip212
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3870,9 +5094,9 @@ skip192:
 	VMASKMOVPS Y1, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y2, Y15, (BX)
-	JMP        stored193
+	JMP        stored211
 
-skip194:
+skip212:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -3882,7 +5106,7 @@ skip194:
 	ADDQ    CX, BX
 	VMOVUPS Y2, (BX)
 
-stored193:
+stored211:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -3890,21 +5114,21 @@ stored193:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel184
+	JLT    panel201
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row183
+	JNZ    row200
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip182:
+skip199:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip195
+	JNE  skip213
 
 	// 2 rows by 1 vectors
-row196:
+row214:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -3917,7 +5141,7 @@ row196:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel197:
+panel215:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -3929,9 +5153,11 @@ panel197:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest198
+	JEQ        rest216
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled199:
+unrolled217:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3960,25 +5186,58 @@ unrolled199:
 	VBROADCASTSS (R9)(AX*1), Y13
 	VFMADD231PS  Y12, Y13, Y1
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	VBROADCASTSS (R9)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y1
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip200
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap219
+	CMPQ         SI, 48(SP)
+	JNE          unrolled217
+	JMP          done218
 
-skip200:
-	ADDQ $0x20, SI
+wrap219:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled199
+	JNE  unrolled217
 
-rest198:
+done218:
+rest216:
 	CMPQ SI, 56(SP)
-	JEQ  skip201
+	JEQ  skip220
 
-single202:
+single221:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -3988,13 +5247,13 @@ single202:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single202
+	JNE          single221
 
-skip201:
+skip220:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip203
+	JEQ        skip222
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4004,18 +5263,18 @@ skip201:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y1, Y1
 
-skip203:
+skip222:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip204
+	JEQ        skip223
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
 	VADDPS     Y12, Y1, Y1
 
-skip204:
+skip223:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip205
+	JEQ       skip224
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
@@ -4025,18 +5284,18 @@ skip204:
 	VANDNPS   Y1, Y12, Y1
 	VBLENDVPS Y13, Y12, Y1, Y1
 
-skip205:
+skip224:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip207
+	JEQ        skip226
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS Y0, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y1, Y15, (BX)
-	JMP        stored206
+	JMP        stored225
 
-skip207:
+skip226:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4044,7 +5303,7 @@ skip207:
 	ADDQ    CX, BX
 	VMOVUPS Y1, (BX)
 
-stored206:
+stored225:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -4052,18 +5311,18 @@ stored206:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel197
+	JLT    panel215
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row196
+	JNZ    row214
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip195:
+skip213:
 	// 1 rows by 1 vectors
-row208:
+row227:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -4074,7 +5333,7 @@ row208:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel209:
+panel228:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4083,9 +5342,11 @@ panel209:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest210
+	JEQ        rest229
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled211:
+unrolled230:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -4106,25 +5367,50 @@ unrolled211:
 	VBROADCASTSS (R8)(AX*1), Y13
 	VFMADD231PS  Y12, Y13, Y0
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSS (R8)(AX*1), Y13
+	VFMADD231PS  Y12, Y13, Y0
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip212
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap232
+	CMPQ         SI, 48(SP)
+	JNE          unrolled230
+	JMP          done231
 
-skip212:
-	ADDQ $0x20, SI
+wrap232:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled211
+	JNE  unrolled230
 
-rest210:
+done231:
+rest229:
 	CMPQ SI, 56(SP)
-	JEQ  skip213
+	JEQ  skip233
 
-single214:
+single234:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSS (R8)(AX*1), Y13
@@ -4132,52 +5418,52 @@ single214:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single214
+	JNE          single234
 
-skip213:
+skip233:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip215
+	JEQ        skip235
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
 
-skip215:
+skip235:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip216
+	JEQ        skip236
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPS     Y12, Y0, Y0
 
-skip216:
+skip236:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip217
+	JEQ       skip237
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLD    $0x1f, Y12, Y12
 	VCMPPS    $0x11, Y12, Y0, Y13
 	VANDNPS   Y0, Y12, Y0
 	VBLENDVPS Y13, Y12, Y0, Y0
 
-skip217:
+skip237:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip219
+	JEQ        skip239
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS Y0, Y15, (BX)
-	JMP        stored218
+	JMP        stored238
 
-skip219:
+skip239:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Y0, (BX)
 
-stored218:
+stored238:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -4185,11 +5471,11 @@ stored218:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel209
+	JLT    panel228
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row208
+	JNZ    row227
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
@@ -4208,7 +5494,7 @@ TEXT ·sweepAVX2F64(SB), NOSPLIT, $64-8
 	MOVQ sweep_depth+0(DI), CX
 	LEAQ (SI)(CX*8), AX
 	MOVQ AX, 56(SP)
-	ANDQ $-4, CX
+	ANDQ $-8, CX
 	LEAQ (SI)(CX*8), AX
 	MOVQ AX, 48(SP)
 	MOVQ sweep_rightStep+0(DI), BP
@@ -4269,6 +5555,8 @@ panel4:
 	JEQ        rest5
 	CMPQ       sweep_leftStep+0(DI), $0x08
 	JNE        skip6
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
 unrolled7:
 	MOVQ         (SI), AX
@@ -4348,27 +5636,111 @@ unrolled7:
 	VFMADD231PD  Y12, Y15, Y9
 	VFMADD231PD  Y13, Y15, Y10
 	VFMADD231PD  Y14, Y15, Y11
-	ADDQ         $0x00000180, BX
+	VMOVUPS      384(BX), Y12
+	VMOVUPS      416(BX), Y13
+	VMOVUPS      448(BX), Y14
+	VBROADCASTSD 32(R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD 32(R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD 32(R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD 32(R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	VMOVUPS      480(BX), Y12
+	VMOVUPS      512(BX), Y13
+	VMOVUPS      544(BX), Y14
+	VBROADCASTSD 40(R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD 40(R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD 40(R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD 40(R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	VMOVUPS      576(BX), Y12
+	VMOVUPS      608(BX), Y13
+	VMOVUPS      640(BX), Y14
+	VBROADCASTSD 48(R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD 48(R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD 48(R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD 48(R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	VMOVUPS      672(BX), Y12
+	VMOVUPS      704(BX), Y13
+	VMOVUPS      736(BX), Y14
+	VBROADCASTSD 56(R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD 56(R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD 56(R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD 56(R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	ADDQ         $0x00000300, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip8
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap9
+	CMPQ         SI, 48(SP)
+	JNE          unrolled7
+	JMP          done8
 
-skip8:
-	ADDQ $0x20, SI
+wrap9:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
 	JNE  unrolled7
-	JMP  rest5
+
+done8:
+	JMP rest5
 
 skip6:
-	CMPQ sweep_leftStep+0(DI), $0x20
-	JNE  skip9
+	CMPQ    sweep_leftStep+0(DI), $0x20
+	JNE     skip10
+	MOVQ    sweep_aheadPace+0(DI), CX
+	PCALIGN $0x40
 
-unrolled10:
+unrolled11:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -4446,24 +5818,109 @@ unrolled10:
 	VFMADD231PD  Y12, Y15, Y9
 	VFMADD231PD  Y13, Y15, Y10
 	VFMADD231PD  Y14, Y15, Y11
-	ADDQ         $0x00000180, BX
+	VMOVUPS      384(BX), Y12
+	VMOVUPS      416(BX), Y13
+	VMOVUPS      448(BX), Y14
+	VBROADCASTSD 128(R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD 128(R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD 128(R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD 128(R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	VMOVUPS      480(BX), Y12
+	VMOVUPS      512(BX), Y13
+	VMOVUPS      544(BX), Y14
+	VBROADCASTSD 160(R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD 160(R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD 160(R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD 160(R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	VMOVUPS      576(BX), Y12
+	VMOVUPS      608(BX), Y13
+	VMOVUPS      640(BX), Y14
+	VBROADCASTSD 192(R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD 192(R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD 192(R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD 192(R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	VMOVUPS      672(BX), Y12
+	VMOVUPS      704(BX), Y13
+	VMOVUPS      736(BX), Y14
+	VBROADCASTSD 224(R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD 224(R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD 224(R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD 224(R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	ADDQ         $0x00000300, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip11
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap13
+	CMPQ         SI, 48(SP)
+	JNE          unrolled11
+	JMP          done12
 
-skip11:
-	ADDQ $0x20, SI
+wrap13:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled10
-	JMP  rest5
+	JNE  unrolled11
 
-skip9:
-unrolled12:
+done12:
+	JMP rest5
+
+skip10:
+	MOVQ    sweep_aheadPace+0(DI), CX
+	PCALIGN $0x40
+
+unrolled14:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -4548,25 +6005,114 @@ unrolled12:
 	VFMADD231PD  Y13, Y15, Y10
 	VFMADD231PD  Y14, Y15, Y11
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD (R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD (R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD (R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD (R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD (R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD (R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD (R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	VBROADCASTSD (R11)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y9
+	VFMADD231PD  Y13, Y15, Y10
+	VFMADD231PD  Y14, Y15, Y11
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip13
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap16
+	CMPQ         SI, 48(SP)
+	JNE          unrolled14
+	JMP          done15
 
-skip13:
-	ADDQ $0x20, SI
+wrap16:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled12
+	JNE  unrolled14
 
+done15:
 rest5:
 	CMPQ SI, 56(SP)
-	JEQ  skip14
+	JEQ  skip17
 
-single15:
+single18:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -4590,13 +6136,13 @@ single15:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single15
+	JNE          single18
 
-skip14:
+skip17:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip16
+	JEQ        skip19
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4628,10 +6174,10 @@ skip14:
 	VMASKMOVPS 64(BX), Y15, Y12
 	VADDPD     Y12, Y11, Y11
 
-skip16:
+skip19:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip17
+	JEQ        skip20
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -4649,9 +6195,9 @@ skip16:
 	VADDPD     Y12, Y8, Y8
 	VADDPD     Y12, Y11, Y11
 
-skip17:
+skip20:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip18
+	JEQ       skip21
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -4691,9 +6237,9 @@ skip17:
 	VANDNPS   Y11, Y12, Y11
 	VBLENDVPS Y13, Y12, Y11, Y11
 
-skip18:
+skip21:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip20
+	JEQ        skip23
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4712,9 +6258,9 @@ skip18:
 	VMOVUPS    Y9, (BX)
 	VMOVUPS    Y10, 32(BX)
 	VMASKMOVPS Y11, Y15, 64(BX)
-	JMP        stored19
+	JMP        stored22
 
-skip20:
+skip23:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -4734,7 +6280,7 @@ skip20:
 	VMOVUPS Y10, 32(BX)
 	VMOVUPS Y11, 64(BX)
 
-stored19:
+stored22:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000060, 40(SP)
@@ -4753,10 +6299,10 @@ stored19:
 
 skip2:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip21
+	JNE  skip24
 
 	// 3 rows by 3 vectors
-row22:
+row25:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -4771,7 +6317,7 @@ row22:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel23:
+panel26:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4795,9 +6341,11 @@ panel23:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest24
+	JEQ        rest27
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled25:
+unrolled28:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -4866,25 +6414,98 @@ unrolled25:
 	VFMADD231PD  Y13, Y15, Y7
 	VFMADD231PD  Y14, Y15, Y8
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD (R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD (R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD (R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	VBROADCASTSD (R10)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y6
+	VFMADD231PD  Y13, Y15, Y7
+	VFMADD231PD  Y14, Y15, Y8
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip26
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap30
+	CMPQ         SI, 48(SP)
+	JNE          unrolled28
+	JMP          done29
 
-skip26:
-	ADDQ $0x20, SI
+wrap30:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled25
+	JNE  unrolled28
 
-rest24:
+done29:
+rest27:
 	CMPQ SI, 56(SP)
-	JEQ  skip27
+	JEQ  skip31
 
-single28:
+single32:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -4904,13 +6525,13 @@ single28:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single28
+	JNE          single32
 
-skip27:
+skip31:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip29
+	JEQ        skip33
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -4935,10 +6556,10 @@ skip27:
 	VMASKMOVPS 64(BX), Y15, Y12
 	VADDPD     Y12, Y8, Y8
 
-skip29:
+skip33:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip30
+	JEQ        skip34
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -4953,9 +6574,9 @@ skip29:
 	VADDPD     Y12, Y5, Y5
 	VADDPD     Y12, Y8, Y8
 
-skip30:
+skip34:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip31
+	JEQ       skip35
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -4986,9 +6607,9 @@ skip30:
 	VANDNPS   Y8, Y12, Y8
 	VBLENDVPS Y13, Y12, Y8, Y8
 
-skip31:
+skip35:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip33
+	JEQ        skip37
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5003,9 +6624,9 @@ skip31:
 	VMOVUPS    Y6, (BX)
 	VMOVUPS    Y7, 32(BX)
 	VMASKMOVPS Y8, Y15, 64(BX)
-	JMP        stored32
+	JMP        stored36
 
-skip33:
+skip37:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5021,7 +6642,7 @@ skip33:
 	VMOVUPS Y7, 32(BX)
 	VMOVUPS Y8, 64(BX)
 
-stored32:
+stored36:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000060, 40(SP)
@@ -5029,21 +6650,21 @@ stored32:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel23
+	JLT    panel26
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row22
+	JNZ    row25
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip21:
+skip24:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip34
+	JNE  skip38
 
 	// 2 rows by 3 vectors
-row35:
+row39:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5056,7 +6677,7 @@ row35:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel36:
+panel40:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5074,9 +6695,11 @@ panel36:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest37
+	JEQ        rest41
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled38:
+unrolled42:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -5129,25 +6752,82 @@ unrolled38:
 	VFMADD231PD  Y13, Y15, Y4
 	VFMADD231PD  Y14, Y15, Y5
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	VBROADCASTSD (R9)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y3
+	VFMADD231PD  Y13, Y15, Y4
+	VFMADD231PD  Y14, Y15, Y5
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip39
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap44
+	CMPQ         SI, 48(SP)
+	JNE          unrolled42
+	JMP          done43
 
-skip39:
-	ADDQ $0x20, SI
+wrap44:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled38
+	JNE  unrolled42
 
-rest37:
+done43:
+rest41:
 	CMPQ SI, 56(SP)
-	JEQ  skip40
+	JEQ  skip45
 
-single41:
+single46:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -5163,13 +6843,13 @@ single41:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single41
+	JNE          single46
 
-skip40:
+skip45:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip42
+	JEQ        skip47
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5187,10 +6867,10 @@ skip40:
 	VMASKMOVPS 64(BX), Y15, Y12
 	VADDPD     Y12, Y5, Y5
 
-skip42:
+skip47:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip43
+	JEQ        skip48
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -5202,9 +6882,9 @@ skip42:
 	VADDPD     Y12, Y2, Y2
 	VADDPD     Y12, Y5, Y5
 
-skip43:
+skip48:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip44
+	JEQ       skip49
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -5226,9 +6906,9 @@ skip43:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip44:
+skip49:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip46
+	JEQ        skip51
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5239,9 +6919,9 @@ skip44:
 	VMOVUPS    Y3, (BX)
 	VMOVUPS    Y4, 32(BX)
 	VMASKMOVPS Y5, Y15, 64(BX)
-	JMP        stored45
+	JMP        stored50
 
-skip46:
+skip51:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5253,7 +6933,7 @@ skip46:
 	VMOVUPS Y4, 32(BX)
 	VMOVUPS Y5, 64(BX)
 
-stored45:
+stored50:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000060, 40(SP)
@@ -5261,18 +6941,18 @@ stored45:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel36
+	JLT    panel40
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row35
+	JNZ    row39
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip34:
+skip38:
 	// 1 rows by 3 vectors
-row47:
+row52:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5283,7 +6963,7 @@ row47:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel48:
+panel53:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5295,9 +6975,11 @@ panel48:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest49
+	JEQ        rest54
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled50:
+unrolled55:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -5334,25 +7016,66 @@ unrolled50:
 	VFMADD231PD  Y13, Y15, Y1
 	VFMADD231PD  Y14, Y15, Y2
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VMOVUPS      64(BX), Y14
+	VBROADCASTSD (R8)(AX*1), Y15
+	VFMADD231PD  Y12, Y15, Y0
+	VFMADD231PD  Y13, Y15, Y1
+	VFMADD231PD  Y14, Y15, Y2
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip51
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap57
+	CMPQ         SI, 48(SP)
+	JNE          unrolled55
+	JMP          done56
 
-skip51:
-	ADDQ $0x20, SI
+wrap57:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled50
+	JNE  unrolled55
 
-rest49:
+done56:
+rest54:
 	CMPQ SI, 56(SP)
-	JEQ  skip52
+	JEQ  skip58
 
-single53:
+single59:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -5364,13 +7087,13 @@ single53:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single53
+	JNE          single59
 
-skip52:
+skip58:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip54
+	JEQ        skip60
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5381,10 +7104,10 @@ skip52:
 	VMASKMOVPS 64(BX), Y15, Y12
 	VADDPD     Y12, Y2, Y2
 
-skip54:
+skip60:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip55
+	JEQ        skip61
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -5393,9 +7116,9 @@ skip54:
 	VMASKMOVPS 64(AX), Y15, Y12
 	VADDPD     Y12, Y2, Y2
 
-skip55:
+skip61:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip56
+	JEQ       skip62
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -5408,18 +7131,18 @@ skip55:
 	VANDNPS   Y2, Y12, Y2
 	VBLENDVPS Y13, Y12, Y2, Y2
 
-skip56:
+skip62:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip58
+	JEQ        skip64
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMOVUPS    Y0, (BX)
 	VMOVUPS    Y1, 32(BX)
 	VMASKMOVPS Y2, Y15, 64(BX)
-	JMP        stored57
+	JMP        stored63
 
-skip58:
+skip64:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5427,7 +7150,7 @@ skip58:
 	VMOVUPS Y1, 32(BX)
 	VMOVUPS Y2, 64(BX)
 
-stored57:
+stored63:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000060, 40(SP)
@@ -5435,23 +7158,23 @@ stored57:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel48
+	JLT    panel53
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row47
+	JNZ    row52
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
 skip1:
 	CMPQ sweep_vectors+0(DI), $0x02
-	JNE  skip59
+	JNE  skip65
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip60
+	JNE  skip66
 
 	// 6 rows by 2 vectors
-row61:
+row67:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -5472,7 +7195,7 @@ row61:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel62:
+panel68:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5502,11 +7225,13 @@ panel62:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest63
+	JEQ        rest69
 	CMPQ       sweep_leftStep+0(DI), $0x08
-	JNE        skip64
+	JNE        skip70
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled65:
+unrolled71:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -5588,27 +7313,115 @@ unrolled65:
 	VBROADCASTSD 24(R13)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y10
 	VFMADD231PD  Y13, Y14, Y11
-	ADDQ         $0x00000100, BX
+	VMOVUPS      256(BX), Y12
+	VMOVUPS      288(BX), Y13
+	VBROADCASTSD 32(R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 32(R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 32(R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 32(R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 32(R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 32(R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      320(BX), Y12
+	VMOVUPS      352(BX), Y13
+	VBROADCASTSD 40(R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 40(R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 40(R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 40(R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 40(R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 40(R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      384(BX), Y12
+	VMOVUPS      416(BX), Y13
+	VBROADCASTSD 48(R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 48(R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 48(R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 48(R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 48(R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 48(R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      448(BX), Y12
+	VMOVUPS      480(BX), Y13
+	VBROADCASTSD 56(R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 56(R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 56(R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 56(R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 56(R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 56(R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         $0x00000200, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip66
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap73
+	CMPQ         SI, 48(SP)
+	JNE          unrolled71
+	JMP          done72
 
-skip66:
-	ADDQ $0x20, SI
+wrap73:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled65
-	JMP  rest63
+	JNE  unrolled71
 
-skip64:
-	CMPQ sweep_leftStep+0(DI), $0x20
-	JNE  skip67
+done72:
+	JMP rest69
 
-unrolled68:
+skip70:
+	CMPQ    sweep_leftStep+0(DI), $0x20
+	JNE     skip74
+	MOVQ    sweep_aheadPace+0(DI), CX
+	PCALIGN $0x40
+
+unrolled75:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -5690,24 +7503,113 @@ unrolled68:
 	VBROADCASTSD 96(R13)(AX*1), Y14
 	VFMADD231PD  Y12, Y14, Y10
 	VFMADD231PD  Y13, Y14, Y11
-	ADDQ         $0x00000100, BX
+	VMOVUPS      256(BX), Y12
+	VMOVUPS      288(BX), Y13
+	VBROADCASTSD 128(R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 128(R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 128(R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 128(R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 128(R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 128(R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      320(BX), Y12
+	VMOVUPS      352(BX), Y13
+	VBROADCASTSD 160(R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 160(R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 160(R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 160(R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 160(R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 160(R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      384(BX), Y12
+	VMOVUPS      416(BX), Y13
+	VBROADCASTSD 192(R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 192(R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 192(R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 192(R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 192(R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 192(R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	VMOVUPS      448(BX), Y12
+	VMOVUPS      480(BX), Y13
+	VBROADCASTSD 224(R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD 224(R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD 224(R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD 224(R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD 224(R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD 224(R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         $0x00000200, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip69
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap77
+	CMPQ         SI, 48(SP)
+	JNE          unrolled75
+	JMP          done76
 
-skip69:
-	ADDQ $0x20, SI
+wrap77:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled68
-	JMP  rest63
+	JNE  unrolled75
 
-skip67:
-unrolled70:
+done76:
+	JMP rest69
+
+skip74:
+	MOVQ    sweep_aheadPace+0(DI), CX
+	PCALIGN $0x40
+
+unrolled78:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -5796,25 +7698,118 @@ unrolled70:
 	VFMADD231PD  Y12, Y14, Y10
 	VFMADD231PD  Y13, Y14, Y11
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	VBROADCASTSD (R13)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y10
+	VFMADD231PD  Y13, Y14, Y11
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip71
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap80
+	CMPQ         SI, 48(SP)
+	JNE          unrolled78
+	JMP          done79
 
-skip71:
-	ADDQ $0x20, SI
+wrap80:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled70
+	JNE  unrolled78
 
-rest63:
+done79:
+rest69:
 	CMPQ SI, 56(SP)
-	JEQ  skip72
+	JEQ  skip81
 
-single73:
+single82:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -5839,13 +7834,13 @@ single73:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single73
+	JNE          single82
 
-skip72:
+skip81:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip74
+	JEQ        skip83
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5879,10 +7874,10 @@ skip72:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y11, Y11
 
-skip74:
+skip83:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip75
+	JEQ        skip84
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -5899,9 +7894,9 @@ skip74:
 	VADDPD     Y12, Y9, Y9
 	VADDPD     Y12, Y11, Y11
 
-skip75:
+skip84:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip76
+	JEQ       skip85
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -5941,9 +7936,9 @@ skip75:
 	VANDNPS   Y11, Y12, Y11
 	VBLENDVPS Y13, Y12, Y11, Y11
 
-skip76:
+skip85:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip78
+	JEQ        skip87
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -5964,9 +7959,9 @@ skip76:
 	ADDQ       CX, BX
 	VMOVUPS    Y10, (BX)
 	VMASKMOVPS Y11, Y15, 32(BX)
-	JMP        stored77
+	JMP        stored86
 
-skip78:
+skip87:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -5988,7 +7983,7 @@ skip78:
 	VMOVUPS Y10, (BX)
 	VMOVUPS Y11, 32(BX)
 
-stored77:
+stored86:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -5996,21 +7991,21 @@ stored77:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel62
+	JLT    panel68
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row61
+	JNZ    row67
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip60:
+skip66:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip79
+	JNE  skip88
 
 	// 5 rows by 2 vectors
-row80:
+row89:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -6029,7 +8024,7 @@ row80:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel81:
+panel90:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6055,9 +8050,11 @@ panel81:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest82
+	JEQ        rest91
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled83:
+unrolled92:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -6134,25 +8131,106 @@ unrolled83:
 	VFMADD231PD  Y12, Y14, Y8
 	VFMADD231PD  Y13, Y14, Y9
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	VBROADCASTSD (R12)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y8
+	VFMADD231PD  Y13, Y14, Y9
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip84
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap94
+	CMPQ         SI, 48(SP)
+	JNE          unrolled92
+	JMP          done93
 
-skip84:
-	ADDQ $0x20, SI
+wrap94:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled83
+	JNE  unrolled92
 
-rest82:
+done93:
+rest91:
 	CMPQ SI, 56(SP)
-	JEQ  skip85
+	JEQ  skip95
 
-single86:
+single96:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -6174,13 +8252,13 @@ single86:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single86
+	JNE          single96
 
-skip85:
+skip95:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip87
+	JEQ        skip97
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6209,10 +8287,10 @@ skip85:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y9, Y9
 
-skip87:
+skip97:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip88
+	JEQ        skip98
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -6227,9 +8305,9 @@ skip87:
 	VADDPD     Y12, Y7, Y7
 	VADDPD     Y12, Y9, Y9
 
-skip88:
+skip98:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip89
+	JEQ       skip99
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -6263,9 +8341,9 @@ skip88:
 	VANDNPS   Y9, Y12, Y9
 	VBLENDVPS Y13, Y12, Y9, Y9
 
-skip89:
+skip99:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip91
+	JEQ        skip101
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6283,9 +8361,9 @@ skip89:
 	ADDQ       CX, BX
 	VMOVUPS    Y8, (BX)
 	VMASKMOVPS Y9, Y15, 32(BX)
-	JMP        stored90
+	JMP        stored100
 
-skip91:
+skip101:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -6304,7 +8382,7 @@ skip91:
 	VMOVUPS Y8, (BX)
 	VMOVUPS Y9, 32(BX)
 
-stored90:
+stored100:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -6312,21 +8390,21 @@ stored90:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel81
+	JLT    panel90
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row80
+	JNZ    row89
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip79:
+skip88:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip92
+	JNE  skip102
 
 	// 4 rows by 2 vectors
-row93:
+row103:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -6343,7 +8421,7 @@ row93:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel94:
+panel104:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6365,9 +8443,11 @@ panel94:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest95
+	JEQ        rest105
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled96:
+unrolled106:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -6432,25 +8512,94 @@ unrolled96:
 	VFMADD231PD  Y12, Y14, Y6
 	VFMADD231PD  Y13, Y14, Y7
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	VBROADCASTSD (R11)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y6
+	VFMADD231PD  Y13, Y14, Y7
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip97
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap108
+	CMPQ         SI, 48(SP)
+	JNE          unrolled106
+	JMP          done107
 
-skip97:
-	ADDQ $0x20, SI
+wrap108:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled96
+	JNE  unrolled106
 
-rest95:
+done107:
+rest105:
 	CMPQ SI, 56(SP)
-	JEQ  skip98
+	JEQ  skip109
 
-single99:
+single110:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -6469,13 +8618,13 @@ single99:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single99
+	JNE          single110
 
-skip98:
+skip109:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip100
+	JEQ        skip111
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6499,10 +8648,10 @@ skip98:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y7, Y7
 
-skip100:
+skip111:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip101
+	JEQ        skip112
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -6515,9 +8664,9 @@ skip100:
 	VADDPD     Y12, Y5, Y5
 	VADDPD     Y12, Y7, Y7
 
-skip101:
+skip112:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip102
+	JEQ       skip113
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -6545,9 +8694,9 @@ skip101:
 	VANDNPS   Y7, Y12, Y7
 	VBLENDVPS Y13, Y12, Y7, Y7
 
-skip102:
+skip113:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip104
+	JEQ        skip115
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6562,9 +8711,9 @@ skip102:
 	ADDQ       CX, BX
 	VMOVUPS    Y6, (BX)
 	VMASKMOVPS Y7, Y15, 32(BX)
-	JMP        stored103
+	JMP        stored114
 
-skip104:
+skip115:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -6580,7 +8729,7 @@ skip104:
 	VMOVUPS Y6, (BX)
 	VMOVUPS Y7, 32(BX)
 
-stored103:
+stored114:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -6588,21 +8737,21 @@ stored103:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel94
+	JLT    panel104
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row93
+	JNZ    row103
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip92:
+skip102:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip105
+	JNE  skip116
 
 	// 3 rows by 2 vectors
-row106:
+row117:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -6617,7 +8766,7 @@ row106:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel107:
+panel118:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6635,9 +8784,11 @@ panel107:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest108
+	JEQ        rest119
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled109:
+unrolled120:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -6690,25 +8841,82 @@ unrolled109:
 	VFMADD231PD  Y12, Y14, Y4
 	VFMADD231PD  Y13, Y14, Y5
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	VBROADCASTSD (R10)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y4
+	VFMADD231PD  Y13, Y14, Y5
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip110
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap122
+	CMPQ         SI, 48(SP)
+	JNE          unrolled120
+	JMP          done121
 
-skip110:
-	ADDQ $0x20, SI
+wrap122:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled109
+	JNE  unrolled120
 
-rest108:
+done121:
+rest119:
 	CMPQ SI, 56(SP)
-	JEQ  skip111
+	JEQ  skip123
 
-single112:
+single124:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -6724,13 +8932,13 @@ single112:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single112
+	JNE          single124
 
-skip111:
+skip123:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip113
+	JEQ        skip125
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6749,10 +8957,10 @@ skip111:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y5, Y5
 
-skip113:
+skip125:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip114
+	JEQ        skip126
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -6763,9 +8971,9 @@ skip113:
 	VADDPD     Y12, Y3, Y3
 	VADDPD     Y12, Y5, Y5
 
-skip114:
+skip126:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip115
+	JEQ       skip127
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -6787,9 +8995,9 @@ skip114:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip115:
+skip127:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip117
+	JEQ        skip129
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6801,9 +9009,9 @@ skip115:
 	ADDQ       CX, BX
 	VMOVUPS    Y4, (BX)
 	VMASKMOVPS Y5, Y15, 32(BX)
-	JMP        stored116
+	JMP        stored128
 
-skip117:
+skip129:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -6816,7 +9024,7 @@ skip117:
 	VMOVUPS Y4, (BX)
 	VMOVUPS Y5, 32(BX)
 
-stored116:
+stored128:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -6824,21 +9032,21 @@ stored116:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel107
+	JLT    panel118
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row106
+	JNZ    row117
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip105:
+skip116:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip118
+	JNE  skip130
 
 	// 2 rows by 2 vectors
-row119:
+row131:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -6851,7 +9059,7 @@ row119:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel120:
+panel132:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6865,9 +9073,11 @@ panel120:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest121
+	JEQ        rest133
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled122:
+unrolled134:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -6908,25 +9118,70 @@ unrolled122:
 	VFMADD231PD  Y12, Y14, Y2
 	VFMADD231PD  Y13, Y14, Y3
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	VBROADCASTSD (R9)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y2
+	VFMADD231PD  Y13, Y14, Y3
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip123
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap136
+	CMPQ         SI, 48(SP)
+	JNE          unrolled134
+	JMP          done135
 
-skip123:
-	ADDQ $0x20, SI
+wrap136:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled122
+	JNE  unrolled134
 
-rest121:
+done135:
+rest133:
 	CMPQ SI, 56(SP)
-	JEQ  skip124
+	JEQ  skip137
 
-single125:
+single138:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -6939,13 +9194,13 @@ single125:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single125
+	JNE          single138
 
-skip124:
+skip137:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip126
+	JEQ        skip139
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -6959,10 +9214,10 @@ skip124:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y3, Y3
 
-skip126:
+skip139:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip127
+	JEQ        skip140
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
@@ -6971,9 +9226,9 @@ skip126:
 	VADDPD     Y12, Y1, Y1
 	VADDPD     Y12, Y3, Y3
 
-skip127:
+skip140:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip128
+	JEQ       skip141
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -6989,9 +9244,9 @@ skip127:
 	VANDNPS   Y3, Y12, Y3
 	VBLENDVPS Y13, Y12, Y3, Y3
 
-skip128:
+skip141:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip130
+	JEQ        skip143
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7000,9 +9255,9 @@ skip128:
 	ADDQ       CX, BX
 	VMOVUPS    Y2, (BX)
 	VMASKMOVPS Y3, Y15, 32(BX)
-	JMP        stored129
+	JMP        stored142
 
-skip130:
+skip143:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -7012,7 +9267,7 @@ skip130:
 	VMOVUPS Y2, (BX)
 	VMOVUPS Y3, 32(BX)
 
-stored129:
+stored142:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -7020,18 +9275,18 @@ stored129:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel120
+	JLT    panel132
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row119
+	JNZ    row131
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip118:
+skip130:
 	// 1 rows by 2 vectors
-row131:
+row144:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -7042,7 +9297,7 @@ row131:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel132:
+panel145:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7052,9 +9307,11 @@ panel132:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest133
+	JEQ        rest146
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled134:
+unrolled147:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -7083,25 +9340,58 @@ unrolled134:
 	VFMADD231PD  Y12, Y14, Y0
 	VFMADD231PD  Y13, Y14, Y1
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VMOVUPS      32(BX), Y13
+	VBROADCASTSD (R8)(AX*1), Y14
+	VFMADD231PD  Y12, Y14, Y0
+	VFMADD231PD  Y13, Y14, Y1
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip135
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap149
+	CMPQ         SI, 48(SP)
+	JNE          unrolled147
+	JMP          done148
 
-skip135:
-	ADDQ $0x20, SI
+wrap149:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled134
+	JNE  unrolled147
 
-rest133:
+done148:
+rest146:
 	CMPQ SI, 56(SP)
-	JEQ  skip136
+	JEQ  skip150
 
-single137:
+single151:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VMOVUPS      32(BX), Y13
@@ -7111,13 +9401,13 @@ single137:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single137
+	JNE          single151
 
-skip136:
+skip150:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip138
+	JEQ        skip152
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7126,19 +9416,19 @@ skip136:
 	VMASKMOVPS 32(BX), Y15, Y12
 	VADDPD     Y12, Y1, Y1
 
-skip138:
+skip152:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip139
+	JEQ        skip153
 	ADDQ       40(SP), AX
 	VMOVUPS    (AX), Y12
 	VADDPD     Y12, Y0, Y0
 	VMASKMOVPS 32(AX), Y15, Y12
 	VADDPD     Y12, Y1, Y1
 
-skip139:
+skip153:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip140
+	JEQ       skip154
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -7148,24 +9438,24 @@ skip139:
 	VANDNPS   Y1, Y12, Y1
 	VBLENDVPS Y13, Y12, Y1, Y1
 
-skip140:
+skip154:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip142
+	JEQ        skip156
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMOVUPS    Y0, (BX)
 	VMASKMOVPS Y1, Y15, 32(BX)
-	JMP        stored141
+	JMP        stored155
 
-skip142:
+skip156:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y1, 32(BX)
 
-stored141:
+stored155:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000040, 40(SP)
@@ -7173,21 +9463,21 @@ stored141:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel132
+	JLT    panel145
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row131
+	JNZ    row144
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip59:
+skip65:
 	CMPQ sweep_height+0(DI), $0x06
-	JNE  skip143
+	JNE  skip157
 
 	// 6 rows by 1 vectors
-row144:
+row158:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -7208,7 +9498,7 @@ row144:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel145:
+panel159:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7232,9 +9522,11 @@ panel145:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest146
+	JEQ        rest160
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled147:
+unrolled161:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -7295,25 +9587,90 @@ unrolled147:
 	VBROADCASTSD (R13)(AX*1), Y13
 	VFMADD231PD  Y12, Y13, Y5
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	VBROADCASTSD (R12)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y4
+	VBROADCASTSD (R13)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y5
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	VBROADCASTSD (R12)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y4
+	VBROADCASTSD (R13)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y5
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	VBROADCASTSD (R12)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y4
+	VBROADCASTSD (R13)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y5
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	VBROADCASTSD (R12)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y4
+	VBROADCASTSD (R13)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y5
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip148
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap163
+	CMPQ         SI, 48(SP)
+	JNE          unrolled161
+	JMP          done162
 
-skip148:
-	ADDQ $0x20, SI
+wrap163:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled147
+	JNE  unrolled161
 
-rest146:
+done162:
+rest160:
 	CMPQ SI, 56(SP)
-	JEQ  skip149
+	JEQ  skip164
 
-single150:
+single165:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -7331,13 +9688,13 @@ single150:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single150
+	JNE          single165
 
-skip149:
+skip164:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip151
+	JEQ        skip166
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7359,10 +9716,10 @@ skip149:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y5, Y5
 
-skip151:
+skip166:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip152
+	JEQ        skip167
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
@@ -7372,9 +9729,9 @@ skip151:
 	VADDPD     Y12, Y4, Y4
 	VADDPD     Y12, Y5, Y5
 
-skip152:
+skip167:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip153
+	JEQ       skip168
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -7396,9 +9753,9 @@ skip152:
 	VANDNPS   Y5, Y12, Y5
 	VBLENDVPS Y13, Y12, Y5, Y5
 
-skip153:
+skip168:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip155
+	JEQ        skip170
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7413,9 +9770,9 @@ skip153:
 	VMASKMOVPS Y4, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y5, Y15, (BX)
-	JMP        stored154
+	JMP        stored169
 
-skip155:
+skip170:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -7431,7 +9788,7 @@ skip155:
 	ADDQ    CX, BX
 	VMOVUPS Y5, (BX)
 
-stored154:
+stored169:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -7439,21 +9796,21 @@ stored154:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel145
+	JLT    panel159
 	IMUL3Q $0x06, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row144
+	JNZ    row158
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip143:
+skip157:
 	CMPQ sweep_height+0(DI), $0x05
-	JNE  skip156
+	JNE  skip171
 
 	// 5 rows by 1 vectors
-row157:
+row172:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -7472,7 +9829,7 @@ row157:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel158:
+panel173:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7493,9 +9850,11 @@ panel158:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest159
+	JEQ        rest174
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled160:
+unrolled175:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -7548,25 +9907,82 @@ unrolled160:
 	VBROADCASTSD (R12)(AX*1), Y13
 	VFMADD231PD  Y12, Y13, Y4
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	VBROADCASTSD (R12)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y4
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	VBROADCASTSD (R12)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y4
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	VBROADCASTSD (R12)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y4
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	VBROADCASTSD (R12)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y4
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip161
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap177
+	CMPQ         SI, 48(SP)
+	JNE          unrolled175
+	JMP          done176
 
-skip161:
-	ADDQ $0x20, SI
+wrap177:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled160
+	JNE  unrolled175
 
-rest159:
+done176:
+rest174:
 	CMPQ SI, 56(SP)
-	JEQ  skip162
+	JEQ  skip178
 
-single163:
+single179:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -7582,13 +9998,13 @@ single163:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single163
+	JNE          single179
 
-skip162:
+skip178:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip164
+	JEQ        skip180
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7607,10 +10023,10 @@ skip162:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y4, Y4
 
-skip164:
+skip180:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip165
+	JEQ        skip181
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
@@ -7619,9 +10035,9 @@ skip164:
 	VADDPD     Y12, Y3, Y3
 	VADDPD     Y12, Y4, Y4
 
-skip165:
+skip181:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip166
+	JEQ       skip182
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -7640,9 +10056,9 @@ skip165:
 	VANDNPS   Y4, Y12, Y4
 	VBLENDVPS Y13, Y12, Y4, Y4
 
-skip166:
+skip182:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip168
+	JEQ        skip184
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7655,9 +10071,9 @@ skip166:
 	VMASKMOVPS Y3, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y4, Y15, (BX)
-	JMP        stored167
+	JMP        stored183
 
-skip168:
+skip184:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -7671,7 +10087,7 @@ skip168:
 	ADDQ    CX, BX
 	VMOVUPS Y4, (BX)
 
-stored167:
+stored183:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -7679,21 +10095,21 @@ stored167:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel158
+	JLT    panel173
 	IMUL3Q $0x05, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row157
+	JNZ    row172
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip156:
+skip171:
 	CMPQ sweep_height+0(DI), $0x04
-	JNE  skip169
+	JNE  skip185
 
 	// 4 rows by 1 vectors
-row170:
+row186:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -7710,7 +10126,7 @@ row170:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel171:
+panel187:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7728,9 +10144,11 @@ panel171:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest172
+	JEQ        rest188
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled173:
+unrolled189:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -7775,25 +10193,74 @@ unrolled173:
 	VBROADCASTSD (R11)(AX*1), Y13
 	VFMADD231PD  Y12, Y13, Y3
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	VBROADCASTSD (R11)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y3
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip174
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap191
+	CMPQ         SI, 48(SP)
+	JNE          unrolled189
+	JMP          done190
 
-skip174:
-	ADDQ $0x20, SI
+wrap191:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled173
+	JNE  unrolled189
 
-rest172:
+done190:
+rest188:
 	CMPQ SI, 56(SP)
-	JEQ  skip175
+	JEQ  skip192
 
-single176:
+single193:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -7807,13 +10274,13 @@ single176:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single176
+	JNE          single193
 
-skip175:
+skip192:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip177
+	JEQ        skip194
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7829,10 +10296,10 @@ skip175:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y3, Y3
 
-skip177:
+skip194:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip178
+	JEQ        skip195
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
@@ -7840,9 +10307,9 @@ skip177:
 	VADDPD     Y12, Y2, Y2
 	VADDPD     Y12, Y3, Y3
 
-skip178:
+skip195:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip179
+	JEQ       skip196
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -7858,9 +10325,9 @@ skip178:
 	VANDNPS   Y3, Y12, Y3
 	VBLENDVPS Y13, Y12, Y3, Y3
 
-skip179:
+skip196:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip181
+	JEQ        skip198
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7871,9 +10338,9 @@ skip179:
 	VMASKMOVPS Y2, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y3, Y15, (BX)
-	JMP        stored180
+	JMP        stored197
 
-skip181:
+skip198:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -7885,7 +10352,7 @@ skip181:
 	ADDQ    CX, BX
 	VMOVUPS Y3, (BX)
 
-stored180:
+stored197:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -7893,21 +10360,21 @@ stored180:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel171
+	JLT    panel187
 	IMUL3Q $0x04, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row170
+	JNZ    row186
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip169:
+skip185:
 	CMPQ sweep_height+0(DI), $0x03
-	JNE  skip182
+	JNE  skip199
 
 	// 3 rows by 1 vectors
-row183:
+row200:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -7922,7 +10389,7 @@ row183:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel184:
+panel201:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -7937,9 +10404,11 @@ panel184:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest185
+	JEQ        rest202
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled186:
+unrolled203:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -7976,25 +10445,66 @@ unrolled186:
 	VBROADCASTSD (R10)(AX*1), Y13
 	VFMADD231PD  Y12, Y13, Y2
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	VBROADCASTSD (R10)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y2
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip187
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap205
+	CMPQ         SI, 48(SP)
+	JNE          unrolled203
+	JMP          done204
 
-skip187:
-	ADDQ $0x20, SI
+wrap205:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled186
+	JNE  unrolled203
 
-rest185:
+done204:
+rest202:
 	CMPQ SI, 56(SP)
-	JEQ  skip188
+	JEQ  skip206
 
-single189:
+single207:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -8006,13 +10516,13 @@ single189:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single189
+	JNE          single207
 
-skip188:
+skip206:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip190
+	JEQ        skip208
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -8025,19 +10535,19 @@ skip188:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y2, Y2
 
-skip190:
+skip208:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip191
+	JEQ        skip209
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
 	VADDPD     Y12, Y1, Y1
 	VADDPD     Y12, Y2, Y2
 
-skip191:
+skip209:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip192
+	JEQ       skip210
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -8050,9 +10560,9 @@ skip191:
 	VANDNPS   Y2, Y12, Y2
 	VBLENDVPS Y13, Y12, Y2, Y2
 
-skip192:
+skip210:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip194
+	JEQ        skip212
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -8061,9 +10571,9 @@ skip192:
 	VMASKMOVPS Y1, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y2, Y15, (BX)
-	JMP        stored193
+	JMP        stored211
 
-skip194:
+skip212:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -8073,7 +10583,7 @@ skip194:
 	ADDQ    CX, BX
 	VMOVUPS Y2, (BX)
 
-stored193:
+stored211:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -8081,21 +10591,21 @@ stored193:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel184
+	JLT    panel201
 	IMUL3Q $0x03, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row183
+	JNZ    row200
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip182:
+skip199:
 	CMPQ sweep_height+0(DI), $0x02
-	JNE  skip195
+	JNE  skip213
 
 	// 2 rows by 1 vectors
-row196:
+row214:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -8108,7 +10618,7 @@ row196:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel197:
+panel215:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -8120,9 +10630,11 @@ panel197:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest198
+	JEQ        rest216
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled199:
+unrolled217:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -8151,25 +10663,58 @@ unrolled199:
 	VBROADCASTSD (R9)(AX*1), Y13
 	VFMADD231PD  Y12, Y13, Y1
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	VBROADCASTSD (R9)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y1
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip200
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap219
+	CMPQ         SI, 48(SP)
+	JNE          unrolled217
+	JMP          done218
 
-skip200:
-	ADDQ $0x20, SI
+wrap219:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled199
+	JNE  unrolled217
 
-rest198:
+done218:
+rest216:
 	CMPQ SI, 56(SP)
-	JEQ  skip201
+	JEQ  skip220
 
-single202:
+single221:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -8179,13 +10724,13 @@ single202:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single202
+	JNE          single221
 
-skip201:
+skip220:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip203
+	JEQ        skip222
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -8195,18 +10740,18 @@ skip201:
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y1, Y1
 
-skip203:
+skip222:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip204
+	JEQ        skip223
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
 	VADDPD     Y12, Y1, Y1
 
-skip204:
+skip223:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip205
+	JEQ       skip224
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
@@ -8216,18 +10761,18 @@ skip204:
 	VANDNPS   Y1, Y12, Y1
 	VBLENDVPS Y13, Y12, Y1, Y1
 
-skip205:
+skip224:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip207
+	JEQ        skip226
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS Y0, Y15, (BX)
 	ADDQ       CX, BX
 	VMASKMOVPS Y1, Y15, (BX)
-	JMP        stored206
+	JMP        stored225
 
-skip207:
+skip226:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
@@ -8235,7 +10780,7 @@ skip207:
 	ADDQ    CX, BX
 	VMOVUPS Y1, (BX)
 
-stored206:
+stored225:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -8243,18 +10788,18 @@ stored206:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel197
+	JLT    panel215
 	IMUL3Q $0x02, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row196
+	JNZ    row214
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET
 
-skip195:
+skip213:
 	// 1 rows by 1 vectors
-row208:
+row227:
 	MOVQ (SP), AX
 	MOVQ sweep_left+0(DI), CX
 	MOVQ (AX), R8
@@ -8265,7 +10810,7 @@ row208:
 	MOVQ $0x00000000, 24(SP)
 	MOVQ $0x00000000, 40(SP)
 
-panel209:
+panel228:
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
@@ -8274,9 +10819,11 @@ panel209:
 	MOVQ       32(SP), BX
 	MOVQ       sweep_steps+0(DI), SI
 	CMPQ       SI, 48(SP)
-	JEQ        rest210
+	JEQ        rest229
+	MOVQ       sweep_aheadPace+0(DI), CX
+	PCALIGN    $0x40
 
-unrolled211:
+unrolled230:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -8297,25 +10844,50 @@ unrolled211:
 	VBROADCASTSD (R8)(AX*1), Y13
 	VFMADD231PD  Y12, Y13, Y0
 	ADDQ         BP, BX
+	MOVQ         32(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	ADDQ         BP, BX
+	MOVQ         40(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	ADDQ         BP, BX
+	MOVQ         48(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	ADDQ         BP, BX
+	MOVQ         56(SI), AX
+	VMOVUPS      (BX), Y12
+	VBROADCASTSD (R8)(AX*1), Y13
+	VFMADD231PD  Y12, Y13, Y0
+	ADDQ         BP, BX
 	PREFETCHT1   (DX)
-	ADDQ         sweep_aheadPace+0(DI), DX
+	PREFETCHT1   (DX)(CX*1)
+	LEAQ         (DX)(CX*2), DX
+	ADDQ         $0x40, SI
 	CMPQ         DX, sweep_aheadEnd+0(DI)
-	JCS          skip212
-	MOVQ         sweep_aheadEnd+0(DI), DX
-	ADDQ         sweep_aheadRow+0(DI), DX
-	MOVQ         DX, sweep_aheadEnd+0(DI)
-	SUBQ         sweep_aheadWidth+0(DI), DX
+	JCC          wrap232
+	CMPQ         SI, 48(SP)
+	JNE          unrolled230
+	JMP          done231
 
-skip212:
-	ADDQ $0x20, SI
+wrap232:
+	MOVQ sweep_aheadEnd+0(DI), DX
+	ADDQ sweep_aheadRow+0(DI), DX
+	MOVQ DX, sweep_aheadEnd+0(DI)
+	SUBQ sweep_aheadWidth+0(DI), DX
 	CMPQ SI, 48(SP)
-	JNE  unrolled211
+	JNE  unrolled230
 
-rest210:
+done231:
+rest229:
 	CMPQ SI, 56(SP)
-	JEQ  skip213
+	JEQ  skip233
 
-single214:
+single234:
 	MOVQ         (SI), AX
 	VMOVUPS      (BX), Y12
 	VBROADCASTSD (R8)(AX*1), Y13
@@ -8323,52 +10895,52 @@ single214:
 	ADDQ         BP, BX
 	ADDQ         $0x08, SI
 	CMPQ         SI, 56(SP)
-	JNE          single214
+	JNE          single234
 
-skip213:
+skip233:
 	MOVQ       sweep_mask+0(DI), AX
 	VMOVUPS    (AX), Y15
 	CMPB       sweep_add+0(DI), $0x00
-	JEQ        skip215
+	JEQ        skip235
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS (BX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
 
-skip215:
+skip235:
 	MOVQ       sweep_bias+0(DI), AX
 	TESTQ      AX, AX
-	JEQ        skip216
+	JEQ        skip236
 	ADDQ       40(SP), AX
 	VMASKMOVPS (AX), Y15, Y12
 	VADDPD     Y12, Y0, Y0
 
-skip216:
+skip236:
 	CMPB      sweep_relu+0(DI), $0x00
-	JEQ       skip217
+	JEQ       skip237
 	VPCMPEQD  Y12, Y12, Y12
 	VPSLLQ    $0x3f, Y12, Y12
 	VCMPPD    $0x11, Y12, Y0, Y13
 	VANDNPS   Y0, Y12, Y0
 	VBLENDVPS Y13, Y12, Y0, Y0
 
-skip217:
+skip237:
 	CMPB       sweep_partial+0(DI), $0x00
-	JEQ        skip219
+	JEQ        skip239
 	MOVQ       16(SP), BX
 	ADDQ       40(SP), BX
 	MOVQ       sweep_outRow+0(DI), CX
 	VMASKMOVPS Y0, Y15, (BX)
-	JMP        stored218
+	JMP        stored238
 
-skip219:
+skip239:
 	MOVQ    16(SP), BX
 	ADDQ    40(SP), BX
 	MOVQ    sweep_outRow+0(DI), CX
 	VMOVUPS Y0, (BX)
 
-stored218:
+stored238:
 	MOVQ   sweep_rightNext+0(DI), AX
 	ADDQ   AX, 32(SP)
 	ADDQ   $0x00000020, 40(SP)
@@ -8376,11 +10948,11 @@ stored218:
 	INCQ   AX
 	MOVQ   AX, 24(SP)
 	CMPQ   AX, sweep_panels+0(DI)
-	JLT    panel209
+	JLT    panel228
 	IMUL3Q $0x01, sweep_outRow+0(DI), AX
 	ADDQ   AX, 16(SP)
 	DECQ   8(SP)
-	JNZ    row208
+	JNZ    row227
 	MOVQ   DX, sweep_aheadAt+0(DI)
 	VZEROUPPER
 	RET

@@ -5,8 +5,8 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// unroll is the number of steps between prefetches; gemm.stepsPerPrefetch repeats it.
-const unroll = 4
+// unroll is the steps in a turn of the inner loop; gemm.unrolledSteps repeats it.
+const unroll = 8
 
 var (
 	rowPointers = []reg.Register{reg.R8, reg.R9, reg.R10, reg.R11, reg.R12, reg.R13, reg.R14, reg.R15}
@@ -15,6 +15,7 @@ var (
 	right       = reg.RBX
 	rightStep   = reg.RBP
 	ahead       = reg.RDX
+	aheadPace   = reg.RCX // spare outside the inner loop
 )
 
 // tile emits the kernel for one size of tile.
@@ -156,13 +157,34 @@ func (t tile) multiply() {
 	})
 }
 
+// unrolled loops over steps, and meanwhile moves a cursor through the rows of the
+// memory that is needed next. A core shares its decoder with its sibling thread,
+// so the usual turn has few instructions and takes one branch.
 func (t tile) unrolled(steps func()) {
-	loop := t.here("unrolled")
+	loop, done := t.label("unrolled"), t.label("done")
+	t.MOVQ(t.field("aheadPace"), aheadPace)
+	t.align()
+	t.place(loop)
 	steps()
-	t.prefetchAhead()
+	t.PREFETCHT1(Mem{Base: ahead})
+	t.PREFETCHT1(Mem{Base: ahead, Index: aheadPace, Scale: 1})
+	t.LEAQ(Mem{Base: ahead, Index: aheadPace, Scale: 2}, ahead)
 	t.ADDQ(U8(8*unroll), stepTable)
+	wrap := t.label("wrap")
+	t.CMPQ(ahead, t.field("aheadEnd"))
+	t.JCC(wrap)
 	t.CMPQ(stepTable, t.unrolledEnd)
 	t.JNE(loop)
+	t.JMP(done)
+
+	t.place(wrap)
+	t.MOVQ(t.field("aheadEnd"), ahead)
+	t.ADDQ(t.field("aheadRow"), ahead)
+	t.MOVQ(ahead, t.field("aheadEnd"))
+	t.SUBQ(t.field("aheadWidth"), ahead)
+	t.CMPQ(stepTable, t.unrolledEnd)
+	t.JNE(loop)
+	t.place(done)
 }
 
 // step is one step with any strides.
@@ -196,19 +218,6 @@ func (t tile) outerProduct(leftOffset, rightOffset int) {
 			t.multiplyAdd(t.spare(col), element, t.sum(row, col))
 		}
 	}
-}
-
-// prefetchAhead moves a cursor through the rows of the memory that is needed next.
-func (t tile) prefetchAhead() {
-	t.PREFETCHT1(Mem{Base: ahead})
-	t.ADDQ(t.field("aheadPace"), ahead)
-	t.CMPQ(ahead, t.field("aheadEnd"))
-	t.unless(t.JCS, func() {
-		t.MOVQ(t.field("aheadEnd"), ahead)
-		t.ADDQ(t.field("aheadRow"), ahead)
-		t.MOVQ(ahead, t.field("aheadEnd"))
-		t.SUBQ(t.field("aheadWidth"), ahead)
-	})
 }
 
 func (t tile) epilogue() {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -173,3 +174,6 @@ func (g *gen) relu(v, negativeZero, spare Op) {
 		g.VBLENDVPS(spare, negativeZero, v, v)
 	}
 }
+
+// align starts a hot loop on a cache line.
+func (g *gen) align() { g.Instruction(&ir.Instruction{Opcode: "PCALIGN", Operands: []Op{U8(cacheLine)}}) }
