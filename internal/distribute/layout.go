@@ -137,9 +137,9 @@ func NewLayout(config Config, params []*Param, groups [][]*Param, piece int) *La
 		end = start + prim.RoundUp(end-start, unit)
 		pieces := 1
 		if piece > 0 {
-			pieces = (end - start + piece - 1) / piece
+			pieces = prim.CeilDiv(end-start, piece)
 		}
-		length := prim.RoundUp((end-start+pieces-1)/pieces, unit)
+		length := prim.RoundUp(prim.CeilDiv(end-start, pieces), unit)
 		for lo := start; lo < end; lo += length {
 			b := &Bucket{Name: fmt.Sprint("bucket ", len(l.Buckets)), Lo: lo, Hi: min(lo+length, end), Scope: scope, Params: group, Shard: shard}
 			part := (b.Hi - b.Lo) / owner.Size

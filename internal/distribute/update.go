@@ -75,7 +75,7 @@ func (a *assembler) clip(scale program.Operand) {
 	for _, p := range a.Params {
 		if !p.Ignored {
 			first[p] = sums.Len
-			sums.Len += prim.RoundUp(p.Len(), block) / block
+			sums.Len += prim.CeilDiv(p.Len(), block)
 		}
 	}
 	if sums.Len == 0 {
@@ -87,7 +87,7 @@ func (a *assembler) clip(scale program.Operand) {
 	}
 	for _, b := range a.Buckets {
 		for s := range b.segments(b.OwnLo, b.OwnHi) {
-			shape := []int{prim.RoundUp(s.Len, block) / block, block}
+			shape := []int{prim.CeilDiv(s.Len, block), block}
 			gradient, _ := a.held(a.Gradients, b, s.flat(), prim.Count(shape)).Reshape(shape)
 			in := program.NewMap()
 			square := in.Apply(prim.Mul, in.Load(gradient), in.Load(gradient))

@@ -21,4 +21,11 @@ func RowMajor(shape []int) []int {
 }
 
 // RoundUp returns the least multiple of unit that is at least n.
-func RoundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
+func RoundUp(n, unit int) int { return CeilDiv(n, unit) * unit }
+
+// CeilDiv returns how many units it takes to hold n.
+func CeilDiv(n, unit int) int { return (n + unit - 1) / unit }
+
+// EvenPart returns the multiple of unit that cuts n into as few parts as limit
+// does, but of nearly equal size. The limit is a multiple of unit.
+func EvenPart(n, limit, unit int) int { return RoundUp(CeilDiv(n, CeilDiv(n, limit)), unit) }

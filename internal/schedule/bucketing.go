@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"github.com/lockstep/lockstep/internal/cost"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -80,7 +81,7 @@ func (b Backward) finish(counts []int, piece int) float64 {
 		rest = rest[count:]
 		pieces, link := 1, b.Links[last.Scope]
 		if piece > 0 {
-			pieces = (bytes + piece - 1) / piece
+			pieces = prim.CeilDiv(bytes, piece)
 		}
 		for range pieces {
 			time := link.Time(program.AllReduce, bytes/pieces)

@@ -10,8 +10,10 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/pages"
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep/lockstep/internal/pages"
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 const readWrite = unix.PROT_READ | unix.PROT_WRITE
@@ -97,7 +99,7 @@ func SameUser(conn *net.UnixConn) bool {
 // caller closes the file, and keeps the buffer reachable until it has released it.
 func NewBuffer(size int) (*Buffer, *os.File, error) {
 	page := os.Getpagesize()
-	size = max((size+page-1)/page, 1) * page
+	size = prim.RoundUp(max(size, 1), page)
 	file, err := create(size)
 	if err != nil {
 		return nil, nil, err

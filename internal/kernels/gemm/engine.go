@@ -120,11 +120,3 @@ func Offsets(table []int, stride int) []int {
 	}
 	return table
 }
-
-// evenBlock returns the multiple of unit that cuts n into as few blocks as
-// limit does, but of nearly equal size. The limit is a multiple of unit.
-func evenBlock(n, limit, unit int) int {
-	return prim.RoundUp(divideUp(n, divideUp(n, limit)), unit)
-}
-
-func divideUp(n, d int) int { return (n + d - 1) / d }

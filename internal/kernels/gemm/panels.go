@@ -48,7 +48,7 @@ func (p Panels) Width() int { return p.width }
 // panelWidth picks the widest panels, unless the matrix is narrow and panels of
 // two vectors cover it evenly, with tiles as large or a last one that is larger.
 func (e *Engine) panelWidth(cols int) int {
-	vectors := divideUp(cols, e.lanes)
+	vectors := prim.CeilDiv(cols, e.lanes)
 	if vectors == 4 || vectors <= 16 && vectors%2 == 0 && vectors%3 != 0 && 2*e.tileRows == e.tileSums {
 		vectors = 2
 	}
@@ -62,7 +62,7 @@ func (e *Engine) layout(depth, cols, width int) Panels {
 	return Panels{cols: cols, width: width, step: step, next: prim.RoundUp(depth*step, cacheLine) + cacheLine}
 }
 
-func (p Panels) bytes() int { return divideUp(p.cols, p.width) * p.next }
+func (p Panels) bytes() int { return prim.CeilDiv(p.cols, p.width) * p.next }
 
 // PanelBytes returns the memory that Panels needs, a multiple of the cache line.
 func (e *Engine) PanelBytes(depth, cols int) int {
@@ -147,7 +147,7 @@ func (e *Engine) copyRows(dst Panels, src Matrix, depth int) {
 			dst: dst.Columns(col, width).at, src: src.From(0, col).At,
 			rows: depth, panels: (dst.cols - col) / width,
 			srcRow: src.Row, dstRow: dst.step, dstNext: dst.next,
-			width: width * e.size, vectors: divideUp(width*e.size, packBytes),
+			width: width * e.size, vectors: prim.CeilDiv(width*e.size, packBytes),
 		}
 		c.mask = maskOf(c.width - (c.vectors-1)*packBytes)
 		copyPanelsAVX2(&c)

@@ -53,7 +53,7 @@ type Plan struct {
 // Plan prepares for products of an m×k matrix and a k×n matrix with the strides
 // of a and b. One of the two strides of each is the size of an element.
 func (e *Engine) Plan(m, n, k int, a, b Matrix) Plan {
-	p := Plan{engine: e, depth: k, rows: evenBlock(m, blockRows, stripRows), steps: evenBlock(k, blockDepth, unrolledSteps)}
+	p := Plan{engine: e, depth: k, rows: prim.EvenPart(m, blockRows, stripRows), steps: prim.EvenPart(k, blockDepth, unrolledSteps)}
 	p.rows = min(p.rows, m)
 	width, small := e.panelWidth(n), k*b.Row <= l1Bytes
 	p.packRight = b.Col != e.size || n%e.lanes != 0 || !small && m > streamRows

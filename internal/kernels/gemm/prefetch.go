@@ -1,6 +1,10 @@
 package gemm
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/prim"
+)
 
 const (
 	// unrolledSteps is the steps in a turn of the kernels' inner loop.
@@ -19,7 +23,7 @@ type Region struct {
 // Run returns contiguous memory, in rows short enough to divide among small products.
 func Run(at unsafe.Pointer, bytes int) Region {
 	const width = 16 * cacheLine
-	return Region{uintptr(at), divideUp(bytes, width), width, width}
+	return Region{uintptr(at), prim.CeilDiv(bytes, width), width, width}
 }
 
 // Region returns the memory of a matrix's first rows and columns.
@@ -51,8 +55,8 @@ func (q *Queue) feed(s *sweep, turns int) {
 		s.aheadWidth, s.aheadRow = region.width+skew, region.stride
 		s.aheadAt = region.at - uintptr(skew)
 		s.aheadEnd = s.aheadAt + uintptr(s.aheadWidth)
-		s.aheadPace = min(divideUp(s.aheadWidth, prefetchesPerTurn*max(turns/region.rows, 1)), cacheLine)
-		rows := min(turns/divideUp(s.aheadWidth, prefetchesPerTurn*s.aheadPace), region.rows)
+		s.aheadPace = min(prim.CeilDiv(s.aheadWidth, prefetchesPerTurn*max(turns/region.rows, 1)), cacheLine)
+		rows := min(turns/prim.CeilDiv(s.aheadWidth, prefetchesPerTurn*s.aheadPace), region.rows)
 		region.at, region.rows = region.at+uintptr(rows*region.stride), region.rows-rows
 		return
 	}

@@ -65,8 +65,8 @@ func (e *Engine) Sparse(m, n, k int) *Sparse {
 	if e.level == isa.Portable || e.size != 4 || min(m, rows) < sparseMinRows || k < sparseMinDepth || n < sparseMinPanels*width {
 		return nil
 	}
-	steps := evenBlock(k, sparseBlockBytes/(width*e.size), packBytes/e.size)
-	return &Sparse{Rows: evenBlock(m, rows, 1), Width: width, Panels: n / width, Blocks: divideUp(k, steps), engine: e, depth: k, steps: steps}
+	steps := prim.EvenPart(k, sparseBlockBytes/(width*e.size), packBytes/e.size)
+	return &Sparse{Rows: prim.EvenPart(m, rows, 1), Width: width, Panels: n / width, Blocks: prim.CeilDiv(k, steps), engine: e, depth: k, steps: steps}
 }
 
 // Gains looks at fixed places of the m rows of a, so its answer depends on a alone.

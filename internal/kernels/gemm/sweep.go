@@ -1,6 +1,10 @@
 package gemm
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/prim"
+)
 
 // sweep is the argument of a kernel: a grid of tiles of one size. Strides are in bytes.
 type sweep struct {
@@ -131,7 +135,7 @@ func (e *Engine) Apply(out Output, left Left, right Panels, batch Batch, ahead *
 		e.multiplyBlock(out, left, right, batch, ahead)
 		return
 	}
-	partDepth := evenBlock(depth, 2*blockDepth, unrolledSteps)
+	partDepth := prim.EvenPart(depth, 2*blockDepth, unrolledSteps)
 	blockCols := e.blockCols(e.blockBytes, partDepth, right.cols, right.width)
 	for col := 0; col < right.cols; col += blockCols {
 		columns := right.Columns(col, min(blockCols, right.cols-col))
@@ -145,5 +149,5 @@ func (e *Engine) Apply(out Output, left Left, right Panels, batch Batch, ahead *
 
 // blockCols returns the columns in a block of the right operand.
 func (e *Engine) blockCols(bytes, depth, cols, panelWidth int) int {
-	return evenBlock(cols, max(bytes/(depth*e.size*panelWidth), 1)*panelWidth, panelWidth)
+	return prim.EvenPart(cols, max(bytes/(depth*e.size*panelWidth), 1)*panelWidth, panelWidth)
 }

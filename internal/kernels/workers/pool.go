@@ -93,6 +93,14 @@ func (p *Pool) Run(tasks int, job Job) {
 // anything. It is valid until the next call for that worker.
 func (p *Pool) Scratch(worker, bytes int) []byte { return reserve(&p.workers[worker].scratch, bytes) }
 
+// Reserve grows every worker's scratch memory, so that one which gets no task
+// now does not allocate in a later step.
+func (p *Pool) Reserve(bytes int) {
+	for worker := range p.workers {
+		p.Scratch(worker, bytes)
+	}
+}
+
 // Shared is like Scratch, for memory that all tasks of a job see. Call it
 // before Run.
 func (p *Pool) Shared(bytes int) []byte { return reserve(&p.shared, bytes) }

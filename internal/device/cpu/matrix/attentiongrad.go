@@ -5,6 +5,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/kernels/gemm"
 	"github.com/lockstep/lockstep/internal/kernels/vec"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -83,7 +84,7 @@ func (k *attentionGrad[T]) byQuery(w *chunkWork) {
 		w.supports[first/k.group] = used
 
 		// Whole vectors cost no more than parts, and panels can only be entered at their start.
-		wide := span{used.start - used.start%w.values.Width(), min(divideUp(used.end, e.Lanes())*e.Lanes(), k.keys)}
+		wide := span{used.start - used.start%w.values.Width(), min(prim.RoundUp(used.end, e.Lanes()), k.keys)}
 		left := k.left(w.scratch, outGrad, group, span{0, k.valueDepth})
 		e.Apply(e.From(rowsOf(scoreGrad, first), 0, wide.start), left, w.values.Columns(wide.start, wide.len()), gemm.Once, &w.ahead)
 		for query := first; query < group.end; query++ {
@@ -117,7 +118,7 @@ func (w *chunkWork) queriesUsing(keys span, groupRows int) span {
 	ignores := func(group int) bool {
 		return w.supports[group].end <= keys.start || w.supports[group].start >= keys.end
 	}
-	first, end := 0, divideUp(w.queries.len(), groupRows)
+	first, end := 0, prim.CeilDiv(w.queries.len(), groupRows)
 	for first < end && ignores(first) {
 		first++
 	}

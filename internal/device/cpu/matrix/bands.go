@@ -50,9 +50,8 @@ type band struct {
 // With spread, it pads pixels so that a walk across them uses the whole cache.
 func (b *base) newBands(images, channels int, y, x axis, positions int, spread bool) bands {
 	s := bands{y: y, x: x, images: images, channels: channels, size: b.size, vectors: b.vectors}
-	even := func(n, limit int) int { return divideUp(n, divideUp(n, max(limit, 1))) }
-	s.bandRows = even(y.positions, positions/x.positions)
-	s.bandImages = even(images, positions/(y.positions*x.positions))
+	s.bandRows = prim.EvenPart(y.positions, max(positions/x.positions, 1), 1)
+	s.bandImages = prim.EvenPart(images, max(positions/(y.positions*x.positions), 1), 1)
 	s.pixel = channels * b.size
 	if spread && s.pixel > cacheLine {
 		s.pixel = oddLines(s.pixel)
@@ -62,8 +61,8 @@ func (b *base) newBands(images, channels int, y, x axis, positions int, spread b
 	return s
 }
 
-func (s *bands) perImage() int    { return divideUp(s.y.positions, s.bandRows) }
-func (s *bands) count() int       { return divideUp(s.images, s.bandImages) * s.perImage() }
+func (s *bands) perImage() int    { return prim.CeilDiv(s.y.positions, s.bandRows) }
+func (s *bands) count() int       { return prim.CeilDiv(s.images, s.bandImages) * s.perImage() }
 func (s *bands) positions() int   { return s.bandImages * s.bandRows * s.x.positions }
 func (s *bands) depth() int       { return s.channels * s.y.taps * s.x.taps }
 func (s *bands) stagedBytes() int { return s.bandImages * s.image }

@@ -104,14 +104,7 @@ func readable(instr *program.Instr, view program.Operand, spelling string, outpu
 	case instr.Op == program.MatMul, attention && (spelling != "BHTS" || !output):
 		return unit(last)
 	}
-	stride := 1
-	for axis, size := range slices.Backward(view.Shape) {
-		if size > 1 && view.Strides[axis] != stride {
-			return false
-		}
-		stride *= size
-	}
-	return true
+	return view.IsContiguous()
 }
 
 func checkWindow(instr *program.Instr, pooling bool, in, out [2]int) error {

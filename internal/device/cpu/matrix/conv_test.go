@@ -129,7 +129,7 @@ func (d dice) plain3x3() geometry {
 		g.window.Pad[axis], g.in[axis] = d.oneOf(0, 1, 1, 2, 3), d.between(7, 21)
 		g.out[axis] = g.in[axis] + 2*g.window.Pad[axis] - 2 + d.oneOf(0, 0, -1, 1)
 	}
-	g.images = max(g.images, divideUp(200, min(g.in[0]*g.in[1], g.out[0]*g.out[1])))
+	g.images = max(g.images, prim.CeilDiv(200, min(g.in[0]*g.in[1], g.out[0]*g.out[1])))
 	return g
 }
 

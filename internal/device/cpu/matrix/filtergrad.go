@@ -6,6 +6,7 @@ import (
 	"github.com/lockstep/lockstep/internal/device"
 	"github.com/lockstep/lockstep/internal/kernels/gemm"
 	"github.com/lockstep/lockstep/internal/kernels/vec"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -84,7 +85,7 @@ func newFilterGrad(b base, instr *program.Instr) device.Kernel {
 	k.taps = k.shared.add(depth * intSize)
 	k.staged = k.scratch.add(k.bands.stagedBytes())
 	k.packed = k.scratch.add(b.engine.PanelBytes(k.bands.positions(), k.filters))
-	k.rowParts = min(divideUp(b.threadsFor(instr.In[1].Count()*depth), k.sums.groups), divideUp(depth, tileRows))
+	k.rowParts = min(prim.CeilDiv(b.threadsFor(instr.In[1].Count()*depth), k.sums.groups), prim.CeilDiv(depth, tileRows))
 	k.finishers = min(b.threadsFor(16*k.sums.groups*depth*k.filters), depth)
 	return k
 }

@@ -224,7 +224,7 @@ func compare(dtype prim.DType, out tensor, memory, old []byte, want []sum) (err 
 // draw makes seeded problems; a short run gets a tenth of them.
 func draw(count int, one func(d dice) *problem) []*problem {
 	if testing.Short() {
-		count = divideUp(count, 10)
+		count = prim.CeilDiv(count, 10)
 	}
 	problems := make([]*problem, count)
 	for i := range problems {

@@ -26,7 +26,7 @@ type phase struct {
 func phases(w prim.Window, direction, pixels, results int) (found []phase, gaps bool) {
 	stride, dilation := w.Stride[direction], w.Dilation[direction]
 	for pixel := range min(stride, pixels) {
-		p := phase{pixel: pixel, tapStep: 1, axis: axis{source: results, positions: divideUp(pixels-pixel, stride), stride: 1}}
+		p := phase{pixel: pixel, tapStep: 1, axis: axis{source: results, positions: prim.CeilDiv(pixels-pixel, stride), stride: 1}}
 		for tap := range w.Size[direction] {
 			reach := pixel + w.Pad[direction] - tap*dilation
 			if reach%stride != 0 {

@@ -65,10 +65,10 @@ func (k *matMul) divide(threads int) {
 	const readCost, packCost = 8, 16 // in multiply-adds for each element
 	products, best := prim.Count(k.batch), 0
 	for batchParts := min(products, threads); batchParts >= 1; batchParts-- {
-		for rowParts := 1; rowParts <= min(threads/batchParts, divideUp(k.m, 2)); rowParts++ {
-			colParts := min(threads/batchParts/rowParts, divideUp(k.n, k.engine.Lanes()))
-			rows, cols := divideUp(k.m, rowParts), prim.RoundUp(divideUp(k.n, colParts), k.engine.Lanes())
-			cost := divideUp(products, batchParts) * (rows*cols + readCost*rows + packCost*cols)
+		for rowParts := 1; rowParts <= min(threads/batchParts, prim.CeilDiv(k.m, 2)); rowParts++ {
+			colParts := min(threads/batchParts/rowParts, prim.CeilDiv(k.n, k.engine.Lanes()))
+			rows, cols := prim.CeilDiv(k.m, rowParts), prim.RoundUp(prim.CeilDiv(k.n, colParts), k.engine.Lanes())
+			cost := prim.CeilDiv(products, batchParts) * (rows*cols + readCost*rows + packCost*cols)
 			if best == 0 || cost < best {
 				best, k.batchParts, k.rowParts, k.colParts = cost, batchParts, rowParts, colParts
 			}

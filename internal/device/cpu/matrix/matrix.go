@@ -85,13 +85,10 @@ func (b *base) bias() unsafe.Pointer {
 	return b.in[2].at
 }
 
-// run does a job whose tasks need scratch memory. It grows that of every
-// worker first, or one that got no task now would allocate in a later step.
+// run does a job whose tasks need scratch memory.
 func (b *base) run(tasks, scratchBytes int, job workers.Job) {
 	if tasks > 1 {
-		for worker := range b.pool.Threads() {
-			b.pool.Scratch(worker, scratchBytes)
-		}
+		b.pool.Reserve(scratchBytes)
 	}
 	b.pool.Run(tasks, job)
 }
@@ -114,11 +111,9 @@ func rowsOf(m gemm.Matrix, row int) gemm.Output {
 
 // share returns one of several nearly equal parts of n, cut at multiples of unit.
 func share(n, unit, part, parts int) (start, end int) {
-	units := divideUp(n, unit)
+	units := prim.CeilDiv(n, unit)
 	return min(units*part/parts*unit, n), min(units*(part+1)/parts*unit, n)
 }
-
-func divideUp(n, d int) int { return (n + d - 1) / d }
 
 const (
 	cacheLine = 64
@@ -126,7 +121,7 @@ const (
 )
 
 // oddLines pads a stride to an odd number of cache lines, so that it visits every cache set.
-func oddLines(bytes int) int { return (divideUp(bytes, cacheLine) | 1) * cacheLine }
+func oddLines(bytes int) int { return (prim.CeilDiv(bytes, cacheLine) | 1) * cacheLine }
 
 // section is a part of some scratch memory.
 type section struct{ start, bytes int }

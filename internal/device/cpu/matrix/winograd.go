@@ -22,7 +22,7 @@ func (c *correlation) suitsWinograd() bool {
 
 // tiled returns the axis whose positions are tiles, each of which reads the given pixels.
 func (a axis) tiled(pixels int) axis {
-	return axis{source: a.source, positions: divideUp(a.positions, 2), origin: a.origin, stride: 2, taps: pixels, gap: 1}
+	return axis{source: a.source, positions: prim.CeilDiv(a.positions, 2), origin: a.origin, stride: 2, taps: pixels, gap: 1}
 }
 
 // planes is scratch memory for the transforms of a chunk of tiles.
@@ -119,8 +119,8 @@ func newWinograd(b base, c *correlation) *winograd {
 	k := &winograd{base: b, correlation: *c}
 	k.bands = b.newBands(c.images, c.channels, c.y.tiled(4), c.x.tiled(4), bandTiles, false)
 	tiles := k.bands.positions()
-	chunks := min(divideUp(tiles*spatial.Planes*(c.channels+c.outputs)*b.size, chunkBytes), divideUp(tiles, 4*b.engine.TileRows()))
-	k.chunk = divideUp(tiles, chunks)
+	chunks := min(prim.CeilDiv(tiles*spatial.Planes*(c.channels+c.outputs)*b.size, chunkBytes), prim.CeilDiv(tiles, 4*b.engine.TileRows()))
+	k.chunk = prim.CeilDiv(tiles, chunks)
 
 	k.filterPlane = oddLines(b.engine.PanelBytes(c.channels, c.outputs))
 	k.filters = k.shared.add(spatial.Planes * k.filterPlane)

@@ -36,7 +36,7 @@ func newWinogradGrad(b base, c *correlation, mode program.Mode) *winogradGrad {
 	results := func(a axis) axis { return axis{source: a.positions, positions: a.positions}.tiled(2) }
 	k.image = b.newBands(c.images, c.channels, c.y.tiled(4), c.x.tiled(4), bandTiles, false)
 	k.grad = b.newBands(c.images, c.outputs, results(c.y), results(c.x), bandTiles, false)
-	k.chunk = divideUp(k.image.positions(), divideUp(k.image.positions(), bandTiles))
+	k.chunk = prim.EvenPart(k.image.positions(), bandTiles, 1)
 
 	k.sumRow = prim.RoundUp(c.outputs*b.size, cacheLine)
 	k.sumPlane = oddLines(c.channels * k.sumRow)
@@ -46,7 +46,7 @@ func newWinogradGrad(b base, c *correlation, mode program.Mode) *winogradGrad {
 	k.stagedImage, k.stagedGrad = k.scratch.add(k.image.stagedBytes()), k.scratch.add(k.grad.stagedBytes())
 	k.inputs, k.grads = b.newPlanes(&k.scratch, k.chunk, c.channels), b.newPlanes(&k.scratch, k.chunk, c.outputs)
 	k.taps = k.scratch.add(filterChannels * spatial.Taps * k.sumRow)
-	k.planeParts = min(divideUp(b.pool.Threads(), k.sums.groups), spatial.Planes/2)
+	k.planeParts = min(prim.CeilDiv(b.pool.Threads(), k.sums.groups), spatial.Planes/2)
 	k.finishers = min(b.threadsFor(4*k.sums.groups*k.sums.bytes), c.channels)
 	return k
 }

@@ -61,12 +61,12 @@ func newMap(instr *program.Instr, at site, level isa.Level) (device.Kernel, erro
 	c.trace()
 	c.pair()
 	c.findLastReads()
-	k.blocks = ceilDiv(k.tilesPerCell, tilesPerBlock)
+	k.blocks = prim.CeilDiv(k.tilesPerCell, tilesPerBlock)
 	k.divide(k.cells*k.blocks, instr.Out[0].Count()*c.workPerPoint())
 	c.emit()
 
 	k.steps = slices.Clone(c.steps)
-	k.reserveScratch(k.scratchBytes)
+	k.pool.Reserve(k.scratchBytes)
 	k.pool.Shared(k.partialBytes())
 	c.kernel, c.expr, c.outputs = nil, nil, nil
 	return k, nil

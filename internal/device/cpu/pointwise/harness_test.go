@@ -19,7 +19,7 @@ type memory map[*program.Buffer][]byte
 
 func (m memory) add(dtype prim.DType, length int) *program.Buffer {
 	buffer := &program.Buffer{Name: "test", DType: dtype, Len: length}
-	m[buffer] = prim.Bytes(make([]int64, ceilDiv(buffer.Bytes(), 8)))[:buffer.Bytes()]
+	m[buffer] = prim.Bytes(make([]int64, prim.CeilDiv(buffer.Bytes(), 8)))[:buffer.Bytes()]
 	return buffer
 }
 

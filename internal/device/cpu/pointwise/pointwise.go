@@ -95,10 +95,3 @@ func (s *site) memory(operand int) []byte {
 	arg := s.args[operand]
 	return arg.Block.Host[arg.Offset:]
 }
-
-// reserveScratch grows every worker's scratch now, so that no launch has to.
-func (s *site) reserveScratch(bytes int) {
-	for worker := range s.pool.Threads() {
-		s.pool.Scratch(worker, bytes)
-	}
-}

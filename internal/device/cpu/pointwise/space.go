@@ -3,6 +3,7 @@ package pointwise
 import (
 	"slices"
 
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -193,11 +194,11 @@ func evenShare(n, limit, unit int) int {
 	if n <= limit {
 		return n
 	}
-	return ceilDiv(ceilDiv(n, ceilDiv(n, limit)), unit) * unit
+	return prim.EvenPart(n, limit, unit)
 }
 
 func (g *grid) addLoop(a *axis, step int, along variation) {
-	count := ceilDiv(a.size, step)
+	count := prim.CeilDiv(a.size, step)
 	if count == 1 {
 		return
 	}

@@ -23,7 +23,7 @@ type vectorSite struct {
 
 func newVectorSite(instr *program.Instr, at site, workPerElement int) vectorSite {
 	length := instr.Out[0].Count()
-	at.divide(ceilDiv(length, piece), length*workPerElement)
+	at.divide(prim.CeilDiv(length, piece), length*workPerElement)
 	return vectorSite{at, length}
 }
 
@@ -32,8 +32,6 @@ func (s *vectorSite) span(task int) (from, to int) {
 	from, to = s.share(task)
 	return from * piece, min(to*piece, s.length)
 }
-
-func ceilDiv(n, unit int) int { return (n + unit - 1) / unit }
 
 type random[T vec.Float] struct {
 	vectorSite
@@ -103,7 +101,7 @@ func newConvert(instr *program.Instr, at site, level isa.Level) (device.Kernel, 
 	if !k.float.IsFloat() || k.half != prim.Float16 && k.half != prim.BFloat16 {
 		return nil, fmt.Errorf("it converts %v to %v, and must go between a float type and a half type", from, to)
 	}
-	k.reserveScratch(pieceBytes)
+	k.pool.Reserve(pieceBytes)
 	return k, nil
 }
 

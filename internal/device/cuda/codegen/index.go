@@ -1,5 +1,7 @@
 package codegen
 
+import "github.com/lockstep/lockstep/internal/prim"
+
 // scatterThreads is about how many threads a large GPU runs at once.
 const scatterThreads = 1 << 17
 
@@ -25,7 +27,7 @@ func (p *Plan) gather(table, indices, out view) {
 // order with no atomics and no sort.
 func (p *Plan) scatterAdd(values, indices, out view) {
 	columns := out.shape[0] * out.shape[2]
-	groups := min(powerOfTwo(out.shape[1]), powerOfTwo(ceilDiv(scatterThreads, columns)))
+	groups := min(powerOfTwo(out.shape[1]), powerOfTwo(prim.CeilDiv(scatterThreads, columns)))
 	b := indexKernel("scatter_add", out, indices, values)
 	b.divisor("groups", groups)
 	b.adds("adds", out.mode)

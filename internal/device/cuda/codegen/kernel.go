@@ -144,5 +144,5 @@ func (p *Plan) launchEach(b *builder, count int) {
 	b.line("I point = (I)blockIdx.x * THREADS + (I)threadIdx.x;")
 	b.line("if (point >= points) return;")
 	b.body.WriteString(text(b.name + ".cu"))
-	p.launch(b, ceilDiv(count, Threads))
+	p.launch(b, prim.CeilDiv(count, Threads))
 }

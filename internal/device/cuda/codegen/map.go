@@ -34,7 +34,7 @@ func (p *Plan) evaluate(expr *program.Expr, in, out []view) {
 	m.integer("end", points.count())
 	m.line("const I first = (I)blockIdx.x * (THREADS * UNROLL) + (I)threadIdx.x, step = THREADS;")
 	m.sweep(points)
-	p.launch(&m.builder, ceilDiv(points.count(), Threads*unroll))
+	p.launch(&m.builder, prim.CeilDiv(points.count(), Threads*unroll))
 }
 
 // copy plans a Map that only moves values.

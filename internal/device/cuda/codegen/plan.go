@@ -124,5 +124,3 @@ func (v view) permute(order ...int) view {
 	v.shape, v.strides = shape, strides
 	return v
 }
-
-func ceilDiv(n, unit int) int { return (n + unit - 1) / unit }

@@ -26,7 +26,7 @@ type division struct{ lanes, laneStep, chunk int }
 // alongRows is for rows whose values are neighbours in memory. It depends on
 // their length alone.
 func alongRows(length int) division {
-	d := division{lanes: min(powerOfTwo(ceilDiv(length, unroll)), Threads), laneStep: 1, chunk: length}
+	d := division{lanes: min(powerOfTwo(prim.CeilDiv(length, unroll)), Threads), laneStep: 1, chunk: length}
 	if length > 2*minRun*Threads {
 		d.chunk = minRun * Threads
 	}
@@ -35,9 +35,9 @@ func alongRows(length int) division {
 
 // acrossRows is for rows that are themselves neighbours in memory.
 func acrossRows(rows, length int) division {
-	lanes := min(Threads/min(powerOfTwo(rows), warp), powerOfTwo(ceilDiv(length, unroll)))
-	splits := ceilDiv(enoughBlocks, ceilDiv(rows, Threads/lanes))
-	run := min(max(ceilDiv(length, splits*lanes), minRun), maxRun)
+	lanes := min(Threads/min(powerOfTwo(rows), warp), powerOfTwo(prim.CeilDiv(length, unroll)))
+	splits := prim.CeilDiv(enoughBlocks, prim.CeilDiv(rows, Threads/lanes))
+	run := min(max(prim.CeilDiv(length, splits*lanes), minRun), maxRun)
 	return division{lanes: lanes, laneStep: Threads / lanes, chunk: run * lanes}
 }
 
@@ -63,8 +63,8 @@ func (p *Plan) reduce(m *mapKernel, summed space) {
 	if !onlyLast && len(kept) > 0 && kept[0].distance(largest) < summed[0].distance(largest) {
 		d = acrossRows(rows, length)
 	}
-	splits := ceilDiv(length, d.chunk)
-	blocks := ceilDiv(rows, Threads/d.lanes) * splits
+	splits := prim.CeilDiv(length, d.chunk)
+	blocks := prim.CeilDiv(rows, Threads/d.lanes) * splits
 	if splits == 1 {
 		m.writeReduction(kept, summed, d, splits)
 		p.launch(&m.builder, blocks)

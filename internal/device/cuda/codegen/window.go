@@ -67,7 +67,7 @@ func (p *Plan) slabs(w prim.Window, image, result view) iter.Seq[slab] {
 	patches, perSlab := image, images
 	if !direct {
 		fitting := max(1, patchBytes/(positions*taps*image.dtype.Size()))
-		perSlab = ceilDiv(images, ceilDiv(images, fitting))
+		perSlab = prim.EvenPart(images, fitting, 1)
 		patches = p.temporary(image.dtype, perSlab*positions, taps)
 	}
 	patches.mode = program.Overwrite
