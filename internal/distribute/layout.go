@@ -112,14 +112,21 @@ type Layout struct {
 	Share, Factor *program.Buffer
 	LowRanks      []*LowRank
 
-	local    *Bucket // the ignored parameters, which no collective carries
-	flagBase map[*Bucket]int
+	local *Bucket // the ignored parameters, which no collective carries
+	parts []flagged
+}
+
+// flagged is the part of a parameter that lies in one bucket, and its index in Flags.
+type flagged struct {
+	segment
+	bucket *Bucket
+	flag   int
 }
 
 // NewLayout gives each group of parameters a bucket, or several if it has more
 // than piece elements. Groups are in the order that their gradients are sent.
 func NewLayout(config Config, params []*Param, groups [][]*Param, piece int) *Layout {
-	l := &Layout{Config: config, Params: params, flagBase: map[*Bucket]int{}}
+	l := &Layout{Config: config, Params: params}
 	end, shard := 0, 0
 	place := func(group []*Param) {
 		for _, p := range group {
@@ -162,10 +169,9 @@ func NewLayout(config Config, params []*Param, groups [][]*Param, piece int) *La
 
 // addBucket narrows a bucket's Params to those in its range, and gives each a flag.
 func (l *Layout) addBucket(b *Bucket) {
-	l.flagBase[b] = len(l.Flagged)
 	var params []*Param
 	for s := range b.segments(b.Lo, b.Hi) {
-		params = append(params, s.Param)
+		params, l.parts = append(params, s.Param), append(l.parts, flagged{s, b, len(l.parts)})
 	}
 	if b.Params = params; len(params) > 0 {
 		l.Buckets, l.Flagged = append(l.Buckets, b), append(l.Flagged, params...)

@@ -14,20 +14,23 @@ func (a *assembler) gradientPhase() (program.Phase, program.Mode) {
 	return program.Sync, program.Overwrite
 }
 
-// complete adds what follows the last write to a bucket's gradients, on this rank alone.
-func (a *assembler) complete(b *Bucket, moved *relocation) {
-	vector := moved.gradientsOf(b)
-	if a.label, a.phase = b.Name, program.Idle; a.Uneven && a.Sharding == ShardParams {
+// complete adds what follows the last write to a part of a bucket's gradients,
+// on this rank alone, while that part is still in the cache.
+func (a *assembler) complete(f flagged, moved *relocation) {
+	vector := part(moved.gradientsOf(f.bucket), f.flat()-f.bucket.Lo, f.Len)
+	phase, mode := a.gradientPhase()
+	_, written := moved.written[f.Port.Gradient]
+	switch a.label, a.phase = f.bucket.Name, program.Idle; {
+	case a.Sharding == ShardParams && !written:
+		a.phase = phase
 		a.add(program.Fill(vector, 0))
-	} else if a.Uneven {
+	case a.Uneven && a.Sharding == ShardParams:
+		a.add(program.Fill(vector, 0))
+	case a.Uneven:
 		a.add(program.Fill(vector.With(program.AddIfAccumulating), 0))
 	}
-	phase, mode := a.gradientPhase()
-	if a.phase = phase; a.Sharding == ShardParams {
-		a.clearGaps(b, vector, moved.written)
-	}
-	if a.CheckFinite {
-		a.flag(b, vector, mode)
+	if a.phase = phase; a.CheckFinite {
+		a.flag(f, vector, mode)
 	}
 }
 
@@ -37,7 +40,10 @@ func (a *assembler) reduce(b *Bucket, moved *relocation, compressed bool) (progr
 	vector := moved.gradientsOf(b)
 	own := part(vector, b.OwnLo-b.Lo, b.OwnHi-b.OwnLo)
 	phase, mode := a.gradientPhase()
-	switch a.label, a.phase = b.Name, phase; {
+	if a.label, a.phase = b.Name, phase; a.Sharding == ShardParams {
+		a.clearGaps(b, vector)
+	}
+	switch {
 	case a.Scopes[b.Scope].Size == 1:
 	case compressed:
 		return a.reduceLowRank(b)
@@ -68,8 +74,8 @@ func (a *assembler) exchange(b *Bucket, vector, own program.Operand) {
 	a.add(convert(own, part(packed, b.OwnLo-b.Lo, own.Count())))
 }
 
-// clearGaps zeroes what the backward pass does not write of a bucket that is in the arena.
-func (a *assembler) clearGaps(b *Bucket, vector program.Operand, written map[*program.Buffer]int) {
+// clearGaps zeroes the padding of a bucket that is in the arena.
+func (a *assembler) clearGaps(b *Bucket, vector program.Operand) {
 	from := b.Lo
 	clearTo := func(to int) {
 		if from < to {
@@ -77,28 +83,22 @@ func (a *assembler) clearGaps(b *Bucket, vector program.Operand, written map[*pr
 		}
 	}
 	for _, p := range b.Params {
-		if _, ok := written[p.Port.Gradient]; ok {
-			clearTo(p.Offset)
-			from = p.Offset + p.Len()
-		}
+		clearTo(p.Offset)
+		from = p.Offset + p.Len()
 	}
 	clearTo(b.Hi)
 }
 
-// flag notes which of this rank's gradients are not finite, or will not be on
-// the wire, while that can still be told: x·0 is NaN for those and 0 otherwise.
-func (a *assembler) flag(b *Bucket, vector program.Operand, mode program.Mode) {
+// flag notes whether this rank's gradient is not finite, or will not be on the
+// wire, while that can still be told: x·0 is NaN for those and 0 otherwise.
+func (a *assembler) flag(f flagged, vector program.Operand, mode program.Mode) {
 	const largestFloat16 = 65504
-	at := a.flagBase[b]
-	for s := range b.segments(b.Lo, b.Hi) {
-		in := program.NewMap()
-		x := in.Load(part(vector, s.flat()-b.Lo, s.Len))
-		if a.Wire == prim.Float16 && a.Scopes[b.Scope].Size > 1 { // 1/0 if it is too large
-			x = in.Apply(prim.Div, in.Const(1), in.Apply(prim.LessEq, in.Apply(prim.Abs, x), in.Const(largestFloat16)))
-		}
-		a.add(in.Yield(scalar(a.Flags, at).With(mode).Expand([]int{s.Len}), in.Apply(prim.Mul, x, in.Const(0)), program.ReduceSum))
-		at++
+	in := program.NewMap()
+	x := in.Load(vector)
+	if a.Wire == prim.Float16 && a.Scopes[f.bucket.Scope].Size > 1 { // 1/0 if it is too large
+		x = in.Apply(prim.Div, in.Const(1), in.Apply(prim.LessEq, in.Apply(prim.Abs, x), in.Const(largestFloat16)))
 	}
+	a.add(in.Yield(scalar(a.Flags, f.flag).With(mode).Expand(vector.Shape), in.Apply(prim.Mul, x, in.Const(0)), program.ReduceSum))
 }
 
 // judge makes the scale 1 on all ranks, or NaN on all if any has raised a flag.

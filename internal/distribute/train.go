@@ -50,8 +50,8 @@ func (l *Layout) Train(base program.Program, statistics []*program.Buffer, compr
 	if l.Sharding == ShardOptimizer {
 		gathers = a.awaitWeights()
 	}
-	ready := l.readyAt(base)
 	moved := l.newRelocation(base)
+	ready, parts := l.readyAt(moved.written, len(base)), l.byLastWrite(moved.written)
 	var finishes program.Program
 	next := 0
 	send := func(buckets ...*Bucket) error {
@@ -66,10 +66,11 @@ func (l *Layout) Train(base program.Program, statistics []*program.Buffer, compr
 	}
 	prompt := len(l.Buckets) - l.Held
 	complete := func(before int) (err error) {
-		for ; next < len(l.Buckets) && ready[next] < before && err == nil; next++ {
-			if a.complete(l.Buckets[next], moved); next < prompt {
-				err = send(l.Buckets[next])
-			}
+		for ; len(parts) > 0 && moved.written[parts[0].Port.Gradient] < before; parts = parts[1:] {
+			a.complete(parts[0], moved)
+		}
+		for ; next < prompt && ready[next] < before && err == nil; next++ {
+			err = send(l.Buckets[next])
 		}
 		return err
 	}
@@ -128,17 +129,22 @@ func LastWrites(instrs program.Program) map[*program.Buffer]int {
 }
 
 // readyAt returns, for each bucket, the instruction that its collective follows.
-func (l *Layout) readyAt(base program.Program) []int {
-	last, ready, latest := LastWrites(base), make([]int, len(l.Buckets)), 0
+func (l *Layout) readyAt(last map[*program.Buffer]int, end int) []int {
+	ready, latest := make([]int, len(l.Buckets)), 0
 	for i, b := range l.Buckets {
 		for _, p := range b.Params {
 			latest = max(latest, last[p.Port.Gradient])
 		}
 		if ready[i] = latest; l.Serial {
-			ready[i] = len(base)
+			ready[i] = end
 		}
 	}
 	return ready
+}
+
+// byLastWrite returns the parts of all buckets in the order that they are complete.
+func (l *Layout) byLastWrite(last map[*program.Buffer]int) []flagged {
+	return slices.SortedStableFunc(slices.Values(l.parts), func(a, b flagged) int { return last[a.Port.Gradient] - last[b.Port.Gradient] })
 }
 
 // awaitWeights opens the step with the waits for the all-gathers that ended

@@ -27,6 +27,9 @@ func (e *Engine) sweepSparse(s *sparseSweep) {
 }
 
 //go:noescape
+func listAVX2(args *listing)
+
+//go:noescape
 func sparseAVX2F32(args *sparseSweep)
 
 //go:noescape

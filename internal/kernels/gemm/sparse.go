@@ -47,6 +47,34 @@ type sparseSweep struct {
 	relu                bool
 }
 
+// listing is the argument of the routine that lists the entries of some rows.
+type listing struct {
+	entries          *entry
+	counts           *uint32
+	src              unsafe.Pointer
+	rows, srcRow     int
+	bytes            int // in a row
+	mask             *int32
+	orders           *[1 << listLanes][listLanes]uint8
+	step, vectorStep uint32 // from one entry's offset to the next, and to that a vector on
+}
+
+const listLanes = packBytes / 4
+
+// listOrders holds, for each set of lanes, the permutation that brings them to
+// the front once the routine has interleaved values and offsets, half by half.
+var listOrders = func() (orders [1 << listLanes][listLanes]uint8) {
+	for lanes := range orders {
+		places := []int{0, 1, 4, 5, 2, 3, 6, 7}
+		for lane := range uint8(listLanes) {
+			if lanes>>lane&1 == 1 {
+				orders[lanes][places[0]], places = lane, places[1:]
+			}
+		}
+	}
+	return orders
+}()
+
 var zeroRow [sparseVectors * 16]float32
 
 // Sparse is the blocking of a sparse product. It covers the first Panels×Width
@@ -81,46 +109,42 @@ func (s *Sparse) Gains(a Matrix, m int) bool {
 
 func isNonzero(bits uint32) uint32 { return (bits&math.MaxInt32 + math.MaxInt32) >> 31 }
 
-// listBytes is the room for one block's counts and entries.
-func (s *Sparse) listBytes() int { return prim.RoundUp(s.Rows*(8+8*s.steps), cacheLine) }
+// blockBytes is the room for one block's counts and entries, and for the overshoot of vector stores.
+func (s *Sparse) blockBytes() int { return prim.RoundUp(s.Rows*(8+8*s.steps), cacheLine) + cacheLine }
 
-// ListBytes returns the memory for the lists of Rows rows.
-func (s *Sparse) ListBytes() int { return s.Blocks * s.listBytes() }
-
-// ScratchBytes returns the memory that List and Multiply each need.
-func (s *Sparse) ScratchBytes() int {
-	return s.engine.layout(s.steps, s.Width, s.Width).bytes() + s.Rows*max(s.Width, s.steps)*s.engine.size + 2*cacheLine
+// workBytes is the start of the scratch memory, after which come the lists.
+func (s *Sparse) workBytes() int {
+	return s.engine.layout(s.steps, s.Width, s.Width).bytes() + prim.RoundUp(s.Rows*max(s.Width, s.steps)*s.engine.size, cacheLine) + 2*cacheLine
 }
 
-func (s *Sparse) list(lists []byte, block int) (counts []uint32, entries []entry) {
-	memory := lists[block*s.listBytes():]
-	return unsafe.Slice((*uint32)(unsafe.Pointer(&memory[0])), s.Rows), unsafe.Slice((*entry)(unsafe.Pointer(&memory[8*s.Rows])), s.Rows*s.steps)
+// ScratchBytes returns the memory that List fills and Multiply uses.
+func (s *Sparse) ScratchBytes() int { return s.workBytes() + s.Blocks*s.blockBytes() }
+
+func (s *Sparse) list(scratch []byte, block int) (counts *uint32, entries *entry) {
+	memory := scratch[s.workBytes()+block*s.blockBytes():]
+	return (*uint32)(unsafe.Pointer(&memory[0])), (*entry)(unsafe.Pointer(&memory[8*s.Rows]))
 }
 
-// List records the entries of one block of depth, for the first rows of a.
-func (s *Sparse) List(lists []byte, block int, a Matrix, rows int, scratch []byte) {
-	e, depth := s.engine, min(s.steps, s.depth-block*s.steps)
-	if a = a.From(0, block*s.steps); a.Col != e.size {
-		byRows := e.layout(rows, depth, s.steps)
-		byRows.at = unsafe.Pointer(&scratch[0])
-		e.Pack(byRows, a, rows)
-		a = Matrix{byRows.at, byRows.step, e.size}
-	}
-	counts, entries := s.list(lists, block)
-	step, first := uint32(s.Width*e.size), 0
-	for row := range rows {
-		listed, offset, next := entries[first:][:depth], uint32(0), uint32(0)
-		// Every element is written, and only those that count are kept: a branch would be a coin toss.
-		for _, bits := range unsafe.Slice((*uint32)(a.From(row, 0).At), depth) {
-			listed[next] = entry{offset, bits}
-			offset, next = offset+step, next+isNonzero(bits)
+// List records the entries of the first rows of a.
+func (s *Sparse) List(a Matrix, rows int, scratch []byte) {
+	e := s.engine
+	l := listing{rows: rows, orders: &listOrders, step: uint32(s.Width * e.size), vectorStep: uint32(listLanes * s.Width * e.size)}
+	for block := range s.Blocks {
+		src, depth := a.From(0, block*s.steps), min(s.steps, s.depth-block*s.steps)
+		if src.Col != e.size {
+			byRows := e.layout(rows, depth, s.steps)
+			byRows.at = unsafe.Pointer(&scratch[0])
+			e.Pack(byRows, src, rows)
+			src = Matrix{byRows.at, byRows.step, e.size}
 		}
-		counts[row], first = next, first+int(next)
+		l.src, l.srcRow, l.bytes, l.mask = src.At, src.Row, depth*e.size, maskOf(depth*e.size%packBytes)
+		l.counts, l.entries = s.list(scratch, block)
+		listAVX2(&l)
 	}
 }
 
 // Multiply computes one panel of columns for the listed rows.
-func (s *Sparse) Multiply(out Output, lists []byte, b Matrix, panel, rows int, scratch []byte) {
+func (s *Sparse) Multiply(out Output, b Matrix, panel, rows int, scratch []byte) {
 	e, rowBytes := s.engine, s.Width*s.engine.size
 	out, b = e.From(out, 0, panel*s.Width), b.From(0, panel*s.Width)
 	right := e.layout(s.steps, s.Width, s.Width)
@@ -150,8 +174,7 @@ func (s *Sparse) Multiply(out Output, lists []byte, b Matrix, panel, rows int, s
 		if sweep.aheadRow, sweep.aheadRows = b.Row, s.steps; b.Col != e.size {
 			sweep.aheadRow, sweep.aheadRows = b.Col, s.Width
 		}
-		counts, entries := s.list(lists, block)
-		sweep.counts, sweep.entries = &counts[0], &entries[0]
+		sweep.counts, sweep.entries = s.list(scratch, block)
 		e.sweepSparse(&sweep)
 		sweep.from, sweep.fromRow = sums, rowBytes
 	}

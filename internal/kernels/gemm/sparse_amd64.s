@@ -3,6 +3,83 @@
 #include "go_asm.h"
 #include "textflag.h"
 
+// func listAVX2(args *listing)
+// Requires: AVX, AVX2, MMX+, POPCNT
+TEXT ·listAVX2(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), DI
+	MOVQ         listing_entries+0(DI), SI
+	MOVQ         listing_counts+0(DI), BX
+	MOVQ         listing_src+0(DI), R8
+	MOVQ         listing_rows+0(DI), CX
+	MOVQ         listing_orders+0(DI), R9
+	MOVQ         listing_mask+0(DI), AX
+	VMOVUPS      (AX), Y15
+	VXORPS       Y4, Y4, Y4
+	VBROADCASTSS listing_step+0(DI), Y6
+	VBROADCASTSS listing_vectorStep+0(DI), Y7
+
+row1:
+	MOVQ   SI, R10
+	VXORPS Y5, Y5, Y5
+	XORQ   R11, R11
+
+vector2:
+	LEAQ       32(R11), AX
+	CMPQ       AX, listing_bytes+0(DI)
+	JGT        skip3
+	VMOVUPS    (R8)(R11*1), Y0
+	PREFETCHT0 384(R8)(R11*1)
+	VPADDD     Y0, Y0, Y1
+	VPCMPEQD   Y4, Y1, Y1
+	VMOVMSKPS  Y1, AX
+	XORB       $0xff, AL
+	VPMOVZXBD  (R9)(AX*8), Y1
+	VPERMPS    Y0, Y1, Y0
+	VPMULLW    Y6, Y1, Y1
+	VPADDD     Y5, Y1, Y1
+	VUNPCKLPS  Y0, Y1, Y2
+	VUNPCKHPS  Y0, Y1, Y3
+	VMOVUPS    Y2, (SI)
+	VMOVUPS    Y3, 32(SI)
+	POPCNTL    AX, AX
+	LEAQ       (SI)(AX*8), SI
+	VPADDD     Y7, Y5, Y5
+	ADDQ       $0x20, R11
+	JMP        vector2
+
+skip3:
+	CMPQ       R11, listing_bytes+0(DI)
+	JEQ        skip4
+	VMASKMOVPS (R8)(R11*1), Y15, Y0
+	PREFETCHT0 384(R8)(R11*1)
+	VPADDD     Y0, Y0, Y1
+	VPCMPEQD   Y4, Y1, Y1
+	VMOVMSKPS  Y1, AX
+	XORB       $0xff, AL
+	VPMOVZXBD  (R9)(AX*8), Y1
+	VPERMPS    Y0, Y1, Y0
+	VPMULLW    Y6, Y1, Y1
+	VPADDD     Y5, Y1, Y1
+	VUNPCKLPS  Y0, Y1, Y2
+	VUNPCKHPS  Y0, Y1, Y3
+	VMOVUPS    Y2, (SI)
+	VMOVUPS    Y3, 32(SI)
+	POPCNTL    AX, AX
+	LEAQ       (SI)(AX*8), SI
+	VPADDD     Y7, Y5, Y5
+
+skip4:
+	MOVQ SI, AX
+	SUBQ R10, AX
+	SHRQ $0x03, AX
+	MOVL AX, (BX)
+	ADDQ $0x04, BX
+	ADDQ listing_srcRow+0(DI), R8
+	DECQ CX
+	JNE  row1
+	VZEROUPPER
+	RET
+
 // func sparseAVX2F32(args *sparseSweep)
 // Requires: AVX, FMA3, MMX+
 TEXT ·sparseAVX2F32(SB), NOSPLIT, $0-8

@@ -6,9 +6,10 @@ import (
 )
 
 const (
-	// spinFor spans the usual gap between two parallel kernels, since waking a
-	// sleeping thread takes tens of microseconds.
-	spinFor = 200 * time.Microsecond
+	// spinFor spans the wait for another thread's last task, and the usual gap
+	// between two steps. Waking a thread on an idle virtual core can take a
+	// quarter of a millisecond.
+	spinFor = 3 * time.Millisecond
 	// pollsPerYield keeps a waiting thread from holding a core that another
 	// needs for more than a few microseconds.
 	pollsPerYield = 128

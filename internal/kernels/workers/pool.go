@@ -59,6 +59,18 @@ func New(threads int) *Pool {
 // Threads returns the number of workers.
 func (p *Pool) Threads() int { return len(p.workers) }
 
+// tasksPerThread lets threads end together although one of them is held up.
+const tasksPerThread = 16
+
+// Tasks returns how many tasks to make of work that is worth at most limit.
+func (p *Pool) Tasks(limit int) int {
+	threads := len(p.workers)
+	if threads == 1 || limit <= threads {
+		return max(1, min(limit, threads))
+	}
+	return threads * min(limit/threads, tasksPerThread)
+}
+
 // Run does tasks 0 to tasks-1 and returns when all have finished. The caller
 // is worker 0. On amd64 tasks treat denormal numbers as zero, which the caller's
 // own code goes on not doing. Run allocates nothing, and a task may not call it.

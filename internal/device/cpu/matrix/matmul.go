@@ -40,7 +40,7 @@ func newMatMul(b base, instr *program.Instr) *matMul {
 	depth := instr.In[0].Shape[rank-1]
 	k.plan = b.engine.Plan(k.m, k.n, depth, k.a, k.b)
 	if sparse := b.engine.Sparse(k.m, k.n, depth); sparse != nil && prim.Count(k.batch) == 1 {
-		k.sparse = &sparseProduct{matMul: k, sparse: sparse}
+		k.sparse = &sparseProduct{matMul: k, sparse: sparse, listed: make([]int, b.pool.Threads())}
 	}
 	k.divide(b.threadsFor(out.Count() * depth))
 	return k

@@ -99,6 +99,9 @@ const taskWork = 1 << 17
 // threadsFor returns how many threads an amount of work can use.
 func (b *base) threadsFor(work int) int { return max(1, min(b.pool.Threads(), work/taskWork)) }
 
+// tasksFor is for work that costs nothing more in small tasks, with which threads of unequal speed end together.
+func (b *base) tasksFor(work int) int { return b.pool.Tasks(work / taskWork) }
+
 // span is a range of rows or columns.
 type span struct{ start, end int }
 

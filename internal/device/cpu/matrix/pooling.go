@@ -40,7 +40,7 @@ func newPooling(b base, instr *program.Instr) *pooling {
 	k.images, k.channels = image.Shape[0], image.Shape[3]
 	k.y = windowAxis(instr.Window, 0, image.Shape[1], pooled.Shape[1])
 	k.x = windowAxis(instr.Window, 1, image.Shape[2], pooled.Shape[2])
-	k.tasks = min(b.threadsFor(4*image.Count()), k.images)
+	k.tasks = min(b.tasksFor(4*image.Count()), k.images)
 	return k
 }
 

@@ -1,43 +1,41 @@
 package matrix
 
-import "github.com/lockstep/lockstep/internal/kernels/gemm"
+import (
+	"github.com/lockstep/lockstep/internal/kernels/gemm"
+	"github.com/lockstep/lockstep/internal/prim"
+)
 
 // sparseProduct takes the place of a dense product in the steps that find the
-// left operand to be mostly zeros. For each run of rows, the tasks first list
-// the entries of each block of depth, and then multiply each panel of columns.
+// left operand to be mostly zeros. A task is one panel of columns for one run of
+// rows. Each worker lists the runs that it needs itself, which is quicker than
+// waiting for the lists and reading them from another core's cache.
 type sparseProduct struct {
 	*matMul
-	sparse    *gemm.Sparse
-	lists     []byte
-	row, rows int
-	listing   bool
+	sparse *gemm.Sparse
+	listed []int // by worker: the first row of the run in its scratch memory, or -1
 }
 
 // multiply returns how many of the first columns it has computed.
 func (s *sparseProduct) multiply() int {
 	s.a.At, s.b.At, s.result.At = s.in[0].at, s.in[1].at, s.out[0].at
 	// Memory is reserved in any case, lest a late step be the first to allocate it.
-	s.lists = s.pool.Shared(s.sparse.ListBytes())
-	for worker := range s.pool.Threads() {
-		s.pool.Scratch(worker, s.sparse.ScratchBytes())
-	}
+	s.pool.Reserve(s.sparse.ScratchBytes())
 	if !s.sparse.Gains(s.a, s.m) {
 		return 0
 	}
-	for s.row = 0; s.row < s.m; s.row += s.sparse.Rows {
-		s.rows, s.listing = min(s.sparse.Rows, s.m-s.row), true
-		s.run(s.sparse.Blocks, s.sparse.ScratchBytes(), s)
-		s.listing = false
-		s.run(s.sparse.Panels, s.sparse.ScratchBytes(), s)
+	for worker := range s.listed {
+		s.listed[worker] = -1
 	}
+	s.pool.Run(prim.CeilDiv(s.m, s.sparse.Rows)*s.sparse.Panels, s)
 	return s.sparse.Panels * s.sparse.Width
 }
 
 func (s *sparseProduct) Do(task, worker int) {
-	scratch := s.pool.Scratch(worker, s.sparse.ScratchBytes())
-	if s.listing {
-		s.sparse.List(s.lists, task, s.a.From(s.row, 0), s.rows, scratch)
-		return
+	scratch, row := s.pool.Scratch(worker, s.sparse.ScratchBytes()), task/s.sparse.Panels*s.sparse.Rows
+	rows := min(s.sparse.Rows, s.m-row)
+	if s.listed[worker] != row {
+		s.sparse.List(s.a.From(row, 0), rows, scratch)
+		s.listed[worker] = row
 	}
-	s.sparse.Multiply(s.engine.From(s.result, s.row, 0), s.lists, s.b, task, s.rows, scratch)
+	s.sparse.Multiply(s.engine.From(s.result, row, 0), s.b, task%s.sparse.Panels, rows, scratch)
 }

@@ -56,7 +56,8 @@ func newScatter(instr *program.Instr, at site, level isa.Level) *scatter {
 		site: at, add: vec.SetFor(out.DType(), level).Kernel(vec.Op(prim.Add), 0), mode: out.Mode,
 		tableRows: out.Shape[1], picks: in.Shape[1], width: out.Shape[2], rowBytes: out.Shape[2] * out.DType().Size(),
 	}
-	k.divide(out.Shape[0]*k.tableRows, out.Count()+in.Count())
+	// Every task reads all the indices, so there is one for each thread at most.
+	k.divide(out.Shape[0]*k.tableRows, min(out.Count()+in.Count(), at.pool.Threads()*workPerTask))
 	return k
 }
 

@@ -63,23 +63,13 @@ type site struct {
 	items, tasks int
 }
 
-const (
-	// workPerTask, in simple operations on one element, takes some microseconds,
-	// which is long enough to be worth handing to another thread.
-	workPerTask = 1 << 16
-	// tasksPerThread lets threads even out when one of them is held up.
-	tasksPerThread = 4
-)
+// workPerTask, in simple operations on one element, takes some microseconds,
+// which is long enough to be worth handing to another thread.
+const workPerTask = 1 << 16
 
 // divide groups independent items into tasks. Grouping changes no result.
 func (s *site) divide(items, work int) {
-	s.items, s.tasks = items, 1
-	if threads := s.pool.Threads(); threads > 1 {
-		s.tasks = max(1, min(items, work/workPerTask, threads*tasksPerThread))
-		if s.tasks > threads {
-			s.tasks -= s.tasks % threads
-		}
-	}
+	s.items, s.tasks = items, s.pool.Tasks(min(items, work/workPerTask))
 }
 
 // share returns the items of one task.

@@ -24,7 +24,7 @@ func main() {
 	files := map[string]func(*gen){
 		"tile_avx2_amd64.s":        func(g *gen) { g.eachType(avx2, g.tiles) },
 		"tile_avx512_amd64.s":      func(g *gen) { g.eachType(avx512, g.tiles) },
-		"sparse_amd64.s":           func(g *gen) { g.sparse(avx2); g.sparse(avx512) },
+		"sparse_amd64.s":           func(g *gen) { g.list(); g.sparse(avx2); g.sparse(avx512) },
 		"pack_amd64.s":             func(g *gen) { g.eachType(avx2, g.transpose); g.copyPanels() },
 		"spatial/pooling_amd64.s":  func(g *gen) { g.eachType(avx2, g.poolings) },
 		"spatial/winograd_amd64.s": func(g *gen) { g.eachType(avx2, g.winograd) },

@@ -74,3 +74,56 @@ func (g *gen) sparse(t target) {
 	g.JNE(row)
 	g.finish()
 }
+
+// list emits the routine that writes down each row's elements other than zero,
+// with their offsets. It stores whole vectors and moves on by what it keeps.
+func (g *gen) list() {
+	g.target, g.size = avx2, 4
+	g.function("listAVX2", "listing")
+	entry, count, src, rows, orders, first := reg.RSI, reg.RBX, reg.R8, reg.RCX, reg.R9, reg.R10
+	x, order, low, high := g.vector(0), g.vector(1), g.vector(2), g.vector(3)
+	zero, base, step, vectorStep := g.vector(4), g.vector(5), g.vector(6), g.vector(7)
+	for i, name := range []string{"entries", "counts", "src", "rows", "orders"} {
+		g.MOVQ(g.field(name), []reg.Register{entry, count, src, rows, orders}[i])
+	}
+	g.setMask()
+	g.zero(zero)
+	g.broadcast(g.field("step"), step)
+	g.broadcast(g.field("vectorStep"), vectorStep)
+
+	row := g.here("row")
+	g.MOVQ(entry, first)
+	g.zero(base)
+	g.eachVector(g.field("bytes"), func(masked bool) {
+		at := Mem{Base: src, Index: channel, Scale: 1}
+		g.load(at, x, masked)
+		g.PREFETCHT0(at.Offset(listPrefetchBytes))
+		g.VPADDD(x, x, order) // drops the sign
+		g.VPCMPEQD(zero, order, order)
+		g.VMOVMSKPS(order, reg.EAX)
+		g.XORB(U8(0xff), reg.AL)
+		g.VPMOVZXBD(Mem{Base: orders, Index: reg.RAX, Scale: 8}, order)
+		g.VPERMPS(x, order, x)
+		g.VPMULLW(step, order, order) // a vector's offsets fit 16 bits
+		g.VPADDD(base, order, order)
+		g.VUNPCKLPS(x, order, low)
+		g.VUNPCKHPS(x, order, high)
+		g.VMOVUPS(low, Mem{Base: entry})
+		g.VMOVUPS(high, Mem{Base: entry, Disp: g.bytes})
+		g.POPCNTL(reg.EAX, reg.EAX)
+		g.LEAQ(Mem{Base: entry, Index: reg.RAX, Scale: 8}, entry)
+		g.VPADDD(vectorStep, base, base)
+	})
+	g.MOVQ(entry, reg.RAX)
+	g.SUBQ(first, reg.RAX)
+	g.SHRQ(U8(3), reg.RAX)
+	g.MOVL(reg.EAX, Mem{Base: count})
+	g.ADDQ(U8(4), count)
+	g.ADDQ(g.field("srcRow"), src)
+	g.DECQ(rows)
+	g.JNE(row)
+	g.finish()
+}
+
+// listPrefetchBytes reaches into the row's next block of depth.
+const listPrefetchBytes = 384
