@@ -118,15 +118,38 @@ func (p *Plan) start(scratch []byte, a Matrix) product {
 	return w
 }
 
-// Multiply computes m rows and n columns of the planned product; a, b and out
-// start at the first of them. Columns must be divided at multiples of Lanes.
-// The scratch memory is aligned to a cache line.
-func (p *Plan) Multiply(out Output, a, b Matrix, m, n int, scratch []byte) {
-	e, w := p.engine, p.start(scratch, a)
-	for row := 0; row < m; row += p.rows {
+// PanelWidth returns the columns at whose multiples the product is best divided.
+func (p *Plan) PanelWidth() int { return p.right.width }
+
+// SliceWidth returns the fewest columns that are worth a call of Multiply, or 0
+// if each call would have to copy much of the left operand again.
+func (p *Plan) SliceWidth(rows int) int {
+	if p.form != inPlace && !p.keepsLeft(rows) {
+		return 0
+	}
+	return 2 * p.right.width
+}
+
+func (p *Plan) keepsLeft(rows int) bool { return p.depth <= p.steps && rows <= p.left.cols }
+
+// Part is the rows and columns of a planned product that one call computes.
+// Columns are divided at multiples of Lanes.
+type Part struct {
+	Rows, Cols int
+	// Following is how many of the next columns this thread is likely to compute next.
+	Following int
+	// Resumes says that the last call with this scratch memory had the same left operand.
+	Resumes bool
+}
+
+// Multiply computes a part of the product; a, b and out start at its first row
+// and column. The scratch memory is aligned to a cache line.
+func (p *Plan) Multiply(out Output, a, b Matrix, part Part, scratch []byte) {
+	e, w, copied := p.engine, p.start(scratch, a), part.Resumes && p.keepsLeft(part.Rows)
+	for row := 0; row < part.Rows; row += p.rows {
 		for k := 0; k < p.depth; k += p.steps {
-			for col := 0; col < n; col += p.cols {
-				rows, depth, cols := min(p.rows, m-row), min(p.steps, p.depth-k), min(p.cols, n-col)
+			for col := 0; col < part.Cols; col += p.cols {
+				rows, depth, cols := min(p.rows, part.Rows-row), min(p.steps, p.depth-k), min(p.cols, part.Cols-col)
 				right := w.right.Columns(0, cols)
 				if p.packRight {
 					e.Pack(right, b.From(k, col), depth)
@@ -134,21 +157,25 @@ func (p *Plan) Multiply(out Output, a, b Matrix, m, n int, scratch []byte) {
 					right = e.InPlace(b.From(k, col), cols)
 				}
 				block := e.From(out, row, col).stage(k == 0, k+depth == p.depth)
-				w.pass(block, a.From(row, k), rows, depth, right, col == 0, p.nextRight(b, k, col, n))
+				w.pass(block, a.From(row, k), rows, depth, right, col == 0 && !copied, p.nextRight(b, k, col, part))
 			}
 		}
 	}
 }
 
 // nextRight returns the block of b that is packed after the one at (k, col).
-func (p *Plan) nextRight(b Matrix, k, col, n int) Region {
-	if col += p.cols; col >= n {
+func (p *Plan) nextRight(b Matrix, k, col int, part Part) Region {
+	end := part.Cols
+	if col += p.cols; col >= end {
 		k, col = k+p.steps, 0
 	}
-	if k >= p.depth || !p.packRight {
+	if k >= p.depth {
+		k, col, end = 0, end, end+part.Following
+	}
+	if col == end || !p.packRight {
 		return Region{}
 	}
-	return p.engine.Region(b.From(k, col), min(p.steps, p.depth-k), min(p.cols, n-col))
+	return p.engine.Region(b.From(k, col), min(p.steps, p.depth-k), min(p.cols, end-col))
 }
 
 // pass multiplies a block of a by one of the right operand. Unless the first is

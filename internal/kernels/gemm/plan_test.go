@@ -68,7 +68,7 @@ func TestEveryKindOfPlan(t *testing.T) {
 				t.Errorf("%s: the plan is %+v", c.name, plan)
 			}
 			scratch := prim.Bytes(make([]float64, plan.ScratchBytes()/8))
-			plan.Multiply(Output{At: out.At, Row: out.Row}, left, right, c.m, c.n, scratch)
+			plan.Multiply(Output{At: out.At, Row: out.Row}, left, right, Part{Rows: c.m, Cols: c.n}, scratch)
 
 			probe := make([]float64, c.n)
 			for i := range probe {

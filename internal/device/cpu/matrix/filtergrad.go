@@ -19,7 +19,7 @@ type partialSums struct {
 }
 
 func newPartialSums(shared *layout, bands, bytes int) partialSums {
-	const mostGroups, budget = 8, 2 << 20
+	const mostGroups, budget = 16, 2 << 20
 	p := partialSums{groups: min(bands, mostGroups, max(budget/bytes&^1, 2)), bytes: bytes}
 	p.section = shared.add(p.groups * bytes)
 	return p

@@ -21,8 +21,11 @@ type matMul struct {
 	// sparse, if not nil, may compute the columns before firstCol.
 	sparse   *sparseProduct
 	firstCol int
-	// The tasks form a grid.
-	batchParts, rowParts, colParts int
+	// The grid has a cell for each thread. A task is a slice of a cell's columns,
+	// so that a thread which ends early can help another.
+	batchParts, rowParts, colParts, slices int
+	// held says which rows of a each worker has copied or listed.
+	held lastRows
 }
 
 func newMatMul(b base, instr *program.Instr) *matMul {
@@ -31,7 +34,7 @@ func newMatMul(b base, instr *program.Instr) *matMul {
 	k := &matMul{
 		base: b, instr: instr, batch: out.Shape[:rank-2], m: out.Shape[rank-2], n: out.Shape[rank-1],
 		a: b.matrix(instr.In[0]), b: b.matrix(instr.In[1]),
-		result: gemm.Output{Row: out.Strides[rank-2] * b.size, ReLU: instr.ReLU},
+		result: gemm.Output{Row: out.Strides[rank-2] * b.size, ReLU: instr.ReLU}, held: make(lastRows, b.pool.Threads()),
 	}
 	// Vectors run along the result's rows, so a single column is better made as a row.
 	if k.n == 1 && k.result.Row == b.size && len(instr.In) == 2 {
@@ -40,9 +43,10 @@ func newMatMul(b base, instr *program.Instr) *matMul {
 	depth := instr.In[0].Shape[rank-1]
 	k.plan = b.engine.Plan(k.m, k.n, depth, k.a, k.b)
 	if sparse := b.engine.Sparse(k.m, k.n, depth); sparse != nil && prim.Count(k.batch) == 1 {
-		k.sparse = &sparseProduct{matMul: k, sparse: sparse, listed: make([]int, b.pool.Threads())}
+		k.sparse = &sparseProduct{matMul: k, sparse: sparse}
 	}
 	k.divide(b.threadsFor(out.Count() * depth))
+	k.slice(b.tasksFor(out.Count() * depth / sliceTasks))
 	return k
 }
 
@@ -76,6 +80,19 @@ func (k *matMul) divide(threads int) {
 	}
 }
 
+// sliceTasks is how many times the least work of a task a slice must have, since it sets up tables anew.
+const sliceTasks = 8
+
+// slice cuts the cells finer, where that repeats no packing.
+func (k *matMul) slice(tasks int) {
+	k.slices = 1
+	if products := prim.Count(k.batch); k.rowParts*k.colParts == 1 {
+		k.batchParts = min(products, max(k.batchParts, tasks))
+	} else if width := k.plan.SliceWidth(prim.RoundUp(prim.CeilDiv(k.m, k.rowParts), 2)); products == 1 && width > 0 {
+		k.slices = max(1, min(tasks/(k.rowParts*k.colParts), k.n/k.colParts/width))
+	}
+}
+
 func (k *matMul) Launch(step *program.Step) {
 	k.locate()
 	k.result.Add, k.result.Bias = step.Adds(k.instr.Out[0].Mode), k.bias()
@@ -83,16 +100,23 @@ func (k *matMul) Launch(step *program.Step) {
 		k.firstCol = k.sparse.multiply()
 	}
 	if k.firstCol < k.n {
-		k.run(k.batchParts*k.rowParts*k.colParts, k.plan.ScratchBytes(), k)
+		k.held.forget()
+		k.run(k.batchParts*k.rowParts*k.colParts*k.slices, k.plan.ScratchBytes(), k)
 	}
 }
 
 func (k *matMul) Do(task, worker int) {
-	col, colEnd := share(k.n-k.firstCol, k.engine.Lanes(), task%k.colParts, k.colParts)
-	col, colEnd = k.firstCol+col, k.firstCol+colEnd
-	row, rowEnd := share(k.m, 2, task/k.colParts%k.rowParts, k.rowParts)
-	first, end := share(prim.Count(k.batch), 1, task/k.colParts/k.rowParts, k.batchParts)
-	scratch := k.pool.Scratch(worker, k.plan.ScratchBytes())
+	cell, slice := task/k.slices, task%k.slices
+	row, rowEnd := share(k.m, 2, cell/k.colParts%k.rowParts, k.rowParts)
+	first, end := share(prim.Count(k.batch), 1, cell/k.colParts/k.rowParts, k.batchParts)
+	left, right := share(k.n-k.firstCol, k.engine.Lanes(), cell%k.colParts, k.colParts)
+	from, to := share(right-left, k.plan.PanelWidth(), slice, k.slices)
+	if from == to {
+		return
+	}
+	col, scratch := k.firstCol+left+from, k.pool.Scratch(worker, k.plan.ScratchBytes())
+	part := gemm.Part{Rows: rowEnd - row, Cols: to - from, Following: min(to-from, right-left-to)}
+	part.Resumes = k.slices > 1 && k.held.repeats(worker, row)
 	a, b, out := k.a, k.b, k.result
 	for product := first; product < end; product++ {
 		a.At = k.batched(k.in[0].at, k.instr.In[0], product)
@@ -101,8 +125,20 @@ func (k *matMul) Do(task, worker int) {
 		if k.flipped {
 			a.At, b.At = b.At, a.At
 		}
-		k.plan.Multiply(k.engine.From(out, row, col), a.From(row, 0), b.From(0, col), rowEnd-row, colEnd-col, scratch)
+		k.plan.Multiply(k.engine.From(out, row, col), a.From(row, 0), b.From(0, col), part, scratch)
 	}
+}
+
+// lastRows holds one more than the row at which each worker's latest task began.
+type lastRows []int
+
+func (l lastRows) forget() { clear(l) }
+
+// repeats notes a worker's new task, and reports whether its last began at the same row.
+func (l lastRows) repeats(worker, row int) bool {
+	same := l[worker] == row+1
+	l[worker] = row + 1
+	return same
 }
 
 // batched returns one of an operand's matrices, counted in row-major order.

@@ -106,6 +106,13 @@ func TestMatMulOfMostlyZeros(t *testing.T) {
 	})...)
 }
 
+// These are large enough for each thread's share to be cut into slices, which reuse the copy of the left operand.
+func TestMatMulInSlices(t *testing.T) {
+	verify(t, draw(12, func(d dice) *problem {
+		return d.matMul(d.between(100, 200), d.oneOf(d.between(90, 130), 300), d.between(400, 500))
+	})...)
+}
+
 func TestMatMulBatchesOnThreads(t *testing.T) {
 	verify(t, draw(10, func(d dice) *problem { return d.matMul(d.between(40, 50), 70, 50, d.between(2, 3), d.between(1, 2)) })...)
 }

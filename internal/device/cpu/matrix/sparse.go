@@ -12,7 +12,6 @@ import (
 type sparseProduct struct {
 	*matMul
 	sparse *gemm.Sparse
-	listed []int // by worker: the first row of the run in its scratch memory, or -1
 }
 
 // multiply returns how many of the first columns it has computed.
@@ -23,9 +22,7 @@ func (s *sparseProduct) multiply() int {
 	if !s.sparse.Gains(s.a, s.m) {
 		return 0
 	}
-	for worker := range s.listed {
-		s.listed[worker] = -1
-	}
+	s.held.forget()
 	s.pool.Run(prim.CeilDiv(s.m, s.sparse.Rows)*s.sparse.Panels, s)
 	return s.sparse.Panels * s.sparse.Width
 }
@@ -33,9 +30,8 @@ func (s *sparseProduct) multiply() int {
 func (s *sparseProduct) Do(task, worker int) {
 	scratch, row := s.pool.Scratch(worker, s.sparse.ScratchBytes()), task/s.sparse.Panels*s.sparse.Rows
 	rows := min(s.sparse.Rows, s.m-row)
-	if s.listed[worker] != row {
+	if !s.held.repeats(worker, row) {
 		s.sparse.List(s.a.From(row, 0), rows, scratch)
-		s.listed[worker] = row
 	}
 	s.sparse.Multiply(s.engine.From(s.result, row, 0), s.b, task%s.sparse.Panels, rows, scratch)
 }
