@@ -41,6 +41,8 @@ func (d *differentiator) slope(y *ir.Node, i int, dy *ir.Node) *ir.Node {
 		return d.Mul(dy, oneMinus(d.Mul(y, y)))
 	case prim.Sigmoid:
 		return d.Mul(dy, y, oneMinus(y))
+	case prim.GELU:
+		return d.Mul(dy, d.Apply(prim.GELUSlope, x))
 	case prim.Softplus:
 		return d.Mul(dy, d.Apply(prim.Sigmoid, x))
 	case prim.ReLU:

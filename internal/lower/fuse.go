@@ -21,7 +21,7 @@ func work(fn prim.Fn) int {
 	switch fn {
 	case prim.Div, prim.Sqrt:
 		return 3
-	case prim.Exp, prim.Expm1, prim.Log, prim.Log1p, prim.Tanh, prim.Sigmoid:
+	case prim.Exp, prim.Expm1, prim.Log, prim.Log1p, prim.Tanh, prim.Sigmoid, prim.GELU, prim.GELUSlope:
 		return 10
 	case prim.Sin, prim.Cos, prim.Pow, prim.Softplus:
 		return 100

@@ -28,6 +28,7 @@ type pass struct {
 var pipeline = []pass{
 	{"identities", always(removeIdentities)},
 	{"relu", always(recogniseReLU)},
+	{"gelu", always(recogniseGELU)},
 	{"convolution", always(recogniseConvolution)},
 	{"unfold", always(decomposeUnfold)},
 	{"layer norm", always(recogniseLayerNorm)},
@@ -45,6 +46,8 @@ var pipeline = []pass{
 // order says why one pass must come before another; a test holds pipeline to it.
 var order = []struct{ before, after, why string }{
 	{"identities", "relu", "patterns expect folded constants and views in normal form"},
+	{"identities", "gelu", "it expects folded constants, and powers as products"},
+	{"gelu", "differentiate", "the composite's slope is one function"},
 	{"convolution", "unfold", "only patches that no convolution took are built"},
 	{"unfold", "differentiate", "Unfold has no gradient rule"},
 	{"relu", "pool first", "it moves ReLU nodes"},

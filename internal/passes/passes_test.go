@@ -1,6 +1,7 @@
 package passes
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -137,6 +138,31 @@ func TestLayerNormIsRecognisedOnlyOverOneSetOfAxes(t *testing.T) {
 		b.Store(ir.NewPort("y", x.DType, 3, 3), b.Apply(prim.Div, centred, b.Apply(prim.Sqrt, b.With(prim.Add, variance, 1e-5))))
 		if g := recogniseLayerNorm(b.Graph()); strings.Contains(g.String(), "normalize") != want {
 			t.Errorf("variance over axis %d:\n%v", varianceAxis, g)
+		}
+	}
+}
+
+func TestGELUIsRecognisedInAnyArrangementOfItsOwnConstants(t *testing.T) {
+	type constants struct{ half, root, cubic float64 }
+	usual := constants{0.5, math.Sqrt(2 / math.Pi), 0.044715}
+	for name, build := range map[string]func(b builder, x *ir.Node, c constants) *ir.Node{
+		"as published": func(b builder, x *ir.Node, c constants) *ir.Node {
+			inner := b.With(prim.Mul, b.Apply(prim.Add, x, b.With(prim.Mul, b.With(prim.Pow, x, 3), c.cubic)), c.root)
+			return b.Mul(b.With(prim.Mul, x, c.half), b.With(prim.Add, b.Apply(prim.Tanh, inner), 1))
+		},
+		"factored": func(b builder, x *ir.Node, c constants) *ir.Node {
+			inner := b.Mul(b.With(prim.Add, b.Mul(b.Fill(x, c.cubic*c.root), x, x), c.root), x)
+			return b.With(prim.Div, b.Apply(prim.Add, b.Mul(b.Apply(prim.Tanh, inner), x), x), 1/c.half)
+		},
+	} {
+		for c, want := range map[constants]bool{
+			usual: true, {0.5, 0.7978845608, 0.044715}: true,
+			{0.5, 0.7979, 0.044715}: false, {0.5, usual.root, 0.0447}: false, {0.6, usual.root, 0.044715}: false,
+		} {
+			got := compile(t, false, func(b builder) *ir.Node { return build(b, b.Apply(prim.Add, b.data(2, 3), b.data(2, 3)), c) })
+			if slices.Equal(got, []string{"add", "gelu"}) != want || slices.Contains(got, "tanh") == want {
+				t.Errorf("%s, with %v: got %v", name, c, got)
+			}
 		}
 	}
 }

@@ -25,6 +25,9 @@ const (
 	Cos
 	Tanh
 	Sigmoid
+	// GELU is the tanh approximation, and GELUSlope its derivative.
+	GELU
+	GELUSlope
 	Softplus
 	// ReLU gives -0 below zero and +0 at zero, so that its result alone tells
 	// ReLUGrad where the slope is 1.
@@ -48,9 +51,17 @@ const (
 	FnCount
 )
 
+// GELU(x) is x·Sigmoid(GELULinear·x + GELUCubic·x³), which equals the usual form
+// with tanh. Beyond GELUFlat its slope is exactly 0 or 1 in both float types.
+const (
+	GELULinear = 2 * math.Sqrt2 / math.SqrtPi
+	GELUCubic  = 0.044715 * GELULinear
+	GELUFlat   = 30
+)
+
 var fnNames = [FnCount]string{
 	"load", "const", "neg", "abs", "sign", "ceil", "floor", "sqrt", "exp", "expm1", "log", "log1p",
-	"sin", "cos", "tanh", "sigmoid", "softplus", "relu",
+	"sin", "cos", "tanh", "sigmoid", "gelu", "geluslope", "softplus", "relu",
 	"add", "sub", "mul", "div", "pow", "max", "min", "less", "lesseq", "equal", "notequal", "relugrad",
 }
 
@@ -99,6 +110,12 @@ func (f Fn) Eval(a, b float64) float64 {
 		return math.Tanh(a)
 	case Sigmoid:
 		return 1 / (1 + math.Exp(-a))
+	case GELU:
+		return a * Sigmoid.Eval(a*(GELULinear+GELUCubic*a*a), 0)
+	case GELUSlope:
+		a = min(max(a, -GELUFlat), GELUFlat)
+		u := a * (GELULinear + GELUCubic*a*a)
+		return Sigmoid.Eval(u, 0) * (1 + Sigmoid.Eval(-u, 0)*a*(GELULinear+3*GELUCubic*a*a))
 	case Softplus:
 		return max(a, 0) + math.Log1p(math.Exp(-math.Abs(a)))
 	case ReLU:

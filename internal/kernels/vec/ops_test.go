@@ -14,14 +14,24 @@ import (
 // greatest error in units in the last place.
 var approximate = map[prim.Fn]float64{
 	prim.Exp: 1.5, prim.Expm1: 2, prim.Log: 1.5, prim.Log1p: 2, prim.Tanh: 3, prim.Sigmoid: 3, prim.Softplus: 3,
+	prim.GELU: 3, prim.GELUSlope: 3,
 }
 
 // ulps returns the error of a float32 result. Denormals may be flushed to zero.
-func ulps(got float32, want float64) float64 {
+func ulps(fn prim.Fn, x float64, got float32) float64 {
+	want := fn.Eval(x, 0)
 	if near(got, want, 0) || math.Abs(want) < 0x1p-126 && near(got, want, 0x1p-126) {
 		return 0
 	}
-	_, exponent := math.Frexp(want)
+	// Below zero GELU and its slope are differences of larger terms, whose last place counts.
+	terms := 0.0
+	switch fn {
+	case prim.GELU:
+		terms = min(math.Abs(x), 1) / 2
+	case prim.GELUSlope:
+		terms = 0.5
+	}
+	_, exponent := math.Frexp(max(math.Abs(want), terms))
 	return math.Abs(float64(got)-want) / math.Ldexp(1, exponent-24)
 }
 
@@ -50,7 +60,7 @@ func acceptable[T Float](op Op, got, a, b, c T) bool {
 	}
 	want := prim.Fn(op).Eval(x, y)
 	if limit, ok := approximate[prim.Fn(op)]; ok && sizeOf[T]() == 4 {
-		return ulps(float32(got), want) <= limit
+		return ulps(prim.Fn(op), x, float32(got)) <= limit
 	}
 	return same(got, T(want))
 }
@@ -146,7 +156,7 @@ func TestAccuracyOverAllOfFloat32(t *testing.T) {
 		for _, level := range isa.Available()[1:] {
 			SetFor(prim.Float32, level).Kernel(Op(fn), 0)(tileOf(out, 0), tileOf(in, 0), Tile{}, Tile{}, 1, len(in))
 			for i, x := range in {
-				if off := ulps(out[i], fn.Eval(float64(x), 0)); !(off <= limit) {
+				if off := ulps(fn, float64(x), out[i]); !(off <= limit) {
 					t.Errorf("%v: %v(%v) = %v, which is off by %.2f ulp", level, fn, x, out[i], off)
 					break
 				}

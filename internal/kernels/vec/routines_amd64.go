@@ -90,6 +90,8 @@ func (s *Set) useAVX2Float32() {
 	s.ops[prim.Expm1][0b000] = tileExpm1VAVX2Float32
 	s.ops[prim.Tanh][0b000] = tileTanhVAVX2Float32
 	s.ops[prim.Sigmoid][0b000] = tileSigmoidVAVX2Float32
+	s.ops[prim.GELU][0b000] = tileGELUVAVX2Float32
+	s.ops[prim.GELUSlope][0b000] = tileGELUSlopeVAVX2Float32
 	s.ops[prim.Log][0b000] = tileLogVAVX2Float32
 	s.ops[prim.Log1p][0b000] = tileLog1pVAVX2Float32
 	s.ops[prim.Softplus][0b000] = tileSoftplusVAVX2Float32
@@ -264,6 +266,8 @@ func (s *Set) useAVX512Float32() {
 	s.ops[prim.Expm1][0b000] = tileExpm1VAVX512Float32
 	s.ops[prim.Tanh][0b000] = tileTanhVAVX512Float32
 	s.ops[prim.Sigmoid][0b000] = tileSigmoidVAVX512Float32
+	s.ops[prim.GELU][0b000] = tileGELUVAVX512Float32
+	s.ops[prim.GELUSlope][0b000] = tileGELUSlopeVAVX512Float32
 	s.ops[prim.Log][0b000] = tileLogVAVX512Float32
 	s.ops[prim.Log1p][0b000] = tileLog1pVAVX512Float32
 	s.ops[prim.Softplus][0b000] = tileSoftplusVAVX512Float32
@@ -595,6 +599,12 @@ func tileTanhVAVX2Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
 func tileSigmoidVAVX2Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileGELUVAVX2Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileGELUSlopeVAVX2Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
 func tileLogVAVX2Float32(dst, a, b, c Tile, rows, cols int)
@@ -1105,6 +1115,12 @@ func tileTanhVAVX512Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
 func tileSigmoidVAVX512Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileGELUVAVX512Float32(dst, a, b, c Tile, rows, cols int)
+
+//go:noescape
+func tileGELUSlopeVAVX512Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
 func tileLogVAVX512Float32(dst, a, b, c Tile, rows, cols int)

@@ -184,14 +184,14 @@ func TestFunctionsWorkAndAllocateNothing(t *testing.T) {
 	a, b, halves := make([]float32, 40), make([]float32, 40), make([]uint16, 40)
 	allocations := testing.AllocsPerRun(10, func() {
 		clear(a)
-		Softmax(a[:32], nil, 1)
+		For[float32](active).Softmax(a[:32], nil, 1)
 		SumInOrder(b, [][]float32{a, a}, 16)
 		Update(&prim.Rule{LearningRate: 32}, 2, b, a, nil, nil, true)
 		ToFloat16(halves, b)
 		FromFloat16(a, halves)
 		ToBFloat16(halves, a)
 		FromBFloat16(b, halves)
-		SoftmaxGrad(a, b, 2)
+		For[float32](active).SoftmaxGrad(a, b, 2)
 	})
 	if allocations != 0 || b[0] != -1 || a[0] != 66 {
 		t.Errorf("%v allocations, and results %v and %v; want none, -1 and 66", allocations, b[0], a[0])

@@ -5,12 +5,6 @@ import (
 	"unsafe"
 )
 
-// Softmax is Kernels.Softmax at the active level.
-func Softmax[T Float](row, mask []T, scale T) { For[T](active).Softmax(row, mask, scale) }
-
-// SoftmaxGrad is Kernels.SoftmaxGrad at the active level.
-func SoftmaxGrad[T Float](dp, p []T, scale T) { For[T](active).SoftmaxGrad(dp, p, scale) }
-
 // Softmax sets row to softmax(scale·row + mask); mask may be nil. An entry far
 // below the largest gives exactly 0.
 func (k Kernels[T]) Softmax(row, mask []T, scale T) {

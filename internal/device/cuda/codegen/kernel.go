@@ -41,7 +41,8 @@ type Param struct {
 // Unit completes a kernel's Source into a translation unit, which includes no
 // header.
 func Unit(source string) string {
-	return fmt.Sprintf("#define THREADS %d\n#define UNROLL %d\n%s\n%s", Threads, unroll, text("prelude.cuh"), source)
+	const constants = "#define THREADS %d\n#define UNROLL %d\n#define GELU_LINEAR %v\n#define GELU_CUBIC %v\n#define GELU_FLAT %v\n"
+	return fmt.Sprintf(constants+"%s\n%s", Threads, unroll, prim.GELULinear, prim.GELUCubic, prim.GELUFlat, text("prelude.cuh"), source)
 }
 
 func text(name string) string {

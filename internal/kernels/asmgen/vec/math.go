@@ -130,6 +130,33 @@ func (g *gen) sigmoid(x bundle) bundle {
 	return g.div(g.choose(g.signs(x), e, one), g.add(e, one))
 }
 
+// The package prim repeats these.
+const (
+	geluLinear = 2 * math.Sqrt2 / math.SqrtPi
+	geluCubic  = 0.044715 * geluLinear
+	geluFlat   = 30
+)
+
+// geluGate is the argument of GELU's sigmoid, or with three cubes x times its derivative.
+func (g *gen) geluGate(x bundle, cubes float64) bundle {
+	x = g.inRegisters(x)
+	return g.mul(g.mulAdd(g.mul(x, x), g.constant(cubes*geluCubic), g.constant(geluLinear)), x)
+}
+
+func (g *gen) gelu(x bundle) bundle {
+	e, one := g.expMinusAbs(g.geluGate(x, 1)), g.constant(1)
+	return g.mul(g.div(g.choose(g.signs(x), e, one), g.add(e, one)), x)
+}
+
+// geluSlope is s + s·(1 - s)·gate′·x, where s·(1 - s) = e/(1 + e)² on either side of 0.
+func (g *gen) geluSlope(x bundle) bundle {
+	x = g.atMost(g.atLeast(x, -geluFlat), geluFlat)
+	e, one := g.expMinusAbs(g.geluGate(x, 1)), g.constant(1)
+	inverse := g.div(one, g.add(e, one))
+	bend := g.mul(g.mul(g.geluGate(x, 3), e), inverse)
+	return g.mul(g.add(bend, g.choose(g.signs(x), e, one)), inverse)
+}
+
 func (g *gen) softplus(x bundle) bundle {
 	y := g.log1p(g.expMinusAbs(x))
 	return g.add(y, g.atLeast(x, 0))

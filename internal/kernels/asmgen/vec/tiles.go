@@ -96,6 +96,8 @@ func (g *gen) transcendentals() {
 		{"prim.Expm1", 4, g.expm1},
 		{"prim.Tanh", 4, g.tanh},
 		{"prim.Sigmoid", 4, g.sigmoid},
+		{"prim.GELU", 4, g.gelu},
+		{"prim.GELUSlope", 3, g.geluSlope},
 		{"prim.Log", 3, g.log},
 		{"prim.Log1p", 2, g.log1p},
 		{"prim.Softplus", 2, g.softplus},

@@ -64,6 +64,13 @@ BINARY(relugrad, negative(a) ? (T)0 : b)
 UNARY(neg, -a)
 UNARY(sign, (T)((a > 0) - (a < 0)))
 UNARY(sigmoid, 1 / (1 + fn_exp(-a)))
+template <class T> HELPER T gelu_gate(T a, T cubes) { return a * ((T)GELU_LINEAR + cubes * (T)GELU_CUBIC * a * a); }
+UNARY(gelu, a * fn_sigmoid(gelu_gate(a, (T)1)))
+template <class T> HELPER T fn_geluslope(T a) {
+	a = fn_min(fn_max(a, (T)-GELU_FLAT), (T)GELU_FLAT);
+	const T u = gelu_gate(a, (T)1);
+	return fn_sigmoid(u) * (1 + fn_sigmoid(-u) * gelu_gate(a, (T)3));
+}
 UNARY(softplus, fn_max(a, (T)0) + fn_log1p(fn_exp(-fn_abs(a))))
 UNARY(relu, a < 0 ? (T)__uint_as_float(0x80000000u) : fn_abs(a))
 
