@@ -68,10 +68,10 @@ func configure(opts []Option) (config comm.Config, err error) {
 	if config.Job, err = environ.Read(os.Getenv); err != nil {
 		return config, err
 	}
-	if config.JoinTimeout, err = durationVariable("DDP_JOIN_TIMEOUT", 5*time.Minute); err != nil {
+	if config.JoinTimeout, err = environ.Duration(os.Getenv, "DDP_JOIN_TIMEOUT", 5*time.Minute); err != nil {
 		return config, err
 	}
-	if config.PeerTimeout, err = durationVariable("DDP_PEER_TIMEOUT", 10*time.Second); err != nil {
+	if config.PeerTimeout, err = environ.Duration(os.Getenv, "DDP_PEER_TIMEOUT", 10*time.Second); err != nil {
 		return config, err
 	}
 	if config.Logger, err = environ.Logger(os.Getenv); err != nil {
@@ -93,16 +93,4 @@ func configure(opts []Option) (config comm.Config, err error) {
 	}
 	config.NewCarrier = nccl.NewCarrier
 	return config, nil
-}
-
-func durationVariable(name string, otherwise time.Duration) (time.Duration, error) {
-	text := os.Getenv(name)
-	if text == "" {
-		return otherwise, nil
-	}
-	duration, err := time.ParseDuration(text)
-	if err != nil || duration <= 0 {
-		return 0, fmt.Errorf("%s is %q; it must be a positive duration, such as 30s or 10m", name, text)
-	}
-	return duration, nil
 }

@@ -5,14 +5,16 @@ import (
 	"os"
 
 	"github.com/rs/zerolog"
+	"gorgonia.org/gorgonia"
+
 	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/distribute"
 	"github.com/lockstep/lockstep/internal/importer"
 	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/state"
-	"gorgonia.org/gorgonia"
 )
 
 const defaultGatherLimit = 2
@@ -51,10 +53,8 @@ func (c *config) require(holds bool, format string, args ...any) {
 }
 
 func configure(params gorgonia.Nodes, opts []Option) *config {
-	c := &config{
-		partners: 1, device: CPU,
-		logger: zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, NoColor: true}).Level(zerolog.WarnLevel).With().Timestamp().Logger(),
-	}
+	c := &config{partners: 1, device: CPU}
+	c.logger, _ = environ.Logger(os.Getenv) // joining a group reports a malformed level
 	c.model.Params, c.plan.CheckFinite, c.plan.Schedule.GatherLimit = params, true, defaultGatherLimit
 	for _, opt := range opts {
 		if opt.apply != nil {
@@ -104,21 +104,4 @@ func (c *config) newPlanner(g *gorgonia.ExprGraph, rank, world int, fuseAttentio
 		return nil, err
 	}
 	return planner.New(model, c.plan)
-}
-
-// facts lists the settings that ranks must share.
-func (c *config) facts() []string {
-	plan := c.plan
-	facts := []string{
-		fmt.Sprintf("the bucket plan with caps %d and %d, groups %q and overlap %t", plan.Caps.Cap, plan.Caps.FirstCap, plan.Prefixes, !plan.Serial),
-		fmt.Sprintf("the plan with sharding %d, tensor parallelism %d and gather limit %d", plan.Sharding, c.partners, plan.Schedule.GatherLimit),
-		fmt.Sprintf("the plan with gradients sent as %v, PowerSGD rank %d and warm-up %d", plan.Wire, plan.LowRank, c.warmup),
-		fmt.Sprintf("the plan with clipping at %v and the finite check %t", plan.ClipNorm, plan.CheckFinite),
-		fmt.Sprintf("the plan with uneven data %t and synchronised BatchNorm %t", plan.Uneven, c.model.SyncBatchNorm),
-		fmt.Sprintf("the device %s and tracing %t", c.device, c.tracePath != ""),
-	}
-	if c.optimizer != nil {
-		return append(facts, fmt.Sprintf("the optimizer %+v", c.optimizer.Rule()))
-	}
-	return append(facts, "no optimizer in the plan")
 }

@@ -2,8 +2,9 @@ package ddp
 
 import (
 	"github.com/rs/zerolog"
-	"github.com/lockstep/lockstep/allreduce"
 	"gorgonia.org/gorgonia"
+
+	"github.com/lockstep/lockstep/allreduce"
 )
 
 // Option changes how a machine is built. Options that contradict each other
@@ -218,8 +219,8 @@ func WithDevice(device Device) Option {
 	}}
 }
 
-// WithLogger takes the machine's warnings, which otherwise go to standard error,
-// and its debug messages.
+// WithLogger takes the machine's warnings and debug messages. The default writes
+// to standard error, from the level in DDP_LOG_LEVEL, or warnings only.
 func WithLogger(logger zerolog.Logger) Option { return Option{func(c *config) { c.logger = logger }} }
 
 // WithTrace records the first 16 runs of every rank. Close, which all ranks must

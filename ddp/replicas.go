@@ -59,28 +59,21 @@ func (m *Machine) digests() ([]string, error) {
 		return nil, m.fail(err)
 	}
 	var facts []string
-	chunk := make([]byte, 1<<20)
+	chunk := make([]byte, state.PieceBytes)
 	for i, t := range tensors {
 		if params := m.planner.Params; i < len(params) && params[i].Ignored {
 			continue
 		}
-		digest, err := digestOf(t, chunk)
+		digest := sha256.New()
+		err := t.InPieces(chunk, func(offset int, piece []byte) error {
+			err := t.Read(offset, piece)
+			digest.Write(piece)
+			return err
+		})
 		if err != nil {
 			return nil, m.fail(err)
 		}
-		facts = append(facts, fmt.Sprintf("%q with the digest %x", t.Name, digest[:8]))
+		facts = append(facts, fmt.Sprintf("%q with the digest %x", t.Name, digest.Sum(nil)[:8]))
 	}
 	return facts, nil
-}
-
-func digestOf(t state.Tensor, chunk []byte) ([]byte, error) {
-	hash, size := sha256.New(), t.DType.Size()
-	for done, all := 0, prim.Count(t.Shape)*size; done < all; done += len(chunk) {
-		part := chunk[:min(len(chunk), all-done)]
-		if err := t.Read(done/size, part); err != nil {
-			return nil, err
-		}
-		hash.Write(part)
-	}
-	return hash.Sum(nil), nil
 }

@@ -8,10 +8,13 @@ import (
 	"runtime"
 	"slices"
 
+	"gorgonia.org/gorgonia"
+
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/agree"
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/handle"
+	"github.com/lockstep/lockstep/internal/cores"
 	"github.com/lockstep/lockstep/internal/device"
 	"github.com/lockstep/lockstep/internal/device/cpu"
 	"github.com/lockstep/lockstep/internal/device/cuda"
@@ -23,7 +26,6 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/values"
-	"gorgonia.org/gorgonia"
 )
 
 // start builds the machine. What can fail on one rank alone is followed by a
@@ -66,21 +68,6 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 	return nil
 }
 
-func (m *Machine) compare(what string, facts func() []string, failure error) error {
-	if m.WorldSize() == 1 {
-		return failure
-	}
-	var own []string
-	if failure == nil {
-		own = facts()
-	}
-	difference, err := agree.Compare(m.world, "the comparison of "+what, own, failure)
-	if difference != nil {
-		return fmt.Errorf("the ranks' %s differ: %v; every rank must build the same graph and give the same options", what, difference)
-	}
-	return err
-}
-
 func (c *config) openDevice(localRank, localRanks int) (device.Device, error) {
 	if c.device == CUDA {
 		return cuda.Open(localRank, localRanks)
@@ -88,7 +75,7 @@ func (c *config) openDevice(localRank, localRanks int) (device.Device, error) {
 	if err := isa.Check(); err != nil {
 		return nil, err
 	}
-	return cpu.New(cmp.Or(c.threads, max(1, min(runtime.NumCPU(), comm.ComputeProcs())/localRanks))), nil
+	return cpu.New(cmp.Or(c.threads, max(1, min(runtime.NumCPU(), cores.ForKernels())/localRanks))), nil
 }
 
 // compile does all that needs no other rank.
@@ -118,28 +105,6 @@ func (m *Machine) compile(g *gorgonia.ExprGraph) (err error) {
 		}
 	}
 	return model.SetTraining(true)
-}
-
-func (m *Machine) modelFacts() []string {
-	var facts []string
-	model := m.planner.Model
-	for i, leaf := range model.Params {
-		fact := fmt.Sprintf("the parameter %q, %v %v", leaf.Name, leaf.Spec.Dtype, leaf.Spec.Shape)
-		if param := m.planner.Params[i]; param.Ignored {
-			fact += ", ignored"
-		} else if param.Divided {
-			fact += fmt.Sprint(", divided into ", param.Port.Shape)
-		}
-		facts = append(facts, fact)
-	}
-	for _, leaf := range model.Frozen {
-		facts = append(facts, fmt.Sprintf("the frozen weight %q, %v %v", leaf.Name, leaf.Spec.Dtype, leaf.Spec.Shape))
-	}
-	facts = append(append(facts, "no further weight"), m.config.facts()...)
-	for i, kind := range model.Structure() {
-		facts = append(facts, fmt.Sprintf("%s as operation %d of its graph", kind, i))
-	}
-	return facts
 }
 
 func (m *Machine) formGroups() error {
@@ -186,22 +151,6 @@ func (m *Machine) makePlan() error {
 	step, err := p.Train(m.compressing())
 	m.first = &variant{step: step}
 	return err
-}
-
-func (m *Machine) planFacts() []string {
-	var facts []string
-	for _, in := range m.first.step.Program {
-		if in.Op == program.Start {
-			fact := fmt.Sprintf("an %v of %d elements", in.Collective.Kind, in.Out[0].Count())
-			if bucket := m.first.step.Carries[in.Collective]; bucket != nil {
-				fact += fmt.Sprintf(" for %q", paramNames(bucket))
-			}
-			if in.Collective.Scope != program.Partners { // replicas' batches may differ in size
-				facts = append(facts, fact)
-			}
-		}
-	}
-	return facts
 }
 
 // replicated lists the leaves that are the same on every rank.

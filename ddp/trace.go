@@ -1,19 +1,18 @@
 package ddp
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"math"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/google/renameio/v2/maybe"
+
 	"github.com/lockstep/lockstep/internal/agree"
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/exec"
+	"github.com/lockstep/lockstep/internal/writable"
 )
 
 const tracedRuns = 16
@@ -43,15 +42,8 @@ type traceEvent struct {
 // newTracer refuses a path that cannot be written now, not after the training.
 func newTracer(path string, rank int) (*tracer, error) {
 	if rank == 0 {
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			return nil, fmt.Errorf("the trace cannot be written: %s is a folder", path)
-		}
-		probe, err := os.CreateTemp(filepath.Dir(path), ".trace")
-		if err != nil {
-			return nil, fmt.Errorf("the trace cannot be written to %s: %w", path, err)
-		}
-		if err := cmp.Or(probe.Close(), os.Remove(probe.Name())); err != nil {
-			return nil, err
+		if err := writable.Check(path); err != nil {
+			return nil, fmt.Errorf("the trace cannot be written: %w", err)
 		}
 	}
 	return &tracer{path: path}, nil

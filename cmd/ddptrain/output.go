@@ -6,7 +6,7 @@ import (
 
 	"github.com/google/renameio/v2/maybe"
 
-	"github.com/lockstep/lockstep/internal/trainer"
+	"github.com/lockstep/lockstep/internal/writable"
 )
 
 func printJSON[T any](line T) error { return json.NewEncoder(os.Stdout).Encode(line) }
@@ -20,7 +20,7 @@ func checkWritable(paths ...string) error {
 		if path == "" {
 			continue
 		}
-		if err := trainer.CheckWritable(path); err != nil {
+		if err := writable.Check(path); err != nil {
 			return err
 		}
 	}

@@ -142,7 +142,7 @@ func (t *trainFlags) checkPaths(group *allreduce.Group) error {
 			return fmt.Errorf("no checkpoint can be saved in %s: %w", t.Checkpoint, err)
 		}
 	}
-	return checkWritable(t.report, t.Trace)
+	return checkWritable(t.CheckpointPath(), t.report, t.Trace)
 }
 
 func (t *trainFlags) explain(err error) error {

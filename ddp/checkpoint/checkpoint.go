@@ -15,6 +15,7 @@ import (
 
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/internal/comm/handle"
 	"github.com/lockstep/lockstep/internal/state"
 )
 
@@ -43,7 +44,7 @@ func (r Run) with(action string, do func(*opened) error) error {
 		return fmt.Errorf("checkpoint: %s: the machine is nil", action)
 	}
 	machine, planned := state.OfMachine(r.Machine)
-	o := &opened{ranks: ranks{r.Machine.Group()}, machine: machine, sampler: r.Sampler}
+	o := &opened{ranks: ranks{handle.Of(r.Machine.Group())}, machine: machine, sampler: r.Sampler}
 	var err error
 	if o.tensors, err = machine.Tensors(); err == nil {
 		err = o.openOptimizer(planned, r.Optimizer)

@@ -31,9 +31,6 @@ const (
 	scratchPrefix = "scratch/"
 )
 
-// pieceBytes bounds the memory that moving a tensor takes.
-const pieceBytes = 1 << 20
-
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 var storedTypes = [...]safetensors.DType{
@@ -130,16 +127,4 @@ func (h *header) callersMetadata() map[string]string {
 		}
 	}
 	return metadata
-}
-
-// inPieces calls move for successive ranges of a tensor's elements, with a part
-// of buffer that is the size of the range.
-func inPieces(t state.Tensor, buffer []byte, move func(offset int, piece []byte) error) error {
-	size, count := t.DType.Size(), prim.Count(t.Shape)
-	for offset := 0; offset < count; offset += len(buffer) / size {
-		if err := move(offset, buffer[:min(len(buffer), (count-offset)*size)]); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/nlpodyssey/safetensors"
 	"github.com/x448/float16"
 
+	"github.com/lockstep/lockstep/internal/agree"
 	"github.com/lockstep/lockstep/internal/state"
 )
 
@@ -34,7 +35,7 @@ type reader struct {
 // reading verifies and opens the file for the duration of use. It stays the
 // same file even if a save replaces it meanwhile.
 func (r ranks) reading(path string, use func(*reader) error) error {
-	f := &reader{ranks: r, piece: make([]byte, pieceBytes)}
+	f := &reader{ranks: r, piece: make([]byte, state.PieceBytes)}
 	var name, raw []byte
 	err := r.onRoot(func() (err error) {
 		if f.file, err = openVerified(path); err == nil {
@@ -48,10 +49,10 @@ func (r ranks) reading(path string, use func(*reader) error) error {
 	if err != nil {
 		return err
 	}
-	if name, err = r.share(name, root); err != nil {
+	if name, err = agree.Broadcast(r.group, label, name, root); err != nil {
 		return err
 	}
-	if raw, err = r.share(raw, root); err != nil {
+	if raw, err = agree.Broadcast(r.group, label, raw, root); err != nil {
 		return err
 	}
 	f.path = string(name)
@@ -77,7 +78,7 @@ func (f *reader) approve(sources []source, matchErr error) error {
 	return f.onRoot(func() error {
 		for _, s := range sources {
 			if s.converts() && s.info.DType.Size() > uint64(s.into.DType.Size()) {
-				if err := inPieces(s.into, f.piece, func(offset int, piece []byte) error { return f.read(s, offset, piece) }); err != nil {
+				if err := s.into.InPieces(f.piece, func(offset int, piece []byte) error { return f.read(s, offset, piece) }); err != nil {
 					return inFile(f.path, err)
 				}
 			}
@@ -89,11 +90,11 @@ func (f *reader) approve(sources []source, matchErr error) error {
 // copy writes the tensors on all ranks.
 func (f *reader) copy(sources []source) error {
 	for _, s := range sources {
-		err := inPieces(s.into, f.piece, func(offset int, piece []byte) error {
+		err := s.into.InPieces(f.piece, func(offset int, piece []byte) error {
 			if err := f.onRoot(func() error { return f.read(s, offset, piece) }); err != nil {
 				return err
 			}
-			if err := f.broadcast(piece, root); err != nil {
+			if err := f.broadcast(piece); err != nil {
 				return err
 			}
 			return f.agree(s.into.Write(offset, piece))

@@ -37,9 +37,9 @@ func Save(path string, run Run, metadata map[string]string) error {
 		if err := o.onRoot(func() error { return w.start(metadata, o.record()) }); err != nil {
 			return err
 		}
-		buffer := make([]byte, pieceBytes)
+		buffer := make([]byte, state.PieceBytes)
 		for _, t := range tensors {
-			err := inPieces(t, buffer, func(offset int, piece []byte) error {
+			err := t.InPieces(buffer, func(offset int, piece []byte) error {
 				err := t.Read(offset, piece)
 				if err == nil && o.isRoot() {
 					err = w.write(piece)

@@ -3,7 +3,6 @@ package optim
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"unsafe"
 
 	"gorgonia.org/gorgonia"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/kernels/vec"
 	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/values"
 )
 
 // update is one step's work, with a task for each parameter. Its buffers are
@@ -54,10 +54,10 @@ func (u *update) collect(params []gorgonia.ValueGrad) error {
 		if err := p.open(); err != nil {
 			return fmt.Errorf("parameter %d (%q): %w", i, p.name(), err)
 		}
-		if first, seen := u.lastUser[p.weight.start()]; seen && p.weight.offsets == nil {
+		if first, seen := u.lastUser[p.weight.start]; seen && !p.weight.strided {
 			return fmt.Errorf("parameter %d (%q) is listed twice, or shares memory with parameter %d", i, p.name(), first)
 		}
-		u.lastUser[p.weight.start()], u.lastUser[p.grad.start()] = i, i
+		u.lastUser[p.weight.start], u.lastUser[p.grad.start] = i, i
 		u.operands = append(u.operands, p)
 	}
 	return nil
@@ -83,7 +83,7 @@ func (p *operand) open() (err error) {
 // Do updates one parameter.
 func (u *update) Do(task, _ int) {
 	p, moments := &u.operands[task], u.slots[task].moments
-	clearGrad := u.lastUser[p.grad.start()] == task
+	clearGrad := u.lastUser[p.grad.start] == task
 	if p.weight.dtype == prim.Float32 {
 		apply[float32](&u.rule, p, moments, clearGrad)
 	} else {
@@ -92,82 +92,49 @@ func (u *update) Do(task, _ int) {
 }
 
 func apply[T float32 | float64](rule *prim.Rule, p *operand, moments [2][]byte, clearGrad bool) {
-	w, g := gather[T](p.weight), gather[T](p.grad)
-	vec.Update(rule, 1, w, g, prim.As[T](moments[0]), prim.As[T](moments[1]), clearGrad)
-	scatter(p.weight, w)
-	scatter(p.grad, g)
+	w, g := values.Flat(p.weight.value), values.Flat(p.grad.value)
+	vec.Update(rule, 1, prim.As[T](w), prim.As[T](g), prim.As[T](moments[0]), prim.As[T](moments[1]), clearGrad)
+	p.weight.store(w)
+	p.grad.store(g)
 }
 
-// array is the memory of a Gorgonia value.
+// array is a Gorgonia value that can be updated.
 type array struct {
+	value   gorgonia.Value
 	dtype   prim.DType
 	shape   []int
-	memory  []byte
-	offsets []int // of the elements in row-major order; nil when they lie that way
+	start   *byte
+	strided bool
 }
-
-func (a array) start() *byte { return unsafe.SliceData(a.memory) }
 
 func arrayOf(value gorgonia.Value) (array, error) {
-	switch v := value.(type) {
-	case nil:
-		return array{}, errors.New("is not set")
-	case *gorgonia.F32:
-		return array{dtype: prim.Float32, memory: prim.Bytes(unsafe.Slice(v, 1))}, nil
-	case *gorgonia.F64:
-		return array{dtype: prim.Float64, memory: prim.Bytes(unsafe.Slice(v, 1))}, nil
-	case *tensor.Dense:
-		return arrayOfDense(v)
-	}
-	return array{}, fmt.Errorf("is a %T; it must be a float32 or float64 scalar or dense tensor", value)
-}
-
-func arrayOfDense(t *tensor.Dense) (array, error) {
-	a := array{shape: t.Shape(), memory: t.Raw}
-	switch t.Dtype() {
-	case tensor.Float32:
-		a.dtype = prim.Float32
-	case tensor.Float64:
-		a.dtype = prim.Float64
-	default:
-		return a, fmt.Errorf("holds %v; it must hold float32 or float64", t.Dtype())
-	}
-	if !t.IsNativelyAccessible() {
+	a := array{value: value}
+	dense, isDense := value.(*tensor.Dense)
+	switch _, isScalar := value.(gorgonia.Scalar); {
+	case value == nil:
+		return a, errors.New("is not set")
+	case !isDense && !isScalar:
+		return a, fmt.Errorf("is a %T; it must be a float32 or float64 scalar or dense tensor", value)
+	case value.Dtype() != tensor.Float32 && value.Dtype() != tensor.Float64:
+		return a, fmt.Errorf("holds %v; it must hold float32 or float64", value.Dtype())
+	case isDense && len(dense.Raw) == 0:
+		return a, errors.New("is held by a machine, which updates it itself")
+	case isDense && !dense.IsNativelyAccessible():
 		return a, errors.New("is not in host memory")
 	}
-	if !t.RequiresIterator() && !t.DataOrder().IsColMajor() && len(a.memory) == prim.Count(a.shape)*a.dtype.Size() {
-		return a, nil
+	memory, whole := values.Memory(value)
+	if isDense {
+		memory, a.shape = dense.Raw, dense.Shape()
 	}
-	strides := t.Strides()
-	if len(strides) == 1 { // row and column vectors have a single stride
-		strides = slices.Repeat(strides, len(a.shape))
-	}
-	a.offsets = make([]int, prim.Count(a.shape))
-	for i := range a.offsets {
-		for axis, rest := len(a.shape)-1, i; axis >= 0; axis, rest = axis-1, rest/a.shape[axis] {
-			a.offsets[i] += rest % a.shape[axis] * strides[axis]
-		}
-	}
-	return a, nil
+	a.start, a.strided = unsafe.SliceData(memory), !whole
+	var err error
+	a.dtype, err = values.Spec{Dtype: value.Dtype()}.Element()
+	return a, err
 }
 
-// gather returns the elements in row-major order: in place, or a copy for a strided view.
-func gather[T float32 | float64](a array) []T {
-	elements := prim.As[T](a.memory)
-	if a.offsets == nil {
-		return elements
-	}
-	packed := make([]T, len(a.offsets))
-	for i, offset := range a.offsets {
-		packed[i] = elements[offset]
-	}
-	return packed
-}
-
-// scatter undoes gather.
-func scatter[T float32 | float64](a array, packed []T) {
-	elements := prim.As[T](a.memory)
-	for i, offset := range a.offsets {
-		elements[offset] = packed[i]
+// store puts back the copy that values.Flat made of a strided value.
+func (a array) store(flat []byte) {
+	if a.strided {
+		values.Write(a.value, flat)
 	}
 }

@@ -3,7 +3,6 @@ package agree
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -64,27 +63,4 @@ func at(list []string, i int) string {
 
 func (d *Difference) String() string {
 	return fmt.Sprintf("rank %d has %s where rank 0 has %s", d.Rank, cmp.Or(d.Theirs, "nothing more"), cmp.Or(d.RankZero, "nothing more"))
-}
-
-// Gather returns every rank's bytes.
-func Gather(group *comm.Comm, label string, own []byte) ([][]byte, error) {
-	lengths := NewTable(group, label, 1)
-	if err := lengths.Exchange(float64(len(own))); err != nil {
-		return nil, err
-	}
-	padded := make([]byte, 1+int(slices.Max(lengths.cells)))
-	copy(padded, own)
-	all, err := gatherEqual(group, label, padded)
-	for rank := range all {
-		all[rank] = all[rank][:int(lengths.cells[rank])]
-	}
-	return all, err
-}
-
-// gatherEqual is Gather for bytes of one length.
-func gatherEqual(group *comm.Comm, label string, own []byte) ([][]byte, error) {
-	all := make([]byte, len(own)*group.WorldSize())
-	copy(all[len(own)*group.Rank():], own)
-	err := group.Do(context.Background(), &comm.Request{Kind: comm.AllGather, Elem: comm.Uint8, Data: all, Label: label})
-	return slices.Collect(slices.Chunk(all, len(own))), err
 }

@@ -49,13 +49,13 @@ func Medians(group *comm.Comm, label string, numbers ...*float64) error {
 		for rank := range column {
 			column[rank] = t.Row(rank)[i]
 		}
-		*number = Median(column)
+		*number = median(column)
 	}
 	return nil
 }
 
-// Median sorts its argument and returns the middle of it.
-func Median(numbers []float64) float64 {
+// median sorts its argument and returns the middle of it.
+func median(numbers []float64) float64 {
 	slices.Sort(numbers)
 	return (numbers[(len(numbers)-1)/2] + numbers[len(numbers)/2]) / 2
 }

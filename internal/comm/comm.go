@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/fault"
+	"github.com/lockstep/lockstep/internal/cores"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -188,7 +189,7 @@ func (c *Comm) Close() error {
 		if c.engine != nil {
 			c.engine.close()
 			c.releaseAll()
-			reserveProcs(-procsPerEngine)
+			cores.Reserve(-procsPerEngine)
 		}
 		if c.parent == nil {
 			c.job.close()

@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm/link"
 	"github.com/lockstep/lockstep/internal/comm/shm"
 	"github.com/lockstep/lockstep/internal/comm/tcp"
+	"github.com/lockstep/lockstep/internal/cores"
 )
 
 // newComm links this rank to the other members. Even with an error it returns a Comm, to be closed.
@@ -51,7 +52,7 @@ func (j *job) newComm(ctx context.Context, parent *Comm, id string, members []in
 		life: c.life, mesh: j.mesh, poller: poller, crowded: j.crowded, whole: parent == nil, exchange: newExchange(c.rank, j.rank, peers),
 		stopped: make(chan struct{}), kicks: make(chan struct{}, 1),
 	}
-	reserveProcs(procsPerEngine)
+	cores.Reserve(procsPerEngine)
 	go c.engine.run()
 	if j.backend == NCCL {
 		return c, c.startRelay(ctx)

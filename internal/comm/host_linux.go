@@ -9,9 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// yield offers this core to another thread.
-func yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
 // identifyHost names the running kernel, and the host within it: each network
 // namespace counts as one.
 func identifyHost() (machine, host string) {

@@ -5,10 +5,7 @@ package comm
 import (
 	"math/big"
 	"os"
-	"runtime"
 )
-
-func yield() { runtime.Gosched() }
 
 func identifyHost() (machine, host string) {
 	name, _ := os.Hostname()

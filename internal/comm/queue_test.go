@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/comm/fault"
+	"github.com/lockstep/lockstep/internal/cores"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -259,8 +260,8 @@ func TestHeartbeatsDoNotAllocate(t *testing.T) {
 func TestGroupsBorrowProcessors(t *testing.T) {
 	t.Setenv("GOMAXPROCS", "1")
 	over(t, "tcp", 2, func(t *testing.T, c *comm.Comm) {
-		if runtime.GOMAXPROCS(0) == 1 || comm.ComputeProcs() != 1 {
-			t.Errorf("GOMAXPROCS is %d, of which %d compute", runtime.GOMAXPROCS(0), comm.ComputeProcs())
+		if runtime.GOMAXPROCS(0) == 1 || cores.ForKernels() != 1 {
+			t.Errorf("GOMAXPROCS is %d, of which %d compute", runtime.GOMAXPROCS(0), cores.ForKernels())
 		}
 		if must(t, c.Close()); runtime.GOMAXPROCS(0) != 1 {
 			t.Errorf("GOMAXPROCS is %d after Close", runtime.GOMAXPROCS(0))

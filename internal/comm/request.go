@@ -2,9 +2,12 @@ package comm
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // Kind names a collective.
@@ -48,7 +51,7 @@ var (
 	kindNames = []string{"all-reduce", "broadcast", "all-gather", "reduce-scatter", "barrier"}
 	opNames   = []string{"sum", "mean", "max", "min"}
 	elemNames = []string{"float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8"}
-	elemSizes = [...]int{4, 8, 2, 2, 4, 8, 1}
+	elemTypes = []prim.DType{prim.Float32, prim.Float64, prim.Float16, prim.BFloat16, prim.Int32, prim.Int64, prim.Byte}
 )
 
 func nameOf(names []string, index uint8) string {
@@ -63,7 +66,13 @@ func (o Op) String() string   { return nameOf(opNames, uint8(o)) }
 func (e Elem) String() string { return nameOf(elemNames, uint8(e)) }
 
 // Size returns the bytes in one element.
-func (e Elem) Size() int { return elemSizes[e] }
+func (e Elem) Size() int { return e.DType().Size() }
+
+// DType returns the same type as devices name it.
+func (e Elem) DType() prim.DType { return elemTypes[e] }
+
+// ElemOf is the reverse of DType.
+func ElemOf(dtype prim.DType) Elem { return Elem(slices.Index(elemTypes, dtype)) }
 
 func (k Kind) reduces() bool { return k == AllReduce || k == ReduceScatter }
 

@@ -1,9 +1,9 @@
 package comm
 
 import (
-	"runtime"
-	"sync"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/cores"
 )
 
 const (
@@ -35,7 +35,7 @@ func (s *spinner) again() bool {
 	}
 	idle := time.Since(s.since)
 	if idle >= busy && idle < polite {
-		yield()
+		cores.Yield()
 	}
 	return idle < polite
 }
@@ -44,22 +44,3 @@ func (s *spinner) again() bool {
 // goroutine, since assembly kernels are not preempted, and an idle one, without
 // which the runtime would take the first away at every sleep.
 const procsPerEngine = 2
-
-var reserved struct {
-	sync.Mutex
-	procs int
-}
-
-func reserveProcs(n int) {
-	reserved.Lock()
-	defer reserved.Unlock()
-	reserved.procs += n
-	runtime.GOMAXPROCS(max(1, runtime.GOMAXPROCS(0)+n))
-}
-
-// ComputeProcs returns GOMAXPROCS without what open groups have added to it.
-func ComputeProcs() int {
-	reserved.Lock()
-	defer reserved.Unlock()
-	return max(1, runtime.GOMAXPROCS(0)-reserved.procs)
-}

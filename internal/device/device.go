@@ -96,3 +96,14 @@ type Event interface {
 	// the stream that recorded it has been synchronized.
 	Time() time.Time
 }
+
+// PatternOf says what a Start instruction asks of a group.
+func PatternOf(collective *program.Collective) (comm.Kind, comm.Op) {
+	kind := [...]comm.Kind{
+		program.AllReduce: comm.AllReduce, program.AllGather: comm.AllGather, program.ReduceScatter: comm.ReduceScatter,
+	}[collective.Kind]
+	if collective.Mean {
+		return kind, comm.Mean
+	}
+	return kind, comm.Sum
+}

@@ -60,3 +60,27 @@ func (r Rule) Apply(w, g, m, v float64) (newW, newM, newV float64) {
 	}
 	return w - r.LearningRate*g, m, v
 }
+
+// Factors are the numbers of one step that are worked out once for all elements.
+type Factors struct {
+	Decay           float64 // the gradient is g + w·Decay
+	Shrink, Rate    float64 // the new weight is w·Shrink - direction·Rate
+	First           float64 // the momentum, or Adam's 1 - β1
+	Keep, Second    float64 // Adam's β2 and 1 - β2
+	Unbias, Epsilon float64 // Adam's divisor is √v·Unbias + Epsilon
+}
+
+// Factors returns what kernels need of the rule.
+func (r Rule) Factors() Factors {
+	k := Factors{Decay: r.WeightDecay, Shrink: 1, Rate: r.LearningRate, First: r.Momentum}
+	if r.Decoupled {
+		k.Decay, k.Shrink = 0, 1-r.LearningRate*r.WeightDecay
+	}
+	if r.Method == Adam {
+		step := float64(r.Step)
+		k.Rate /= 1 - math.Pow(r.Beta1, step)
+		k.First, k.Keep, k.Second = 1-r.Beta1, r.Beta2, 1-r.Beta2
+		k.Unbias, k.Epsilon = 1/math.Sqrt(1-math.Pow(r.Beta2, step)), r.Epsilon
+	}
+	return k
+}

@@ -3,7 +3,11 @@
 // contract that every device implements.
 package program
 
-import "github.com/lockstep/lockstep/internal/prim"
+import (
+	"iter"
+
+	"github.com/lockstep/lockstep/internal/prim"
+)
 
 // Op says what an instruction does. Unless an op says otherwise, its float
 // operands share one type, no dimension is empty, no output overlaps an input,
@@ -113,6 +117,25 @@ type Instr struct {
 	Label string
 	// Phase decides which kinds of step run the instruction.
 	Phase Phase
+}
+
+// Program is the instructions of one step, in order.
+type Program []*Instr
+
+// Operands yields the inputs, then the outputs, with whether each is an output.
+func (in *Instr) Operands() iter.Seq2[*Operand, bool] {
+	return func(yield func(*Operand, bool) bool) {
+		for i := range in.In {
+			if !yield(&in.In[i], false) {
+				return
+			}
+		}
+		for i := range in.Out {
+			if !yield(&in.Out[i], true) {
+				return
+			}
+		}
+	}
 }
 
 // Expr is a list of scalar terms, each computed from earlier ones. It has at

@@ -2,28 +2,8 @@ package program
 
 import (
 	"fmt"
-	"iter"
 	"strings"
 )
-
-// Program is the instructions of one step, in order.
-type Program []*Instr
-
-// Operands yields the inputs, then the outputs, with whether each is an output.
-func (in *Instr) Operands() iter.Seq2[*Operand, bool] {
-	return func(yield func(*Operand, bool) bool) {
-		for i := range in.In {
-			if !yield(&in.In[i], false) {
-				return
-			}
-		}
-		for i := range in.Out {
-			if !yield(&in.Out[i], true) {
-				return
-			}
-		}
-	}
-}
 
 // String prints one instruction a line.
 func (p Program) String() string {

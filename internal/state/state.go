@@ -33,6 +33,21 @@ type Tensor struct {
 	Write func(offset int, src []byte) error
 }
 
+// PieceBytes bounds the memory that moving a tensor takes.
+const PieceBytes = 1 << 20
+
+// InPieces calls move for successive ranges of the elements, with a part of
+// buffer that is the size of the range.
+func (t Tensor) InPieces(buffer []byte, move func(offset int, piece []byte) error) error {
+	size, count := t.DType.Size(), prim.Count(t.Shape)
+	for offset := 0; offset < count; offset += len(buffer) / size {
+		if err := move(offset, buffer[:min(len(buffer), (count-offset)*size)]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // MomentName names moment i of a parameter, with PyTorch's words for them.
 func MomentName(param string, method prim.Method, i int) string {
 	if method == prim.SGD {

@@ -3,7 +3,6 @@ package trainer
 import (
 	"github.com/lockstep/lockstep/internal/data"
 	"github.com/lockstep/lockstep/internal/models"
-	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // feed is one part of the data, as a model reads it.
@@ -78,7 +77,7 @@ type windows struct {
 	full bool
 }
 
-func (w windows) Len() int { return prim.CeilDiv(len(w.text)-1, w.length) }
+func (w windows) Len() int { return (len(w.text) - 1 + w.length - 1) / w.length }
 
 func (w windows) from(sample int) []byte {
 	start := sample * w.length

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -60,29 +59,21 @@ func parseRecord(text, path string) (*record, error) {
 	return r, nil
 }
 
-// openFolder makes sure, before any work, that a checkpoint can be saved. It
-// returns the record of the one already there, or "".
-func openFolder(folder string) (string, error) {
-	if err := CheckWritable(filepath.Join(folder, checkpointName)); err != nil {
-		return "", err
+// CheckpointPath returns the file that the run saves to, or "" if it does not save.
+func (s Settings) CheckpointPath() string {
+	if s.Checkpoint == "" {
+		return ""
 	}
+	return filepath.Join(s.Checkpoint, checkpointName)
+}
+
+// openFolder returns the record of the checkpoint in a folder, or "" if it has none.
+func openFolder(folder string) (string, error) {
 	text, err := readRecord(folder)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
 	return text, err
-}
-
-// CheckWritable reports whether a file could be put at path, and leaves nothing there.
-func CheckWritable(path string) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file", path)
-	}
-	probe, err := os.CreateTemp(filepath.Dir(path), ".probe")
-	if err != nil {
-		return fmt.Errorf("%s cannot be written: %w", path, errors.Unwrap(err))
-	}
-	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
 // differences lists what forbids continuing the saved run as this one. The

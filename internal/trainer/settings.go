@@ -1,5 +1,5 @@
 // Package trainer trains and applies the sample models, through the library's
-// public API alone.
+// public API alone, even where an internal package would spare it a few lines.
 package trainer
 
 import (

@@ -11,7 +11,6 @@ import (
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
 	"github.com/lockstep/lockstep/internal/models"
-	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // Run is one rank's part in a training run. Its methods are collective.
@@ -143,7 +142,7 @@ func (r *Run) buildMachine() error {
 	r.totalSteps = history.Steps
 	if epochsLeft := r.settings.Epochs - len(history.Epochs); epochsLeft > 0 {
 		samplesLeft := r.task.train.Len() - history.Current.Samples
-		r.totalSteps += prim.CeilDiv(samplesLeft, r.perStep()) + (epochsLeft-1)*r.sampler.Steps()
+		r.totalSteps += (samplesLeft+r.perStep()-1)/r.perStep() + (epochsLeft-1)*r.sampler.Steps()
 	}
 	optimizer, err := r.record.Recipe.newOptimizer(r.totalSteps)
 	if err != nil {

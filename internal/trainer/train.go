@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -186,14 +185,14 @@ func (l *loop) show() {
 }
 
 func (r *Run) save() error {
-	if r.settings.Checkpoint == "" {
+	path := r.settings.CheckpointPath()
+	if path == "" {
 		return nil
 	}
 	text, err := json.Marshal(r.record)
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(r.settings.Checkpoint, checkpointName)
 	if err := checkpoint.Save(path, r.parts(), map[string]string{recordKey: string(text)}); err != nil {
 		return Agree(r.group, err)
 	}

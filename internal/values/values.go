@@ -7,9 +7,10 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/prim"
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
+
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // Spec is the type and shape of a node's value.
@@ -179,7 +180,11 @@ func transfer(v gorgonia.Value, flat []byte, intoValue bool) {
 		return
 	}
 	dense := v.(*tensor.Dense)
-	walk(dense.Raw, flat, dense.Shape(), dense.Strides(), int(dense.Dtype().Size()), intoValue)
+	shape, strides := dense.Shape(), dense.Strides()
+	if len(strides) == 1 { // rows and columns have a single stride
+		shape = tensor.Shape{prim.Count(shape)}
+	}
+	walk(dense.Raw, flat, shape, strides, int(dense.Dtype().Size()), intoValue)
 }
 
 // walk copies between strided and flat memory, whose elements have the given size.

@@ -46,7 +46,7 @@ func sources(t *testing.T) (*token.FileSet, map[string][]*ast.File) {
 // layers lists packages from the bottom up. A package, with those below its
 // folder, may import only itself and what is listed before it.
 var layers = []string{
-	"buckets", "internal/pages", "internal/prim", "internal/program", "internal/kernels", "internal/comm", "internal/launch",
+	"buckets", "internal/cores", "internal/pages", "internal/writable", "internal/prim", "internal/program", "internal/kernels", "internal/comm", "internal/launch",
 	"internal/ir", "internal/autodiff", "internal/passes", "internal/lower", "internal/distribute", "internal/arena",
 	"internal/cost", "internal/schedule", "internal/agree", "internal/device", "internal/exec", "internal/measure",
 	"allreduce", "internal/comm/handle",

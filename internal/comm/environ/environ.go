@@ -6,12 +6,8 @@ import (
 	"fmt"
 	"hash/fnv"
 	"net/netip"
-	"os"
 	"strconv"
 	"strings"
-	"time"
-
-	"github.com/rs/zerolog"
 )
 
 // MaxWorld bounds the number of ranks, so that a mistyped size cannot exhaust memory.
@@ -198,15 +194,4 @@ func firstHost(list string) string {
 		}
 	}
 	return name.String()
-}
-
-// Logger returns the library's default logger, which writes to standard error.
-func Logger(getenv func(string) string) (zerolog.Logger, error) {
-	name := cmp.Or(getenv("DDP_LOG_LEVEL"), "warn")
-	level, err := zerolog.ParseLevel(name)
-	if err != nil {
-		return zerolog.Nop(), fmt.Errorf("DDP_LOG_LEVEL is %q; it must be debug, info, warn, error or disabled", name)
-	}
-	console := zerolog.ConsoleWriter{Out: os.Stderr, NoColor: true, TimeFormat: time.TimeOnly}
-	return zerolog.New(console).Level(level).With().Timestamp().Logger(), nil
 }

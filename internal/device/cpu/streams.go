@@ -7,17 +7,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/device"
-	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
-)
-
-var (
-	kinds = map[program.CollectiveKind]comm.Kind{
-		program.AllReduce: comm.AllReduce, program.AllGather: comm.AllGather, program.ReduceScatter: comm.ReduceScatter,
-	}
-	elements = map[prim.DType]comm.Elem{
-		prim.Float32: comm.Float32, prim.Float64: comm.Float64, prim.Float16: comm.Float16, prim.BFloat16: comm.BFloat16,
-	}
 )
 
 type collective struct {
@@ -33,10 +23,8 @@ type collective struct {
 func (d *cpu) Collective(instr *program.Instr, arg *device.Arg, group *comm.Comm) (device.Kernel, error) {
 	vector := instr.Out[0]
 	c := &collective{device: d, group: group, arg: arg, size: vector.Count() * vector.DType().Size()}
-	c.request.Kind, c.request.Elem, c.request.Label = kinds[instr.Collective.Kind], elements[vector.DType()], instr.Collective.Name
-	if instr.Collective.Mean {
-		c.request.Op = comm.Mean
-	}
+	c.request.Kind, c.request.Op = device.PatternOf(instr.Collective)
+	c.request.Elem, c.request.Label = comm.ElemOf(vector.DType()), instr.Collective.Name
 	d.collectives = append(d.collectives, c)
 	return c, nil
 }

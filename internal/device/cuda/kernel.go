@@ -104,16 +104,12 @@ type collective struct {
 	nccl.Collective
 }
 
-var kinds = [...]comm.Kind{program.AllReduce: comm.AllReduce, program.AllGather: comm.AllGather, program.ReduceScatter: comm.ReduceScatter}
-
 func (d *gpu) Collective(instr *program.Instr, arg *device.Arg, ranks *comm.Comm) (device.Kernel, error) {
 	c := &collective{gpu: d, arg: arg, Collective: nccl.Collective{
-		Kind: kinds[instr.Collective.Kind], Label: instr.Collective.Name,
-		Data: native.Vector{Len: instr.Out[0].Count(), DType: instr.Out[0].DType()},
+		Label: instr.Collective.Name,
+		Data:  native.Vector{Len: instr.Out[0].Count(), DType: instr.Out[0].DType()},
 	}}
-	if instr.Collective.Mean {
-		c.Op = comm.Mean
-	}
+	c.Kind, c.Op = device.PatternOf(instr.Collective)
 	var err error
 	if ranks.WorldSize() > 1 {
 		c.communicator, err = d.communicator(ranks)

@@ -571,16 +571,16 @@ func tileRowDotVSAVX2Float32(dst, a, b, c Tile, rows, cols int)
 func tileRowMaxVAVX2Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
-func plainUpdateAVX2Float32(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func plainUpdateAVX2Float32(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func momentumUpdateAVX2Float32(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func momentumUpdateAVX2Float32(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func nesterovUpdateAVX2Float32(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func nesterovUpdateAVX2Float32(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func adamUpdateAVX2Float32(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func adamUpdateAVX2Float32(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
 func sumInOrderAVX2Float32(dst, srcs unsafe.Pointer, count, offset, n int, scale float64)
@@ -850,16 +850,16 @@ func tileRowDotVSAVX2Float64(dst, a, b, c Tile, rows, cols int)
 func tileRowMaxVAVX2Float64(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
-func plainUpdateAVX2Float64(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func plainUpdateAVX2Float64(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func momentumUpdateAVX2Float64(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func momentumUpdateAVX2Float64(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func nesterovUpdateAVX2Float64(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func nesterovUpdateAVX2Float64(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func adamUpdateAVX2Float64(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func adamUpdateAVX2Float64(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
 func sumInOrderAVX2Float64(dst, srcs unsafe.Pointer, count, offset, n int, scale float64)
@@ -1087,16 +1087,16 @@ func tileRowDotVSAVX512Float32(dst, a, b, c Tile, rows, cols int)
 func tileRowMaxVAVX512Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
-func plainUpdateAVX512Float32(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func plainUpdateAVX512Float32(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func momentumUpdateAVX512Float32(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func momentumUpdateAVX512Float32(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func nesterovUpdateAVX512Float32(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func nesterovUpdateAVX512Float32(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func adamUpdateAVX512Float32(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func adamUpdateAVX512Float32(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
 func sumInOrderAVX512Float32(dst, srcs unsafe.Pointer, count, offset, n int, scale float64)
@@ -1351,16 +1351,16 @@ func tileRowDotVSAVX512Float64(dst, a, b, c Tile, rows, cols int)
 func tileRowMaxVAVX512Float64(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
-func plainUpdateAVX512Float64(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func plainUpdateAVX512Float64(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func momentumUpdateAVX512Float64(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func momentumUpdateAVX512Float64(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func nesterovUpdateAVX512Float64(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func nesterovUpdateAVX512Float64(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
-func adamUpdateAVX512Float64(w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+func adamUpdateAVX512Float64(w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 
 //go:noescape
 func sumInOrderAVX512Float64(dst, srcs unsafe.Pointer, count, offset, n int, scale float64)

@@ -5503,21 +5503,21 @@ done2:
 DATA bitsff800000ff800000<>+0(SB)/8, $0xff800000ff800000
 GLOBL bitsff800000ff800000<>(SB), RODATA|NOPTR, $8
 
-// func plainUpdateAVX512Float32(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+// func plainUpdateAVX512Float32(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·plainUpdateAVX512Float32(SB), NOSPLIT, $0-113
 	MOVQ         w+0(FP), AX
 	MOVQ         grad+8(FP), CX
-	VMOVSD       k_scale+40(FP), X0
+	VMOVSD       scale+40(FP), X0
 	VCVTSD2SS    X0, X0, X0
 	VBROADCASTSS X0, Z0
-	VMOVSD       k_decay+48(FP), X1
+	VMOVSD       k_Decay+48(FP), X1
 	VCVTSD2SS    X1, X1, X1
 	VBROADCASTSS X1, Z1
-	VMOVSD       k_shrink+56(FP), X2
+	VMOVSD       k_Shrink+56(FP), X2
 	VCVTSD2SS    X2, X2, X2
 	VBROADCASTSS X2, Z2
-	VMOVSD       k_rate+64(FP), X3
+	VMOVSD       k_Rate+64(FP), X3
 	VCVTSD2SS    X3, X3, X3
 	VBROADCASTSS X3, Z3
 	MOVB         clearGrad+112(FP), DL
@@ -5601,25 +5601,25 @@ done1:
 	VZEROUPPER
 	RET
 
-// func momentumUpdateAVX512Float32(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+// func momentumUpdateAVX512Float32(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·momentumUpdateAVX512Float32(SB), NOSPLIT, $0-113
 	MOVQ         w+0(FP), AX
 	MOVQ         grad+8(FP), CX
-	VMOVSD       k_scale+40(FP), X0
+	VMOVSD       scale+40(FP), X0
 	VCVTSD2SS    X0, X0, X0
 	VBROADCASTSS X0, Z0
-	VMOVSD       k_decay+48(FP), X1
+	VMOVSD       k_Decay+48(FP), X1
 	VCVTSD2SS    X1, X1, X1
 	VBROADCASTSS X1, Z1
-	VMOVSD       k_shrink+56(FP), X2
+	VMOVSD       k_Shrink+56(FP), X2
 	VCVTSD2SS    X2, X2, X2
 	VBROADCASTSS X2, Z2
-	VMOVSD       k_rate+64(FP), X3
+	VMOVSD       k_Rate+64(FP), X3
 	VCVTSD2SS    X3, X3, X3
 	VBROADCASTSS X3, Z3
 	MOVQ         m+16(FP), DX
-	VMOVSD       k_first+72(FP), X4
+	VMOVSD       k_First+72(FP), X4
 	VCVTSD2SS    X4, X4, X4
 	VBROADCASTSS X4, Z4
 	MOVB         clearGrad+112(FP), BL
@@ -5715,25 +5715,25 @@ done1:
 	VZEROUPPER
 	RET
 
-// func nesterovUpdateAVX512Float32(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+// func nesterovUpdateAVX512Float32(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·nesterovUpdateAVX512Float32(SB), NOSPLIT, $0-113
 	MOVQ         w+0(FP), AX
 	MOVQ         grad+8(FP), CX
-	VMOVSD       k_scale+40(FP), X0
+	VMOVSD       scale+40(FP), X0
 	VCVTSD2SS    X0, X0, X0
 	VBROADCASTSS X0, Z0
-	VMOVSD       k_decay+48(FP), X1
+	VMOVSD       k_Decay+48(FP), X1
 	VCVTSD2SS    X1, X1, X1
 	VBROADCASTSS X1, Z1
-	VMOVSD       k_shrink+56(FP), X2
+	VMOVSD       k_Shrink+56(FP), X2
 	VCVTSD2SS    X2, X2, X2
 	VBROADCASTSS X2, Z2
-	VMOVSD       k_rate+64(FP), X3
+	VMOVSD       k_Rate+64(FP), X3
 	VCVTSD2SS    X3, X3, X3
 	VBROADCASTSS X3, Z3
 	MOVQ         m+16(FP), DX
-	VMOVSD       k_first+72(FP), X4
+	VMOVSD       k_First+72(FP), X4
 	VCVTSD2SS    X4, X4, X4
 	VBROADCASTSS X4, Z4
 	MOVB         clearGrad+112(FP), BL
@@ -5833,38 +5833,38 @@ done1:
 	VZEROUPPER
 	RET
 
-// func adamUpdateAVX512Float32(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+// func adamUpdateAVX512Float32(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·adamUpdateAVX512Float32(SB), NOSPLIT, $0-113
 	MOVQ         w+0(FP), AX
 	MOVQ         grad+8(FP), CX
-	VMOVSD       k_scale+40(FP), X0
+	VMOVSD       scale+40(FP), X0
 	VCVTSD2SS    X0, X0, X0
 	VBROADCASTSS X0, Z0
-	VMOVSD       k_decay+48(FP), X1
+	VMOVSD       k_Decay+48(FP), X1
 	VCVTSD2SS    X1, X1, X1
 	VBROADCASTSS X1, Z1
-	VMOVSD       k_shrink+56(FP), X2
+	VMOVSD       k_Shrink+56(FP), X2
 	VCVTSD2SS    X2, X2, X2
 	VBROADCASTSS X2, Z2
-	VMOVSD       k_rate+64(FP), X3
+	VMOVSD       k_Rate+64(FP), X3
 	VCVTSD2SS    X3, X3, X3
 	VBROADCASTSS X3, Z3
 	MOVQ         m+16(FP), DX
 	MOVQ         v+24(FP), BX
-	VMOVSD       k_first+72(FP), X4
+	VMOVSD       k_First+72(FP), X4
 	VCVTSD2SS    X4, X4, X4
 	VBROADCASTSS X4, Z4
-	VMOVSD       k_keep+80(FP), X5
+	VMOVSD       k_Keep+80(FP), X5
 	VCVTSD2SS    X5, X5, X5
 	VBROADCASTSS X5, Z5
-	VMOVSD       k_second+88(FP), X6
+	VMOVSD       k_Second+88(FP), X6
 	VCVTSD2SS    X6, X6, X6
 	VBROADCASTSS X6, Z6
-	VMOVSD       k_unbias+96(FP), X7
+	VMOVSD       k_Unbias+96(FP), X7
 	VCVTSD2SS    X7, X7, X7
 	VBROADCASTSS X7, Z7
-	VMOVSD       k_epsilon+104(FP), X8
+	VMOVSD       k_Epsilon+104(FP), X8
 	VCVTSD2SS    X8, X8, X8
 	VBROADCASTSS X8, Z8
 	MOVB         clearGrad+112(FP), SI
@@ -14144,18 +14144,18 @@ done2:
 DATA bitsfff0000000000000<>+0(SB)/8, $0xfff0000000000000
 GLOBL bitsfff0000000000000<>(SB), RODATA|NOPTR, $8
 
-// func plainUpdateAVX512Float64(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+// func plainUpdateAVX512Float64(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·plainUpdateAVX512Float64(SB), NOSPLIT, $0-113
 	MOVQ         w+0(FP), AX
 	MOVQ         grad+8(FP), CX
-	VMOVSD       k_scale+40(FP), X0
+	VMOVSD       scale+40(FP), X0
 	VBROADCASTSD X0, Z0
-	VMOVSD       k_decay+48(FP), X1
+	VMOVSD       k_Decay+48(FP), X1
 	VBROADCASTSD X1, Z1
-	VMOVSD       k_shrink+56(FP), X2
+	VMOVSD       k_Shrink+56(FP), X2
 	VBROADCASTSD X2, Z2
-	VMOVSD       k_rate+64(FP), X3
+	VMOVSD       k_Rate+64(FP), X3
 	VBROADCASTSD X3, Z3
 	MOVB         clearGrad+112(FP), DL
 	MOVQ         n+32(FP), BX
@@ -14238,21 +14238,21 @@ done1:
 	VZEROUPPER
 	RET
 
-// func momentumUpdateAVX512Float64(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+// func momentumUpdateAVX512Float64(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·momentumUpdateAVX512Float64(SB), NOSPLIT, $0-113
 	MOVQ         w+0(FP), AX
 	MOVQ         grad+8(FP), CX
-	VMOVSD       k_scale+40(FP), X0
+	VMOVSD       scale+40(FP), X0
 	VBROADCASTSD X0, Z0
-	VMOVSD       k_decay+48(FP), X1
+	VMOVSD       k_Decay+48(FP), X1
 	VBROADCASTSD X1, Z1
-	VMOVSD       k_shrink+56(FP), X2
+	VMOVSD       k_Shrink+56(FP), X2
 	VBROADCASTSD X2, Z2
-	VMOVSD       k_rate+64(FP), X3
+	VMOVSD       k_Rate+64(FP), X3
 	VBROADCASTSD X3, Z3
 	MOVQ         m+16(FP), DX
-	VMOVSD       k_first+72(FP), X4
+	VMOVSD       k_First+72(FP), X4
 	VBROADCASTSD X4, Z4
 	MOVB         clearGrad+112(FP), BL
 	MOVQ         n+32(FP), SI
@@ -14347,21 +14347,21 @@ done1:
 	VZEROUPPER
 	RET
 
-// func nesterovUpdateAVX512Float64(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+// func nesterovUpdateAVX512Float64(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·nesterovUpdateAVX512Float64(SB), NOSPLIT, $0-113
 	MOVQ         w+0(FP), AX
 	MOVQ         grad+8(FP), CX
-	VMOVSD       k_scale+40(FP), X0
+	VMOVSD       scale+40(FP), X0
 	VBROADCASTSD X0, Z0
-	VMOVSD       k_decay+48(FP), X1
+	VMOVSD       k_Decay+48(FP), X1
 	VBROADCASTSD X1, Z1
-	VMOVSD       k_shrink+56(FP), X2
+	VMOVSD       k_Shrink+56(FP), X2
 	VBROADCASTSD X2, Z2
-	VMOVSD       k_rate+64(FP), X3
+	VMOVSD       k_Rate+64(FP), X3
 	VBROADCASTSD X3, Z3
 	MOVQ         m+16(FP), DX
-	VMOVSD       k_first+72(FP), X4
+	VMOVSD       k_First+72(FP), X4
 	VBROADCASTSD X4, Z4
 	MOVB         clearGrad+112(FP), BL
 	MOVQ         n+32(FP), SI
@@ -14460,30 +14460,30 @@ done1:
 	VZEROUPPER
 	RET
 
-// func adamUpdateAVX512Float64(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, k coefficients, clearGrad bool)
+// func adamUpdateAVX512Float64(w unsafe.Pointer, grad unsafe.Pointer, m unsafe.Pointer, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·adamUpdateAVX512Float64(SB), NOSPLIT, $0-113
 	MOVQ         w+0(FP), AX
 	MOVQ         grad+8(FP), CX
-	VMOVSD       k_scale+40(FP), X0
+	VMOVSD       scale+40(FP), X0
 	VBROADCASTSD X0, Z0
-	VMOVSD       k_decay+48(FP), X1
+	VMOVSD       k_Decay+48(FP), X1
 	VBROADCASTSD X1, Z1
-	VMOVSD       k_shrink+56(FP), X2
+	VMOVSD       k_Shrink+56(FP), X2
 	VBROADCASTSD X2, Z2
-	VMOVSD       k_rate+64(FP), X3
+	VMOVSD       k_Rate+64(FP), X3
 	VBROADCASTSD X3, Z3
 	MOVQ         m+16(FP), DX
 	MOVQ         v+24(FP), BX
-	VMOVSD       k_first+72(FP), X4
+	VMOVSD       k_First+72(FP), X4
 	VBROADCASTSD X4, Z4
-	VMOVSD       k_keep+80(FP), X5
+	VMOVSD       k_Keep+80(FP), X5
 	VBROADCASTSD X5, Z5
-	VMOVSD       k_second+88(FP), X6
+	VMOVSD       k_Second+88(FP), X6
 	VBROADCASTSD X6, Z6
-	VMOVSD       k_unbias+96(FP), X7
+	VMOVSD       k_Unbias+96(FP), X7
 	VBROADCASTSD X7, Z7
-	VMOVSD       k_epsilon+104(FP), X8
+	VMOVSD       k_Epsilon+104(FP), X8
 	VBROADCASTSD X8, Z8
 	MOVB         clearGrad+112(FP), SI
 	MOVQ         n+32(FP), DI

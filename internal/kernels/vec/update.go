@@ -18,34 +18,19 @@ const (
 	methodCount
 )
 
-// coefficients is a rule reduced to the factors that its loop needs.
-type coefficients struct {
-	scale, decay float64 // the gradient is g·scale + w·decay
-	shrink, rate float64 // the new weight is w·shrink - direction·rate
-	first        float64 // the momentum, or Adam's 1 - β1
-	keep, second float64 // Adam's β2 and 1 - β2
-	unbias       float64 // Adam's divisor is √v·unbias + epsilon
-	epsilon      float64
-}
+// factors is the name by which the assembly knows the type.
+type factors = prim.Factors
 
-func reduceRule(rule *prim.Rule, scale float64) (method, coefficients) {
-	k := coefficients{scale: scale, decay: rule.WeightDecay, shrink: 1, rate: rule.LearningRate, first: rule.Momentum}
-	if rule.Decoupled {
-		k.decay, k.shrink = 0, 1-rule.LearningRate*rule.WeightDecay
-	}
+func methodOf(rule *prim.Rule) method {
 	switch {
 	case rule.Method == prim.Adam:
-		step := float64(rule.Step)
-		k.rate /= 1 - math.Pow(rule.Beta1, step)
-		k.first, k.keep, k.second = 1-rule.Beta1, rule.Beta2, 1-rule.Beta2
-		k.unbias, k.epsilon = 1/math.Sqrt(1-math.Pow(rule.Beta2, step)), rule.Epsilon
-		return adam, k
+		return adam
 	case rule.Momentum == 0:
-		return plain, k
+		return plain
 	case rule.Nesterov:
-		return nesterov, k
+		return nesterov
 	}
-	return momentum, k
+	return momentum
 }
 
 // Update is Kernels.Update at the active level.
@@ -57,7 +42,7 @@ func Update[T Float](rule *prim.Rule, scale T, w, g, m, v []T, clearGrad bool) {
 // v, with the gradient g·scale. Moments that the rule does not keep may be nil.
 // With clearGrad, g is left zero.
 func (k Kernels[T]) Update(rule *prim.Rule, scale T, w, g, m, v []T, clearGrad bool) {
-	method, factors := reduceRule(rule, float64(scale))
+	method, rates := methodOf(rule), rule.Factors()
 	for done := 0; done < len(w); done += stretch {
 		n := min(stretch, len(w)-done)
 		var first, second unsafe.Pointer
@@ -67,17 +52,17 @@ func (k Kernels[T]) Update(rule *prim.Rule, scale T, w, g, m, v []T, clearGrad b
 		if method == adam {
 			second = start(v[done:], n)
 		}
-		k.set.update[method](start(w[done:], n), start(g[done:], n), first, second, n, factors, clearGrad)
+		k.set.update[method](start(w[done:], n), start(g[done:], n), first, second, n, float64(scale), rates, clearGrad)
 	}
 }
 
-func portableUpdate[T Float](method method) func(w, g, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool) {
-	return func(w, g, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool) {
-		scale, decay, shrink, rate := T(k.scale), T(k.decay), T(k.shrink), T(k.rate)
-		first, keep, second, unbias, epsilon := T(k.first), T(k.keep), T(k.second), T(k.unbias), T(k.epsilon)
+func portableUpdate[T Float](method method) func(w, g, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool) {
+	return func(w, g, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool) {
+		factor, decay, shrink, rate := T(scale), T(k.Decay), T(k.Shrink), T(k.Rate)
+		first, keep, second, unbias, epsilon := T(k.First), T(k.Keep), T(k.Second), T(k.Unbias), T(k.Epsilon)
 		weights, grads := unsafe.Slice((*T)(w), n), unsafe.Slice((*T)(g), n)
 		for i, weight := range weights {
-			direction := grads[i]*scale + weight*decay
+			direction := grads[i]*factor + weight*decay
 			switch method {
 			case momentum, nesterov:
 				velocity := (*T)(unsafe.Add(m, i*sizeOf[T]()))

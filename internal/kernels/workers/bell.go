@@ -3,6 +3,8 @@ package workers
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/cores"
 )
 
 const (
@@ -27,7 +29,7 @@ func (b *bell) await(ready func() bool) {
 		return
 	}
 	for start := time.Now(); time.Since(start) < spinFor; {
-		yield()
+		cores.Yield()
 		if poll(ready) {
 			return
 		}

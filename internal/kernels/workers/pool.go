@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/cores"
 )
 
 // Job is work that comes in numbered tasks. Any worker may get any task, so a
@@ -44,9 +46,7 @@ type worker struct {
 // GOMAXPROCS if that is too low for all of them to run.
 func New(threads int) *Pool {
 	p := &Pool{workers: make([]worker, max(threads, 1))}
-	if runtime.GOMAXPROCS(0) < threads {
-		runtime.GOMAXPROCS(threads)
-	}
+	cores.Admit(threads)
 	for id := range p.workers {
 		p.workers[id].bell.ring = make(chan struct{}, 1)
 	}

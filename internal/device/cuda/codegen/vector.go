@@ -1,8 +1,6 @@
 package codegen
 
 import (
-	"math"
-
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
@@ -24,36 +22,19 @@ func (p *Plan) convert(in, out view) {
 	p.launchEach(b, out.count())
 }
 
-// coefficients are the numbers of an update that the host works out, in
-// float64, once for all elements.
-var coefficients = []struct {
+// factors names the fields of prim.Factors in the kernel.
+var factors = []struct {
 	name  string
-	value func(*prim.Rule) float64
+	value func(prim.Factors) float64
 }{
-	{"shrink", func(r *prim.Rule) float64 {
-		if r.Decoupled {
-			return 1 - r.LearningRate*r.WeightDecay
-		}
-		return 1
-	}},
-	{"decay", func(r *prim.Rule) float64 {
-		if r.Decoupled {
-			return 0
-		}
-		return r.WeightDecay
-	}},
-	{"rate", func(r *prim.Rule) float64 {
-		if r.Method == prim.Adam {
-			return r.LearningRate / (1 - math.Pow(r.Beta1, float64(r.Step)))
-		}
-		return r.LearningRate
-	}},
-	{"momentum", func(r *prim.Rule) float64 { return r.Momentum }},
-	{"gain1", func(r *prim.Rule) float64 { return 1 - r.Beta1 }},
-	{"beta2", func(r *prim.Rule) float64 { return r.Beta2 }},
-	{"gain2", func(r *prim.Rule) float64 { return 1 - r.Beta2 }},
-	{"correction2", func(r *prim.Rule) float64 { return math.Sqrt(1 - math.Pow(r.Beta2, float64(r.Step))) }},
-	{"epsilon", func(r *prim.Rule) float64 { return r.Epsilon }},
+	{"decay", func(k prim.Factors) float64 { return k.Decay }},
+	{"shrink", func(k prim.Factors) float64 { return k.Shrink }},
+	{"rate", func(k prim.Factors) float64 { return k.Rate }},
+	{"gain1", func(k prim.Factors) float64 { return k.First }},
+	{"keep", func(k prim.Factors) float64 { return k.Keep }},
+	{"gain2", func(k prim.Factors) float64 { return k.Second }},
+	{"unbias", func(k prim.Factors) float64 { return k.Unbias }},
+	{"epsilon", func(k prim.Factors) float64 { return k.Epsilon }},
 }
 
 func (p *Plan) update(grad, scale view, state []view) {
@@ -70,8 +51,8 @@ func (p *Plan) update(grad, scale view, state []view) {
 	}
 	b.flag("adam", func(step *program.Step) bool { return step.Rule.Method == prim.Adam })
 	b.flag("nesterov", func(step *program.Step) bool { return step.Rule.Nesterov })
-	for _, c := range coefficients {
-		b.param("T", c.name, Param{OfStep: func(step *program.Step) uint64 { return FloatBits(dtype, c.value(&step.Rule)) }})
+	for _, c := range factors {
+		b.param("T", c.name, Param{OfStep: func(step *program.Step) uint64 { return FloatBits(dtype, c.value(step.Rule.Factors())) }})
 	}
 	p.launchEach(b, grad.count())
 }

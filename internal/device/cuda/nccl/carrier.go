@@ -11,7 +11,6 @@ import (
 
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/device/cuda/native"
-	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // Built reports whether this program can use NCCL.
@@ -19,11 +18,6 @@ const Built = true
 
 // stageBytes is how much of a Go slice is on the GPU at a time.
 const stageBytes = 16 << 20
-
-var dtypes = [...]prim.DType{
-	comm.Float32: prim.Float32, comm.Float64: prim.Float64, comm.Float16: prim.Float16, comm.BFloat16: prim.BFloat16,
-	comm.Int32: prim.Int32, comm.Int64: prim.Int64, comm.Uint8: prim.Byte,
-}
 
 // carrier runs collectives on host memory, by way of the rank's GPU.
 type carrier struct {
@@ -131,7 +125,7 @@ func (c *carrier) exchange(r *comm.Request, size int) error {
 	host := unsafe.Pointer(&c.pinned[0])
 	collective := Collective{
 		Kind: r.Kind, Root: r.Root, Label: r.Label,
-		Data: native.Vector{Addr: uintptr(c.stage), Len: size / r.Elem.Size(), DType: dtypes[r.Elem]},
+		Data: native.Vector{Addr: uintptr(c.stage), Len: size / r.Elem.Size(), DType: r.Elem.DType()},
 	}
 	if r.Kind == comm.AllReduce || r.Kind == comm.ReduceScatter {
 		collective.Op = r.Op

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/lockstep/lockstep/internal/comm"
+	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/comm/fault"
 	"github.com/lockstep/lockstep/internal/device/cuda/native"
 )
@@ -67,7 +69,7 @@ func Join(ctx context.Context, gpu *native.GPU, group *comm.Comm) (*Communicator
 }
 
 func (c *Communicator) open(ctx context.Context, gpu *native.GPU) (err error) {
-	if c.timeout, err = timeout(); err != nil {
+	if c.timeout, err = environ.Duration(os.Getenv, "DDP_NCCL_TIMEOUT", defaultTimeout); err != nil {
 		return err
 	}
 	if _, err := native.NCCL(); err != nil {

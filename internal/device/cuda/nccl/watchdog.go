@@ -5,7 +5,6 @@ package nccl
 import (
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/fault"
@@ -14,25 +13,14 @@ import (
 
 const (
 	watchInterval = 20 * time.Millisecond
+	// defaultTimeout is how long a collective may wait for ranks that are alive.
+	defaultTimeout = 10 * time.Minute
 	// linger is how long a collective may stand still once a rank has left. The
 	// rank may have done its part first, and then the rest is quick.
 	linger = 2 * time.Second
 	// closeLimit bounds each wait for the other ranks while closing.
 	closeLimit = 5 * time.Second
 )
-
-// timeout returns how long a collective may wait for ranks that are alive.
-func timeout() (time.Duration, error) {
-	text := os.Getenv("DDP_NCCL_TIMEOUT")
-	if text == "" {
-		return 10 * time.Minute, nil
-	}
-	limit, err := time.ParseDuration(text)
-	if err != nil || limit <= 0 {
-		return 0, fmt.Errorf("DDP_NCCL_TIMEOUT is %q; it must be a positive duration, such as 30s or 10m", text)
-	}
-	return limit, nil
-}
 
 // watch owns the end of the communicator's life. NCCL has no timeout and need
 // not notice a dead peer, so this goroutine does, and aborts it. Every

@@ -128,8 +128,8 @@ func declareTypes() (*types.Package, error) {
 	pkg := types.NewPackage("vec", "vec")
 	pkg.Scope().Insert(types.NewPkgName(token.NoPos, pkg, "unsafe", types.Unsafe))
 	for name, fields := range map[string]string{
-		"Tile":         "At unsafe.Pointer; Step int",
-		"coefficients": "scale, decay, shrink, rate, first, keep, second, unbias, epsilon float64",
+		"Tile":    "At unsafe.Pointer; Step int",
+		"factors": "Decay, Shrink, Rate, First, Keep, Second, Unbias, Epsilon float64",
 	} {
 		layout, err := types.Eval(token.NewFileSet(), pkg, token.NoPos, "struct{"+fields+"}")
 		if err != nil {

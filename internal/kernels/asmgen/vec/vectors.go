@@ -9,7 +9,7 @@ import (
 
 func (g *gen) updates() {
 	for _, method := range []string{"plain", "momentum", "nesterov", "adam"} {
-		g.routine(method+"Update", "update["+method+"]", "w, grad, m, v unsafe.Pointer, n int, k coefficients, clearGrad bool", func() {
+		g.routine(method+"Update", "update["+method+"]", "w, grad, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool", func() {
 			g.update(method)
 		})
 	}
@@ -17,11 +17,11 @@ func (g *gen) updates() {
 
 func (g *gen) update(method string) {
 	weights, grads := g.word("w"), g.word("grad")
-	scale, decay, shrink, rate := g.factor("k.scale"), g.factor("k.decay"), g.factor("k.shrink"), g.factor("k.rate")
+	scale, decay, shrink, rate := g.factor("scale"), g.factor("k.Decay"), g.factor("k.Shrink"), g.factor("k.Rate")
 	direct, unroll := func(_ window, gradient bundle) bundle { return gradient }, 2
 	switch method {
 	case "momentum", "nesterov":
-		velocities, momentum := g.word("m"), g.factor("k.first")
+		velocities, momentum := g.word("m"), g.factor("k.First")
 		direct = func(w window, gradient bundle) bundle {
 			velocity := g.mulAdd(w.read(velocities), momentum, gradient)
 			w.write(velocities, velocity)
@@ -32,8 +32,8 @@ func (g *gen) update(method string) {
 		}
 	case "adam":
 		means, squares := g.word("m"), g.word("v")
-		first, keep, second := g.factor("k.first"), g.factor("k.keep"), g.factor("k.second")
-		unbias, epsilon := g.factor("k.unbias"), g.factor("k.epsilon")
+		first, keep, second := g.factor("k.First"), g.factor("k.Keep"), g.factor("k.Second")
+		unbias, epsilon := g.factor("k.Unbias"), g.factor("k.Epsilon")
 		unroll = 1
 		direct = func(w window, gradient bundle) bundle {
 			mean := g.inRegisters(w.read(means))
