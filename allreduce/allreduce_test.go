@@ -176,6 +176,15 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	}
 }
 
+func TestInterfaceOptionOutranksTheEnvironment(t *testing.T) {
+	ddptest.Run(t, 2, func(t *testing.T, _ *allreduce.Group) {
+		t.Setenv("DDP_INTERFACE", "no-such-device")
+		g, err := allreduce.Join(t.Context(), allreduce.WithInterface("127.0.0.1"), allreduce.WithBackend(allreduce.TCP))
+		must(t, err)
+		must(t, errors.Join(g.Barrier(t.Context()), g.Close()))
+	})
+}
+
 func TestEndedContextAbortsEveryRank(t *testing.T) {
 	ddptest.Run(t, 3, func(t *testing.T, g *allreduce.Group) {
 		ctx := t.Context()

@@ -3,6 +3,8 @@ package ops
 import (
 	"bytes"
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -321,6 +323,25 @@ func TestWarnsOfMergedSlices(t *testing.T) {
 		newMachine(t, G.Nodes{w}, ddp.WithLoss(dot(left, right)), ddp.WithLogger(zerolog.New(&logged).Level(zerolog.WarnLevel)))
 		if warned := logged.Len() > 0; warned != merged || merged && !strings.Contains(logged.String(), "256") {
 			t.Errorf("at width %d, merged is %v but the log is %q", width, merged, &logged)
+		}
+	}
+}
+
+func TestDefaultLoggerHeedsTheEnvironment(t *testing.T) {
+	stderr := os.Stderr
+	defer func() { os.Stderr = stderr }()
+	for level, warns := range map[string]bool{"": true, "error": false} {
+		t.Setenv("DDP_LOG_LEVEL", level)
+		log, err := os.Create(filepath.Join(t.TempDir(), "log"))
+		noError(t, err)
+		os.Stderr = log
+		w := zeros(2, 512).leaf(G.NewGraph(), tensor.Float32, "w")
+		newMachine(t, G.Nodes{w}, ddp.WithLoss(dot(must(G.Slice(w, nil, G.S(0, 256))), must(G.Slice(w, nil, G.S(256, 512))))))
+		noError(t, log.Close())
+		logged, err := os.ReadFile(log.Name())
+		noError(t, err)
+		if bytes.Contains(logged, []byte("WRN")) != warns {
+			t.Errorf("at the level %q the log is %q", level, logged)
 		}
 	}
 }

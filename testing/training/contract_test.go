@@ -69,8 +69,7 @@ func accumulationInThePlan(j *job) {
 
 func unusedIgnoredAndFrozen(j *job) {
 	d := design{batch: 2, hidden: func(m *model, h *G.Node) *G.Node {
-		m.param("unused", 3, 2)
-		return must(G.Mul(frozenLayer(m, h), m.param("local", 13, 13)))
+		return must(G.Mul(frozenLayer(m, unusedParam(m, h)), m.param("local", 13, 13)))
 	}}
 	own := d
 	own.seed = uint64(j.rank)

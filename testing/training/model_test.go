@@ -56,6 +56,11 @@ func (m *model) linear(name string, x *G.Node, out int) *G.Node {
 	return must(G.BroadcastAdd(product, m.param(name+".b", 1, out), nil, []byte{0}))
 }
 
+func unusedParam(m *model, h *G.Node) *G.Node {
+	m.param("unused", 3, 2)
+	return h
+}
+
 func frozenLayer(m *model, h *G.Node) *G.Node {
 	m.Frozen = G.Nodes{m.leaf("frozen", 0.3, h.Shape()[1], h.Shape()[1])}
 	return must(G.Mul(h, m.Frozen[0]))

@@ -55,6 +55,14 @@ func TestShardingChangesNoBit(t *testing.T) {
 			result["norm"] = []float64{tr.vm.GradNorm()}
 			return result
 		}, ddp.WithClipNorm(0.5)),
+		"an unused parameter": sameBits(false, design{batch: 2, hidden: unusedParam}, (*job).adam, func(tr *trainer) tensors { return tr.train(0, steps) }),
+		"an unused parameter and a join": sameBits(false, design{batch: 2, hidden: unusedParam}, (*job).adam, func(tr *trainer) tensors {
+			for step := range 2 * tr.rank {
+				tr.step(tr.share(step))
+			}
+			tr.ok(tr.vm.Join(tr.update))
+			return tr.weights()
+		}, ddp.WithUnevenData()),
 		"weights read and set on the way": sameBits(false, design{batch: 2}, (*job).adam, func(tr *trainer) tensors {
 			tr.train(0, 3)
 			tr.ok(tr.vm.CheckReplicas())
