@@ -9,6 +9,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime/debug"
+
+	"gorgonia.org/gorgonia"
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/comm"
@@ -18,7 +21,6 @@ import (
 	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/state"
-	"gorgonia.org/gorgonia"
 )
 
 // Machine runs training steps of one graph. It is a gorgonia.VM, and like the
@@ -139,6 +141,15 @@ func (m *Machine) Close() error {
 		})
 	}
 	return cmp.Or(err, m.named(m.release()))
+}
+
+// returnGarbage gives unused memory back to the system, which the runtime would
+// do only after minutes, since a steady step never starts a collection.
+func (m *Machine) returnGarbage() {
+	const worthReturning = 4 << 20 // bytes of weights
+	if m.planner.Bytes() >= worthReturning {
+		debug.FreeOSMemory()
+	}
 }
 
 func (m *Machine) release() (err error) {

@@ -54,6 +54,7 @@ func (m *Machine) Plan() *Plan {
 		if err := m.onDevice(func() error { return m.config.measure(m.device, m.first.step.Program, &m.costs) }); err != nil {
 			m.config.logger.Debug().Err(err).Msg("the plan's times are estimates")
 		}
+		m.returnGarbage()
 		m.plan = describe(m.planner, m.first.step, &m.costs, m.device.Traits())
 	}
 	return m.plan

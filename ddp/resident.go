@@ -2,11 +2,11 @@ package ddp
 
 import (
 	"fmt"
-	"runtime/debug"
+
+	"gorgonia.org/gorgonia"
 
 	"github.com/lockstep/lockstep/internal/distribute"
 	"github.com/lockstep/lockstep/internal/values"
-	"gorgonia.org/gorgonia"
 )
 
 // SyncWeights makes every parameter's Value whole and current, until the next
@@ -54,7 +54,8 @@ func (r *resident) isWhole() bool {
 // take copies in each weight that has a real value, and with release leaves its node hollow.
 func (r *resident) take(release bool) error {
 	if release && !r.freed {
-		defer r.free()
+		r.freed = true
+		defer r.machine.returnGarbage() // the first weights, before the first step needs memory of its own
 	}
 	for i, leaf := range r.machine.planner.Model.Params {
 		value := leaf.Value()
@@ -77,14 +78,6 @@ func (r *resident) take(release bool) error {
 		}
 	}
 	return nil
-}
-
-// free returns the first weights' memory before the first step needs its own.
-func (r *resident) free() {
-	const worthFreeing = 4 << 20
-	if r.freed = true; r.machine.planner.Bytes() >= worthFreeing {
-		debug.FreeOSMemory()
-	}
 }
 
 // handBack gives each hollow node its value. Ranks may differ in which are

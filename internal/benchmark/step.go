@@ -163,6 +163,11 @@ func joinAlone() (*allreduce.Group, error) {
 
 func (vm *stepper) measure(s StepSettings, group *allreduce.Group, result *StepResult) error {
 	times := make([]time.Duration, s.Warmup+s.Steps)
+	machine, ours := vm.VM.(*ddp.Machine)
+	var plan *ddp.Plan
+	if ours {
+		plan = machine.Plan() // before the first step, as the trainer does
+	}
 	if err := group.Barrier(context.Background()); err != nil {
 		return err
 	}
@@ -176,7 +181,6 @@ func (vm *stepper) measure(s StepSettings, group *allreduce.Group, result *StepR
 		}
 		defer stop()
 	}
-	machine, ours := vm.VM.(*ddp.Machine)
 	var before ddp.Stats
 	if ours {
 		before = machine.Stats()
@@ -191,7 +195,7 @@ func (vm *stepper) measure(s StepSettings, group *allreduce.Group, result *StepR
 	result.StepMS = Milliseconds(step)
 	result.SamplesPerSecond = math.Round(float64(vm.model.Batch*group.WorldSize()/s.Partners) / step.Seconds())
 	if ours {
-		after, plan := machine.Stats(), machine.Plan()
+		after := machine.Stats()
 		perStep := func(total time.Duration) float64 { return Milliseconds(total / time.Duration(s.Steps)) }
 		result.Breakdown = &Breakdown{
 			perStep(after.Compute - before.Compute), perStep(after.Comm - before.Comm), perStep(after.Exposed - before.Exposed),
