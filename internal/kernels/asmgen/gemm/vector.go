@@ -176,4 +176,6 @@ func (g *gen) relu(v, negativeZero, spare Op) {
 }
 
 // align starts a hot loop on a cache line.
-func (g *gen) align() { g.Instruction(&ir.Instruction{Opcode: "PCALIGN", Operands: []Op{U8(cacheLine)}}) }
+func (g *gen) align() {
+	g.Instruction(&ir.Instruction{Opcode: "PCALIGN", Operands: []Op{U8(cacheLine)}})
+}
