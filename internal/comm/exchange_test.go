@@ -108,15 +108,15 @@ func TestExchangeUnderRandomSchedules(t *testing.T) {
 
 // The table in docs/collectives.md.
 func TestWireBytes(t *testing.T) {
-	const world, large, small = 4, 400_000, 400
+	const world, large, small = 4, 640_000, 400
 	for _, c := range []struct {
 		kind             Kind
 		size, root, rest int
 	}{
-		{AllReduce, large, 600_000, 600_000},
-		{ReduceScatter, large, 300_000, 300_000},
-		{AllGather, large, 300_000, 300_000},
-		{Broadcast, large, 600_000, 200_000},
+		{AllReduce, large, 960_000, 960_000},
+		{ReduceScatter, large, 480_000, 480_000},
+		{AllGather, large, 480_000, 480_000},
+		{Broadcast, large, 960_000, 320_000},
 		{AllReduce, small, 1200, 1200},
 		{Broadcast, small, 1200, 0},
 		{Barrier, 0, 0, 0},

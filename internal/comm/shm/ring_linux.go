@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/internal/comm/link"
+	"github.com/lockstep/lockstep/internal/kernels/vec"
 )
 
 // step bounds one copy into or out of a ring, so that the other side can begin on it.
@@ -30,7 +31,10 @@ type controlBlock struct {
 	asleep            [2]counter    // the events that the side wants to be woken for
 }
 
-const controlSize = 4096
+// controlSize is half a page, since copies between equal places in two pages can be slow.
+const controlSize = 2048
+
+var _ [controlSize - unsafe.Sizeof(controlBlock{})]byte // it must fit
 
 // rings is a link made of a ring for each stream and direction. A socket wakes
 // a peer that sleeps, and tells when the peer has gone.
@@ -171,7 +175,8 @@ func (s *stream) Send(head, body []byte) (int, error) {
 	if len(room) == 0 {
 		return 0, s.link.miss(s.room)
 	}
-	n := link.Gather(room, head, body, 0)
+	n := copy(room, head)
+	n += vec.Overwrite(room[n:], body)
 	s.link.advance(&s.out, n, s.data)
 	return n, nil
 }

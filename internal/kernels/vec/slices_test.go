@@ -1,6 +1,7 @@
 package vec
 
 import (
+	"bytes"
 	"math"
 	"slices"
 	"testing"
@@ -32,6 +33,24 @@ func testSumInOrder[T Float](t *testing.T, level isa.Level) {
 			if !slices.EqualFunc(dst, want, same) {
 				t.Fatalf("%d sources of %d: wrong bits", len(srcs), n)
 			}
+		}
+	}
+}
+
+func TestOverwrite(t *testing.T) {
+	random := newRandom()
+	const room = 16 << 10
+	src := make([]byte, room)
+	for i := range src {
+		src[i] = byte(1 + random.IntN(255))
+	}
+	for range 2000 {
+		// Half of the offsets are aligned, as a string move needs.
+		offset := func() int { return random.IntN(128) << (5 * random.IntN(2)) }
+		from, at, n := src[offset():][:random.IntN(room/2)], offset(), random.IntN(room/2)
+		got, want := make([]byte, room), make([]byte, room)
+		if moved := Overwrite(got[at:at+n], from); moved != copy(want[at:at+n], from) || !bytes.Equal(got, want) {
+			t.Fatalf("%d bytes into %d at %d: moved %d, and the result differs from copy's", len(from), n, at, moved)
 		}
 	}
 }
