@@ -24,7 +24,7 @@ const (
 
 // sparseDensity is the share of entries up to which the sparse product is used.
 // Wider vectors have shorter lists, over which each row's overhead is spread.
-var sparseDensity = [...]float64{isa.AVX2: 0.52, isa.AVX512: 0.4}
+var sparseDensity = [...]float64{isa.AVX2: 0.52, isa.AVX512: 0.45}
 
 // entry is an element of the left operand, and the offset of its row in the block.
 type entry struct {

@@ -19,6 +19,7 @@ var (
 	benchThreads = flag.Int("threads", 1, "threads that the benchmarks use")
 	benchDouble  = flag.Bool("float64", false, "benchmark float64")
 	benchCold    = flag.Int("cold", 64, "MiB of copies that a cold operand goes through")
+	benchZeros   = flag.Float64("zeros", 0, "share of a product's left operand that is zero")
 )
 
 // measure reports the median and the best rate of single launches. The operand
@@ -84,6 +85,11 @@ func BenchmarkMatMul(b *testing.B) {
 				}
 				if form == "XtdY+" {
 					p.mode = program.Add
+				}
+				for i := range p.in[0].values {
+					if d.Float64() < *benchZeros {
+						p.in[0].values[i] = 0
+					}
 				}
 				measure(b, p, m*k*n, cold)
 			})
