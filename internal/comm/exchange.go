@@ -131,14 +131,7 @@ func (x *exchange) owned(s *slot, rank int) (lo, hi int) {
 	if s.direct {
 		return 0, len(s.request.Data)
 	}
-	lo, hi = s.request.part(rank, x.world)
-	if kind := s.request.Kind; kind == AllReduce || kind == Broadcast {
-		// Their callers see no parts, and aligned ones are copied faster.
-		if lo -= lo % link.Align; rank < x.world-1 {
-			hi -= hi % link.Align
-		}
-	}
-	return lo, hi
+	return s.request.part(rank, x.world)
 }
 
 func (s *slot) contributes(rank int) bool {

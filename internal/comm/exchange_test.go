@@ -108,18 +108,22 @@ func TestExchangeUnderRandomSchedules(t *testing.T) {
 
 // The table in docs/collectives.md.
 func TestWireBytes(t *testing.T) {
-	const world, large, small = 4, 640_000, 400
+	// A quarter of uneven is no multiple of 64: cut there, parts have 99,968 and 100,032 bytes.
+	const world, large, uneven, small = 4, 640_000, 400_000, 400
 	for _, c := range []struct {
-		kind             Kind
-		size, root, rest int
+		kind   Kind
+		size   int
+		byRank []int
 	}{
-		{AllReduce, large, 960_000, 960_000},
-		{ReduceScatter, large, 480_000, 480_000},
-		{AllGather, large, 480_000, 480_000},
-		{Broadcast, large, 960_000, 320_000},
-		{AllReduce, small, 1200, 1200},
-		{Broadcast, small, 1200, 0},
-		{Barrier, 0, 0, 0},
+		{AllReduce, large, []int{960_000, 960_000, 960_000, 960_000}},
+		{Broadcast, large, []int{960_000, 320_000, 320_000, 320_000}},
+		{AllReduce, uneven, []int{599_936, 600_064, 599_936, 600_064}},
+		{Broadcast, uneven, []int{599_936, 200_064, 199_936, 200_064}},
+		{ReduceScatter, uneven, []int{300_000, 300_000, 300_000, 300_000}},
+		{AllGather, uneven, []int{300_000, 300_000, 300_000, 300_000}},
+		{AllReduce, small, []int{1200, 1200, 1200, 1200}},
+		{Broadcast, small, []int{1200, 0, 0, 0}},
+		{Barrier, 0, []int{0, 0, 0, 0}},
 	} {
 		random := rand.New(rand.NewPCG(1, 0))
 		exchanges, sent := simulate(world, random)
@@ -128,9 +132,11 @@ func TestWireBytes(t *testing.T) {
 			requests[rank] = []*Request{{Kind: c.kind, Data: make([]byte, c.size)}}
 		}
 		runAll(t, exchanges, requests, []uint64{1, 1, 1, 1}, random)
-		const headers = (world - 1) * headerSize
-		if want := []int{c.root + headers, c.rest + headers, c.rest + headers, c.rest + headers}; !slices.Equal(sent, want) {
-			t.Errorf("%v of %d bytes sent %v, want %v", c.kind, c.size, sent, want)
+		for rank := range sent {
+			sent[rank] -= (world - 1) * headerSize
+		}
+		if !slices.Equal(sent, c.byRank) {
+			t.Errorf("%v of %d bytes sent %v besides headers, want %v", c.kind, c.size, sent, c.byRank)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/comm/link"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -125,7 +126,15 @@ func (r *Request) overlaps(other *Request) bool {
 func (r *Request) part(rank, world int) (lo, hi int) {
 	size := r.Elem.Size()
 	lo, hi = Part(len(r.Data)/size, rank, world)
-	return lo * size, hi * size
+	lo, hi = lo*size, hi*size
+	if r.Kind == AllReduce || r.Kind == Broadcast {
+		// Their callers see no parts, and aligned ones are copied faster.
+		lo -= lo % link.Align
+		if rank < world-1 {
+			hi -= hi % link.Align
+		}
+	}
+	return lo, hi
 }
 
 // placeOwn puts the input of an AllGather where it belongs in Data.

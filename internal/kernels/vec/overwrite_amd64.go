@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// stringMoveBytes is the shortest copy that repays the start of REP MOVSB.
+	// REP MOVSB is slow to start, so shorter copies do without it.
 	stringMoveBytes = 2 << 10
-	// Zen 3 and 4 run it many times slower unless both sides are aligned alike,
-	// and when the destination is just ahead of the source within a page.
+	// It is reported to be far slower on Zen 3 and 4 unless both sides are aligned
+	// alike, and when the destination is just ahead of the source within a page.
 	stringMoveAlign, stringMoveLead, pageBytes = 32, 64, 4096
 )
 
