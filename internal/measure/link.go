@@ -80,17 +80,42 @@ func (p *prober) time(runs int, trial program.Program) (best float64) {
 	return best
 }
 
-// busyShare runs a collective beside about as much compute, and sees how much
-// of the shorter one fails to hide.
+// busyShare runs a collective beside somewhat more compute, and sees how much
+// of the shorter one fails to hide. The compute is many equal products, of which
+// the quick ones were not disturbed. They give its time alone from the same run,
+// since a core's speed may drift between two runs by more than is looked for.
 func (p *prober) busyShare(bytes int, alone float64) float64 {
-	const side, most = 128, 2000
+	const side, most, runs = 128, 4000, 2
 	matrix := func() program.Operand {
 		return program.Contiguous(&program.Buffer{Name: "probe", DType: prim.Float32, Len: side * side, Class: program.State}, 0, side, side)
 	}
 	product := program.Program{{Op: program.MatMul, In: []program.Operand{matrix(), matrix()}, Out: []program.Operand{matrix()}}}
-	count := min(most, 1+int(alone/max(p.time(3, product), 1e-6)))
-	work := slices.Repeat(product, count)
-	compute := p.time(2, work)
-	both := p.time(2, p.allReduce(bytes, work))
-	return min(1, max(0, both-max(alone, compute))/max(min(alone, compute), 1e-9))
+	count := min(most, 8+int(1.25*alone/max(p.time(3, product), 1e-6)))
+	if p.err != nil {
+		return 0
+	}
+	var x *exec.Executable
+	x, p.err = p.Load(p.allReduce(bytes, slices.Repeat(product, count)), true)
+	share := 1.0
+	for run := 0; run < runs && p.err == nil; run++ {
+		if p.err = x.Run(&program.Step{}, exec.Kind{}, nil); p.err == nil {
+			compute := float64(count) * medianProduct(x)
+			share = min(share, max(0, x.Timing().Total.Seconds()-max(alone, compute))/max(min(alone, compute), 1e-9))
+		}
+	}
+	if p.err == nil {
+		p.err = agree.Medians(p.groups[program.World], "link probe's share of a core", &share)
+	}
+	return share
+}
+
+func medianProduct(x *exec.Executable) float64 {
+	var times []float64
+	for span := range x.ComputeSpans() {
+		if span.Instr.Op == program.MatMul {
+			times = append(times, span.End.Sub(span.Start).Seconds())
+		}
+	}
+	slices.Sort(times)
+	return times[len(times)/2]
 }

@@ -101,7 +101,7 @@ func (p *Planner) Bucket(profile Profile) error {
 	}
 	p.Layout = distribute.NewLayout(p.Config, p.Params, byScope(groups), piece)
 	if p.updatesEarly() {
-		p.Layout.Held = p.queuedAtEnd(ready, profile)
+		p.Layout.Held = min(p.queuedAtEnd(ready, profile), p.hidingUpdates(profile))
 	}
 	return nil
 }
@@ -124,9 +124,26 @@ func (p *Planner) queuedAtEnd(ready map[*distribute.Param]float64, profile Profi
 		if latest >= profile.End || free >= margin*profile.End {
 			return len(p.Layout.Buckets) - i
 		}
-		free = max(free, latest) + profile.Links[b.Scope].Time(program.AllReduce, (b.Hi-b.Lo)*p.Wire.Size())
+		free = max(free, latest) + p.onWire(b, profile)
 	}
 	return 0
+}
+
+// hidingUpdates counts the last buckets that are on the wire for as long as all
+// updates take. Holding more back gains nothing, and idles the link in a slow step.
+func (p *Planner) hidingUpdates(profile Profile) (count int) {
+	left := schedule.Slowest * profile.UpdatePerByte * float64(p.Bytes())
+	for _, b := range slices.Backward(p.Layout.Buckets) {
+		if left <= 0 {
+			break
+		}
+		left, count = left-p.onWire(b, profile), count+1
+	}
+	return count
+}
+
+func (p *Planner) onWire(b *distribute.Bucket, profile Profile) float64 {
+	return profile.Links[b.Scope].Time(program.AllReduce, (b.Hi-b.Lo)*p.Wire.Size())
 }
 
 // bySubgraph sends the last subgraph first. Parameters that no loss reaches go last.

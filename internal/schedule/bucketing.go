@@ -1,6 +1,8 @@
 package schedule
 
 import (
+	"math"
+
 	"github.com/lockstep/lockstep/internal/cost"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
@@ -31,28 +33,62 @@ type Backward struct {
 	MaxBytes int
 }
 
+// Slowest is how many times longer than measured compute may take before a plan
+// loses overlap. Instructions are timed alone and at their best, while a step
+// shares its core with the network and waits for the slowest rank.
+const Slowest = 2.25
+
+// course follows the link through a backward pass at one pace of compute.
+type course struct {
+	pace float64
+	// free is when the link has sent the closed groups. prompt is when it would
+	// have sent the open one too, had no gradient waited for a later one.
+	free, prompt float64
+}
+
 // Merge returns how many consecutive gradients each collective should carry.
-// One joins the next unless sending it alone would finish both sooner, by more
-// than the latency of the extra collective and a negligible share of the step.
+// One joins the group before it unless, at some pace of compute, the link would
+// then lag by more than is tolerated. The lag is that of all merges so far, or
+// many small ones would add up to any delay.
 func (b Backward) Merge() (counts []int) {
 	var open Gradient
-	free := 0.0 // when the link has sent the closed groups
+	courses := []course{{pace: 1}, {pace: math.Sqrt(Slowest)}, {pace: Slowest}}
+	tolerated := b.toleratedLag()
 	for _, g := range b.Gradients {
 		link := b.Links[g.Scope]
-		if len(counts) > 0 {
-			alone := max(free, open.Ready) + b.Links[open.Scope].Time(program.AllReduce, open.Bytes)
-			apart := max(alone, g.Ready) + link.Time(program.AllReduce, g.Bytes)
-			merged := max(free, g.Ready) + link.Time(program.AllReduce, open.Bytes+g.Bytes)
-			if g.Scope == open.Scope && merged <= apart+max(link.Latency, negligible*b.End) && (b.MaxBytes == 0 || open.Bytes < b.MaxBytes) {
-				open.Bytes, open.Ready = open.Bytes+g.Bytes, g.Ready
-				counts[len(counts)-1]++
-				continue
-			}
-			free = alone
+		joins := len(counts) > 0 && g.Scope == open.Scope && (b.MaxBytes == 0 || open.Bytes < b.MaxBytes)
+		for i := range courses {
+			c := &courses[i]
+			c.prompt = max(c.prompt, c.pace*g.Ready) + link.Time(program.AllReduce, g.Bytes)
+			merged := max(c.free, c.pace*g.Ready) + link.Time(program.AllReduce, open.Bytes+g.Bytes)
+			joins = joins && merged <= c.prompt+max(link.Latency, tolerated)
 		}
-		open, counts = g, append(counts, 1)
+		for i := range courses {
+			if c := &courses[i]; joins {
+				c.prompt -= link.Latency
+			} else if len(counts) > 0 {
+				c.free = max(c.free, c.pace*open.Ready) + b.Links[open.Scope].Time(program.AllReduce, open.Bytes)
+			}
+		}
+		if joins {
+			open.Bytes, open.Ready = open.Bytes+g.Bytes, g.Ready
+			counts[len(counts)-1]++
+		} else {
+			open, counts = g, append(counts, 1)
+		}
 	}
 	return counts
+}
+
+// toleratedLag weighs lag against latency. Groups that lag by d cut a time T
+// on the wire into T/d collectives, and d + latency·T/d is least at √(latency·T).
+func (b Backward) toleratedLag() float64 {
+	var latency, wire float64
+	for _, g := range b.Gradients {
+		link := b.Links[g.Scope]
+		latency, wire = max(latency, link.Latency), wire+link.PerByte*float64(g.Bytes)
+	}
+	return max(negligible*b.End, math.Sqrt(latency*min(wire, b.End)))
 }
 
 // Piece returns the size to cut groups into, or 0 to leave them whole. Pieces
