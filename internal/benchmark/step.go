@@ -232,7 +232,7 @@ func allocations() uint64 {
 }
 
 // median sorts its argument.
-func median[T ~int64](values []T) T {
+func median[T ~int64 | float64](values []T) T {
 	slices.Sort(values)
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }

@@ -12,8 +12,9 @@ import (
 )
 
 // engine decides which thread steps the exchange. A caller that waits does so
-// itself, which costs no wake-up. At all other times a goroutine does, and it
-// sleeps whenever nothing can move, so as to take little from the caller's core.
+// itself, which costs no wake-up, and so may one that computes (see Tend). At all
+// other times a goroutine does, and it sleeps whenever nothing can move, so as to
+// take little from the caller's core.
 type engine struct {
 	life    context.Context // ends when the group fails or is closed
 	mesh    *mesh.Mesh
@@ -32,6 +33,7 @@ type engine struct {
 	stalledSince time.Time // since when a peer that has exited is awaited in vain
 
 	driven   atomic.Bool  // a waiter is stepping
+	tended   atomic.Bool  // the caller steps between its kernels
 	blocked  atomic.Int32 // waiters that have gone to sleep
 	sleeping atomic.Bool  // the goroutine is in the poller
 	kicks    chan struct{}
@@ -150,6 +152,10 @@ func (e *engine) drain() {
 	e.unfinished.Store(0)
 }
 
+func (e *engine) needsGoroutine() bool {
+	return e.unfinished.Load() > 0 && (!e.tended.Load() || e.blocked.Load() > 0)
+}
+
 // run is the goroutine that makes progress while no caller waits.
 func (e *engine) run() {
 	defer close(e.stopped)
@@ -157,7 +163,7 @@ func (e *engine) run() {
 	spin := spinner{crowded: e.crowded}
 	var scheduled time.Time
 	for e.life.Err() == nil {
-		if e.driven.Load() || e.unfinished.Load() == 0 {
+		if e.driven.Load() || !e.needsGoroutine() {
 			<-e.kicks
 			scheduled = time.Now()
 			continue
@@ -197,7 +203,7 @@ func (e *engine) wait(ctx context.Context, r *Request) bool {
 		e.driven.Store(false)
 	}
 	if r.Done() {
-		if e.unfinished.Load() > 0 {
+		if e.needsGoroutine() {
 			e.kick()
 		}
 		return true

@@ -64,7 +64,7 @@ type Config struct {
 type job struct {
 	rank, localRank, localWorld int
 	backend                     Backend
-	crowded                     bool
+	crowded, spareCore          bool // ranks outnumber the cores that this one may use, or the reverse
 	roster                      []rendezvous.Member
 	seat                        *rendezvous.Seat
 	mesh                        *mesh.Mesh // nil in a job of one
@@ -199,7 +199,7 @@ func (j *job) survey(config Config) {
 	for _, word := range cores.Bits() {
 		count += bits.OnesCount(uint(word))
 	}
-	j.crowded = neighbours > count
+	j.crowded, j.spareCore = neighbours > count, neighbours < count
 	j.localWorld = cmp.Or(config.LocalWorld, max(onHost, config.LocalRank+1))
 	if config.LocalRank >= 0 {
 		j.localRank = config.LocalRank

@@ -92,7 +92,7 @@ type Layout struct {
 	Buckets []*Bucket
 	// Held counts the last buckets that start after the finite check's own small
 	// collective. No update can begin before that has landed, so it goes ahead
-	// of whatever could not have been on the wire yet anyway.
+	// of some that could not have been on the wire yet anyway.
 	Held int
 
 	// Gradients and Weights are in flat order, or under ShardParams hold this

@@ -28,6 +28,11 @@ func newHostCall(dev device.Device, in *program.Instr, args []*device.Arg) *host
 }
 
 func (h *hostCall) call() error {
+	if h.inPlace { // otherwise the downloads wait
+		if err := h.device.Compute().Synchronize(); err != nil {
+			return err
+		}
+	}
 	inputs := len(h.instr.In)
 	for i, arg := range h.args {
 		if h.inPlace {

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -10,6 +11,8 @@ import (
 	"github.com/lockstep/lockstep/internal/distribute"
 	"github.com/lockstep/lockstep/internal/importer"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/schedule"
+	"github.com/lockstep/lockstep/split"
 	"gorgonia.org/tensor"
 )
 
@@ -51,6 +54,35 @@ func TestRanksWithOneProfileIssueTheSameCollectives(t *testing.T) {
 			if !slices.Equal(got, want) {
 				t.Fatalf("trial %d: rank %d issues %v, rank 0 %v", trial, rank, got, want)
 			}
+		}
+	}
+}
+
+// On a slow link nearly all buckets still queue when the backward pass ends. The
+// finite check passes only as many as it takes to hide the updates.
+func TestHoldsBackOnlyWhatHidesTheUpdates(t *testing.T) {
+	m := zoo.MLP(zoo.Config{Dtype: tensor.Float32, Batch: 2, In: 64, Width: 64, Depth: 20, Out: 64})
+	model, err := importer.Analyse(m.Graph, importer.Config{Params: m.Params, Loss: m.Loss, Replicas: 2})
+	if err != nil {
+		t.Fatal(err)
+	}
+	settings := Settings{Config: distribute.Config{Optimizer: true, CheckFinite: true}, ByCap: true, Caps: split.Options{Cap: 16 << 10}}
+	settings.Scopes = [...]distribute.Member{program.Replicas: {Size: 2}, program.Partners: {Size: 1}, program.World: {Size: 2}}
+	p, err := New(model, settings)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var costs cost.Model
+	costs.Links[program.World] = cost.Network(2, 1e6, 0)
+	profile := p.Profile(&costs)
+	for _, updateOverWire := range []float64{0.05, 0.2, 0.4} {
+		profile.UpdatePerByte = updateOverWire * profile.Links[program.World].PerByte
+		if err := p.Bucket(profile); err != nil {
+			t.Fatal(err)
+		}
+		want := schedule.Slowest * updateOverWire * float64(len(p.Layout.Buckets))
+		if held := float64(p.Layout.Held); math.Abs(held-want) > 1 {
+			t.Errorf("updates that take %v of the wire's time hold %v of %d buckets, want about %.1f", updateOverWire, held, len(p.Layout.Buckets), want)
 		}
 	}
 }

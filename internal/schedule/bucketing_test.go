@@ -1,7 +1,9 @@
 package schedule
 
 import (
+	"cmp"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -30,6 +32,41 @@ func TestMergesOnlyWhereNoOverlapIsLost(t *testing.T) {
 	} {
 		if got := layers(c.link).Merge(); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+// atPace returns b with compute that takes so many times longer.
+func atPace(b Backward, pace float64) Backward {
+	b.End, b.Gradients = pace*b.End, slices.Clone(b.Gradients)
+	for i := range b.Gradients {
+		b.Gradients[i].Ready *= pace
+	}
+	return b
+}
+
+// Thousands of small gradients, each ready just after the last, must not add up
+// to one late bucket; nor may a slower step find the link idle.
+func TestMergingCostsLittleAtAnyDepthAndPace(t *testing.T) {
+	random := rand.New(rand.NewPCG(11, 12))
+	for trial := range 300 {
+		b, bytes := Backward{End: 0.1}, 0
+		for range 1 + int(math.Pow(5000, random.Float64())) {
+			g := Gradient{Bytes: int(math.Pow(1e6, random.Float64())), Ready: b.End * (1 + 2*random.Float64()) / 3}
+			b.Gradients, bytes = append(b.Gradients, g), bytes+g.Bytes
+		}
+		slices.SortFunc(b.Gradients, func(a, b Gradient) int { return cmp.Compare(a.Ready, b.Ready) })
+		wire := b.End * math.Pow(10, 2*random.Float64()-1)
+		b.Links[0] = cost.Link{Latency: 1e-5 * random.Float64(), PerByte: wire / float64(bytes)}
+		merged, apart := b.Merge(), slices.Repeat([]int{1}, len(b.Gradients))
+		for _, pace := range []float64{1, 1.5, Slowest} {
+			slow := atPace(b, pace)
+			if got, unmerged := slow.finish(merged, 0), slow.finish(apart, 0); got > 1.011*unmerged {
+				t.Fatalf("trial %d, pace %v: %d gradients land at %v, and as %d buckets at %v", trial, pace, len(apart), unmerged, len(merged), got)
+			}
+		}
+		if len(merged) > 400 {
+			t.Fatalf("trial %d: %d gradients make %d buckets", trial, len(apart), len(merged))
 		}
 	}
 }

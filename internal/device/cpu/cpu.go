@@ -21,6 +21,7 @@ type cpu struct {
 	releases    map[*device.Block]func()
 	collectives []*collective
 	latest      *collective
+	tender      tender
 	err         error
 }
 
@@ -67,7 +68,18 @@ func (*cpu) Download(dst []byte, src device.Arg) error {
 	return nil
 }
 
+// onOneThread must hold for tending, during which a pool's other threads would stand idle.
+func (d *cpu) onOneThread() bool { return d.pool.Threads() == 1 }
+
 func (d *cpu) Compile(instr *program.Instr, args []*device.Arg) (device.Kernel, error) {
+	kernel, err := d.compile(instr, args)
+	if err != nil || !d.onOneThread() {
+		return kernel, err
+	}
+	return &tendedKernel{Kernel: kernel, tender: &d.tender}, nil
+}
+
+func (d *cpu) compile(instr *program.Instr, args []*device.Arg) (device.Kernel, error) {
 	if program.MatMul <= instr.Op && instr.Op <= program.AttentionGrad {
 		return matrix.Compile(instr, args, d.pool, isa.Active())
 	}

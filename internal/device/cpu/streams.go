@@ -35,12 +35,19 @@ func (c *collective) Launch(*program.Step) {
 	}
 	c.request.Data = c.arg.Block.Host[c.arg.Offset:][:c.size]
 	c.inFlight, c.device.latest = true, c
-	c.group.Start(&c.request)
+	if c.device.onOneThread() && c.group.Tendable() {
+		c.device.tender.start(c.group, &c.request)
+	} else {
+		c.group.Start(&c.request)
+	}
 }
 
 func (c *collective) finish() {
 	if !c.inFlight {
 		return
+	}
+	if !c.request.Done() {
+		c.device.tender.handOver(c.group)
 	}
 	c.device.err = cmp.Or(c.device.err, c.group.Wait(context.Background(), &c.request))
 	if c.done != nil {
@@ -70,8 +77,13 @@ func (computeStream) Wait(e device.Event) {
 	}
 }
 
-func (s computeStream) Synchronize() error { return s.err }
-func (s computeStream) Err() error         { return s.err }
+// Synchronize has nothing to wait for, but its caller may now stay away for long.
+func (s computeStream) Synchronize() error {
+	s.tender.stop()
+	return s.err
+}
+
+func (s computeStream) Err() error { return s.err }
 
 // commStream's events mark the end of the latest collective. Each group has a
 // queue of its own, so that says nothing of other groups' earlier ones.
@@ -91,6 +103,7 @@ func (s commStream) Record(e device.Event) {
 func (commStream) Wait(device.Event) {}
 
 func (s commStream) Synchronize() error {
+	s.tender.stop()
 	for _, c := range s.collectives {
 		c.finish()
 	}
