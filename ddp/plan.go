@@ -23,7 +23,8 @@ type Plan struct {
 	// Buckets are the collectives that carry gradients or weights, in the order that they start.
 	Buckets []Bucket
 	// Step is Compute, plus Exposed communication, plus Copies between a GPU and
-	// the host for a solver outside the plan and for fallback ops.
+	// the host for a solver outside the plan and for fallback ops. Compute is at
+	// the pace of the slowest rank.
 	Step, Compute, Exposed, Copies time.Duration
 	// PeakMemory is the bytes of weights, gradients, optimizer state, inputs and
 	// temporary values on one rank.

@@ -138,6 +138,13 @@ func (m *Machine) makePlan() error {
 		}
 	}
 	profile := p.Profile(&m.costs)
+	slowest, err := agree.Largest(m.world, "measured compute", profile.End)
+	if err != nil {
+		return err
+	}
+	if profile.End > 0 {
+		m.costs.Straggle = slowest/profile.End - 1
+	}
 	numbers := []*float64{&profile.End, &profile.UpdatePerByte}
 	for i := range profile.Ready {
 		numbers = append(numbers, &profile.Ready[i])

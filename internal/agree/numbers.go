@@ -54,6 +54,13 @@ func Medians(group *comm.Comm, label string, numbers ...*float64) error {
 	return nil
 }
 
+// Largest returns the largest of the ranks' numbers.
+func Largest(group *comm.Comm, label string, own float64) (float64, error) {
+	t := NewTable(group, label, 1)
+	err := t.Exchange(own)
+	return slices.Max(t.cells), err
+}
+
 // median sorts its argument and returns the middle of it.
 func median(numbers []float64) float64 {
 	slices.Sort(numbers)

@@ -45,6 +45,8 @@ type Model struct {
 	Measured map[string]float64
 	// Pace is measured time over Estimate, for what was not measured; 0 means 1.
 	Pace float64
+	// Straggle is the share by which the slowest rank computes longer than this one.
+	Straggle float64
 }
 
 // Instr returns the time of an instruction on the compute stream.

@@ -96,3 +96,15 @@ func TestPredictionSplitsHiddenFromExposed(t *testing.T) {
 		}
 	}
 }
+
+func TestPredictionFollowsTheSlowestRank(t *testing.T) {
+	p := parse("heavy A, start A, heavy B, wait A, heavy C A")
+	model := &cost.Model{Measured: map[string]float64{}, Straggle: 0.5}
+	for _, in := range p {
+		model.Measured[cost.Signature(in)] = 1
+	}
+	model.Links[0].Latency = 2
+	if got := Predict(p, model); got.Compute != 4.5 || got.Step != 5 {
+		t.Errorf("got %+v, want 4.5 of compute in a step of 5", got)
+	}
+}

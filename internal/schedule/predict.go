@@ -22,14 +22,15 @@ type Prediction struct {
 	Queued map[*program.Collective]bool
 }
 
-// Predict plays a program on one compute stream and one link.
+// Predict plays a program on one link and on the compute stream of the slowest
+// rank, for which all others wait.
 func Predict(p program.Program, model *cost.Model) Prediction {
 	durations := make([]float64, len(p))
 	for i, in := range p {
 		if in.Op == program.Start {
 			durations[i] = model.Collective(in)
 		} else if in.Op != program.Wait && in.Phase != program.Idle {
-			durations[i] = model.Instr(in)
+			durations[i] = (1 + model.Straggle) * model.Instr(in)
 		}
 	}
 	var prediction Prediction
