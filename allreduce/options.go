@@ -9,7 +9,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/environ"
-	"github.com/lockstep/lockstep/internal/device/cuda/nccl"
+	"github.com/lockstep/lockstep/internal/run/device/cuda/nccl"
 )
 
 // Backend chooses what carries a group's data.

@@ -1,4 +1,4 @@
-"""OpenBLAS twin of BenchmarkMatMul in internal/device/cpu/matrix.
+"""OpenBLAS twin of BenchmarkMatMul in internal/run/device/cpu/matrix.
 
 It times the three products of dense layers, named batch x inputs x outputs, with cold
 weights or weight gradients, and prints lines like those of `go test -bench MatMul`.

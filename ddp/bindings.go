@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/exec"
-	"github.com/lockstep/lockstep/internal/importer"
+	"github.com/lockstep/lockstep/internal/front/importer"
+	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/values"
+	"github.com/lockstep/lockstep/internal/run/exec"
 	"gorgonia.org/gorgonia"
 )
 

@@ -9,12 +9,12 @@ import (
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/comm/environ"
-	"github.com/lockstep/lockstep/internal/distribute"
-	"github.com/lockstep/lockstep/internal/importer"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/engine/state"
+	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/state"
 )
 
 const defaultGatherLimit = 2

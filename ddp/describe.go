@@ -3,13 +3,13 @@ package ddp
 import (
 	"time"
 
-	"github.com/lockstep/lockstep/internal/arena"
-	"github.com/lockstep/lockstep/internal/cost"
-	"github.com/lockstep/lockstep/internal/device"
-	"github.com/lockstep/lockstep/internal/distribute"
+	"github.com/lockstep/lockstep/internal/compile/arena"
+	"github.com/lockstep/lockstep/internal/compile/cost"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/compile/schedule"
 	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/schedule"
+	"github.com/lockstep/lockstep/internal/run/device"
 )
 
 func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }

@@ -3,7 +3,7 @@ package ddp
 import (
 	"fmt"
 
-	"github.com/lockstep/lockstep/internal/agree"
+	"github.com/lockstep/lockstep/internal/comm/agree"
 	"github.com/lockstep/lockstep/internal/program"
 )
 

@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/distribute"
-	"github.com/lockstep/lockstep/internal/exec"
-	"github.com/lockstep/lockstep/internal/importer"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/front/importer"
+	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/prim"
-	"github.com/lockstep/lockstep/internal/values"
+	"github.com/lockstep/lockstep/internal/run/exec"
 	"gorgonia.org/gorgonia"
 )
 

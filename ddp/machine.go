@@ -15,12 +15,12 @@ import (
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/comm"
-	"github.com/lockstep/lockstep/internal/cost"
-	"github.com/lockstep/lockstep/internal/device"
-	"github.com/lockstep/lockstep/internal/exec"
+	"github.com/lockstep/lockstep/internal/compile/cost"
+	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/state"
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
 // Machine runs training steps of one graph. It is a gorgonia.VM, and like the

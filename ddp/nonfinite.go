@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/lockstep/lockstep/internal/agree"
-	"github.com/lockstep/lockstep/internal/values"
+	"github.com/lockstep/lockstep/internal/comm/agree"
+	"github.com/lockstep/lockstep/internal/front/values"
 	"gorgonia.org/gorgonia"
 )
 

@@ -6,11 +6,11 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/lockstep/lockstep/internal/cost"
-	"github.com/lockstep/lockstep/internal/device"
-	"github.com/lockstep/lockstep/internal/measure"
+	"github.com/lockstep/lockstep/internal/compile/cost"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/measure"
 	"github.com/lockstep/lockstep/split"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/emicklei/dot"
-	"github.com/lockstep/lockstep/internal/inspect"
+	"github.com/lockstep/lockstep/internal/front/inspect"
 	"gorgonia.org/gorgonia"
 )
 

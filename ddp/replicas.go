@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/lockstep/lockstep/internal/agree"
 	"github.com/lockstep/lockstep/internal/comm"
+	"github.com/lockstep/lockstep/internal/comm/agree"
+	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/prim"
-	"github.com/lockstep/lockstep/internal/state"
 )
 
 // Average returns the mean of each value over the ranks, each counting by its

@@ -5,8 +5,8 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/lockstep/lockstep/internal/distribute"
-	"github.com/lockstep/lockstep/internal/values"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/front/values"
 )
 
 // SyncWeights makes every parameter's Value whole and current, until the next

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"math"
 
-	"github.com/lockstep/lockstep/internal/distribute"
-	"github.com/lockstep/lockstep/internal/exec"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
 // activity is what a rank is about to do.

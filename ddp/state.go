@@ -5,11 +5,11 @@ import (
 	"fmt"
 
 	"github.com/lockstep/lockstep/internal/comm"
-	"github.com/lockstep/lockstep/internal/distribute"
-	"github.com/lockstep/lockstep/internal/importer"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/engine/state"
+	"github.com/lockstep/lockstep/internal/front/importer"
+	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/state"
-	"github.com/lockstep/lockstep/internal/values"
 	"gorgonia.org/gorgonia"
 )
 

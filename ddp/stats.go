@@ -3,8 +3,8 @@ package ddp
 import (
 	"time"
 
-	"github.com/lockstep/lockstep/internal/exec"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
 // Stats is what this rank's training runs have taken so far.

@@ -5,9 +5,9 @@ import (
 	"sort"
 
 	"github.com/lockstep/lockstep/internal/comm"
-	"github.com/lockstep/lockstep/internal/distribute"
-	"github.com/lockstep/lockstep/internal/exec"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
 // store reads and writes parameters' weights or moments as if they were whole,

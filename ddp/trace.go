@@ -9,10 +9,10 @@ import (
 
 	"github.com/google/renameio/v2/maybe"
 
-	"github.com/lockstep/lockstep/internal/agree"
 	"github.com/lockstep/lockstep/internal/comm"
-	"github.com/lockstep/lockstep/internal/exec"
-	"github.com/lockstep/lockstep/internal/writable"
+	"github.com/lockstep/lockstep/internal/comm/agree"
+	"github.com/lockstep/lockstep/internal/engine/writable"
+	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
 const tracedRuns = 16

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/lockstep/lockstep/internal/agree"
-	"github.com/lockstep/lockstep/internal/exec"
+	"github.com/lockstep/lockstep/internal/comm/agree"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
 var errEven = errors.New("SetWeight and Join need the option WithUnevenData on every rank")

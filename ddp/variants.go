@@ -3,9 +3,9 @@ package ddp
 import (
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/exec"
 	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
 // variant is one of a machine's programs. Evaluation and training, before and

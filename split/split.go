@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/lockstep/lockstep/buckets"
-	"github.com/lockstep/lockstep/internal/inspect"
+	"github.com/lockstep/lockstep/internal/front/inspect"
 	"gorgonia.org/gorgonia"
 )
 

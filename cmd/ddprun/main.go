@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/lockstep/lockstep/internal/launch"
+	"github.com/lockstep/lockstep/internal/comm/launch"
 )
 
 const usageStatus = 2

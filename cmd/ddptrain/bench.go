@@ -10,7 +10,7 @@ import (
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
-	"github.com/lockstep/lockstep/internal/benchmark"
+	"github.com/lockstep/lockstep/internal/app/benchmark"
 )
 
 func (a *app) benchCommand() *cobra.Command {

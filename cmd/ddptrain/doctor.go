@@ -12,8 +12,8 @@ import (
 	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/comm/mpi"
 	"github.com/lockstep/lockstep/internal/comm/shm"
-	"github.com/lockstep/lockstep/internal/device/cuda"
 	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/run/device/cuda"
 )
 
 func (a *app) doctorCommand() *cobra.Command {

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/allreduce"
-	"github.com/lockstep/lockstep/internal/launch"
-	"github.com/lockstep/lockstep/internal/trainer"
+	"github.com/lockstep/lockstep/internal/app/trainer"
+	"github.com/lockstep/lockstep/internal/comm/launch"
 )
 
 // jobFlags say how ranks start and meet.

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/ddp"
-	"github.com/lockstep/lockstep/internal/models"
-	"github.com/lockstep/lockstep/internal/trainer"
+	"github.com/lockstep/lockstep/internal/app/models"
+	"github.com/lockstep/lockstep/internal/app/trainer"
 )
 
 const (

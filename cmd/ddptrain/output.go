@@ -6,7 +6,7 @@ import (
 
 	"github.com/google/renameio/v2/maybe"
 
-	"github.com/lockstep/lockstep/internal/writable"
+	"github.com/lockstep/lockstep/internal/engine/writable"
 )
 
 func printJSON[T any](line T) error { return json.NewEncoder(os.Stdout).Encode(line) }

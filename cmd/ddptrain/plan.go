@@ -16,9 +16,9 @@ import (
 
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/optim"
-	"github.com/lockstep/lockstep/internal/benchmark"
-	"github.com/lockstep/lockstep/internal/models"
-	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/app/benchmark"
+	"github.com/lockstep/lockstep/internal/app/models"
+	"github.com/lockstep/lockstep/internal/app/report"
 )
 
 type planFlags struct {

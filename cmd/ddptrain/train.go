@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lockstep/lockstep/allreduce"
-	"github.com/lockstep/lockstep/internal/models"
-	"github.com/lockstep/lockstep/internal/report"
-	"github.com/lockstep/lockstep/internal/trainer"
+	"github.com/lockstep/lockstep/internal/app/models"
+	"github.com/lockstep/lockstep/internal/app/report"
+	"github.com/lockstep/lockstep/internal/app/trainer"
 )
 
 type trainFlags struct {

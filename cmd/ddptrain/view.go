@@ -11,7 +11,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/lockstep/lockstep/allreduce"
-	"github.com/lockstep/lockstep/internal/trainer"
+	"github.com/lockstep/lockstep/internal/app/trainer"
 )
 
 // lineInterval is the time between lines of progress off a terminal.

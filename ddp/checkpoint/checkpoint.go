@@ -16,7 +16,7 @@ import (
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/optim"
 	"github.com/lockstep/lockstep/internal/comm/handle"
-	"github.com/lockstep/lockstep/internal/state"
+	"github.com/lockstep/lockstep/internal/engine/state"
 )
 
 // Run names the parts of a training run. Only Machine is required.

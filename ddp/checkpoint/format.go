@@ -12,8 +12,8 @@ import (
 
 	"github.com/nlpodyssey/safetensors"
 
+	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/prim"
-	"github.com/lockstep/lockstep/internal/state"
 )
 
 // These names are the file format, which docs/checkpoints.md describes.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/nlpodyssey/safetensors"
 
+	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/prim"
-	"github.com/lockstep/lockstep/internal/state"
 )
 
 // The safetensors library decodes the header's JSON. Its reader and writer want

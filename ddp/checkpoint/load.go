@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/ddp"
-	"github.com/lockstep/lockstep/internal/state"
+	"github.com/lockstep/lockstep/internal/engine/state"
 )
 
 // Load restores a run from a file that Save wrote, and returns its metadata.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/lockstep/lockstep/internal/agree"
 	"github.com/lockstep/lockstep/internal/comm"
-	"github.com/lockstep/lockstep/internal/state"
+	"github.com/lockstep/lockstep/internal/comm/agree"
+	"github.com/lockstep/lockstep/internal/engine/state"
 )
 
 // root is the rank that has the file system.

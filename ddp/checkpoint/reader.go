@@ -9,8 +9,8 @@ import (
 	"github.com/nlpodyssey/safetensors"
 	"github.com/x448/float16"
 
-	"github.com/lockstep/lockstep/internal/agree"
-	"github.com/lockstep/lockstep/internal/state"
+	"github.com/lockstep/lockstep/internal/comm/agree"
+	"github.com/lockstep/lockstep/internal/engine/state"
 )
 
 // source says where in a file a tensor's value is.

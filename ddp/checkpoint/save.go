@@ -8,7 +8,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/state"
+	"github.com/lockstep/lockstep/internal/engine/state"
 )
 
 // Save writes the run and the caller's metadata to path, making its directory

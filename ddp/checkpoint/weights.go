@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/ddp"
-	"github.com/lockstep/lockstep/internal/state"
+	"github.com/lockstep/lockstep/internal/engine/state"
 )
 
 type mapping struct {

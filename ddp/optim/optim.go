@@ -10,9 +10,9 @@ import (
 
 	"gorgonia.org/gorgonia"
 
+	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/kernels/workers"
 	"github.com/lockstep/lockstep/internal/prim"
-	"github.com/lockstep/lockstep/internal/state"
 )
 
 // Optimizer updates one list of parameters. Make one with SGD, Adam or AdamW,

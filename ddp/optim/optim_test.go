@@ -12,8 +12,8 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/lockstep/lockstep/ddp/optim"
-	"github.com/lockstep/lockstep/internal/conformance/zoo"
-	"github.com/lockstep/lockstep/internal/state"
+	"github.com/lockstep/lockstep/internal/engine/state"
+	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 )
 
 // pair is a parameter that belongs to no graph.

@@ -7,8 +7,8 @@ import (
 
 	"gorgonia.org/gorgonia"
 
+	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/prim"
-	"github.com/lockstep/lockstep/internal/state"
 )
 
 func init() {

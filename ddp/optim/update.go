@@ -8,9 +8,9 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/kernels/vec"
 	"github.com/lockstep/lockstep/internal/prim"
-	"github.com/lockstep/lockstep/internal/values"
 )
 
 // update is one step's work, with a task for each parameter. Its buffers are

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/fault"
-	"github.com/lockstep/lockstep/internal/cores"
+	"github.com/lockstep/lockstep/internal/kernels/cores"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm/link"
 	"github.com/lockstep/lockstep/internal/comm/shm"
 	"github.com/lockstep/lockstep/internal/comm/tcp"
-	"github.com/lockstep/lockstep/internal/cores"
+	"github.com/lockstep/lockstep/internal/kernels/cores"
 )
 
 // newComm links this rank to the other members. Even with an error it returns a Comm, to be closed.

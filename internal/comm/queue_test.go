@@ -17,7 +17,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/comm/fault"
-	"github.com/lockstep/lockstep/internal/cores"
+	"github.com/lockstep/lockstep/internal/kernels/cores"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/shm"
-	"github.com/lockstep/lockstep/internal/pages"
+	"github.com/lockstep/lockstep/internal/kernels/pages"
 )
 
 // share is a buffer of this rank's that peers on this host have mapped, with its counterparts.

@@ -3,7 +3,7 @@ package comm
 import (
 	"time"
 
-	"github.com/lockstep/lockstep/internal/cores"
+	"github.com/lockstep/lockstep/internal/kernels/cores"
 )
 
 const (

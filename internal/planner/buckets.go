@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/cost"
-	"github.com/lockstep/lockstep/internal/distribute"
+	"github.com/lockstep/lockstep/internal/compile/cost"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/compile/schedule"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/schedule"
 	"gorgonia.org/gorgonia"
 )
 

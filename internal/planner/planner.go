@@ -5,13 +5,13 @@ package planner
 import (
 	"fmt"
 
-	"github.com/lockstep/lockstep/internal/distribute"
-	"github.com/lockstep/lockstep/internal/importer"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/compile/lower"
+	"github.com/lockstep/lockstep/internal/compile/passes"
+	"github.com/lockstep/lockstep/internal/compile/schedule"
+	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/ir"
-	"github.com/lockstep/lockstep/internal/lower"
-	"github.com/lockstep/lockstep/internal/passes"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/schedule"
 	"github.com/lockstep/lockstep/split"
 	"gorgonia.org/gorgonia"
 )

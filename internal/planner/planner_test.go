@@ -6,13 +6,13 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/conformance/zoo"
-	"github.com/lockstep/lockstep/internal/cost"
-	"github.com/lockstep/lockstep/internal/distribute"
-	"github.com/lockstep/lockstep/internal/importer"
+	"github.com/lockstep/lockstep/internal/compile/cost"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/compile/schedule"
+	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/schedule"
 	"github.com/lockstep/lockstep/split"
+	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 	"gorgonia.org/tensor"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/comm/launch"
 	"github.com/lockstep/lockstep/internal/comm/mpi"
-	"github.com/lockstep/lockstep/internal/launch"
 )
 
 // redirect runs its arguments with their output in a file for the rank, in the directory $0.

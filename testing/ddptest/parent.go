@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/allreduce"
-	"github.com/lockstep/lockstep/internal/launch"
+	"github.com/lockstep/lockstep/internal/comm/launch"
 )
 
 // grace is how long ranks get to report their own failures after the first.

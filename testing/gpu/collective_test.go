@@ -14,10 +14,10 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/handle"
-	"github.com/lockstep/lockstep/internal/device"
-	"github.com/lockstep/lockstep/internal/device/cuda/native"
-	"github.com/lockstep/lockstep/internal/device/cuda/nccl"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
+	"github.com/lockstep/lockstep/internal/run/device/cuda/nccl"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 

@@ -13,10 +13,10 @@ import (
 
 	"github.com/ebitengine/purego"
 
-	"github.com/lockstep/lockstep/internal/device"
-	"github.com/lockstep/lockstep/internal/device/cuda"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/device/cuda"
 )
 
 func floats(shape ...int) program.Operand {

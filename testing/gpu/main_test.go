@@ -15,9 +15,9 @@ import (
 	"github.com/ebitengine/purego"
 
 	"github.com/lockstep/lockstep/allreduce"
-	"github.com/lockstep/lockstep/internal/device"
-	"github.com/lockstep/lockstep/internal/device/cuda"
-	"github.com/lockstep/lockstep/internal/device/cuda/native"
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/device/cuda"
+	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
 )
 
 func TestMain(m *testing.M) {

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/device"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
 )
 
 // product has the terms x0, x1, x0·x1, 0.25 and x0·x1 + 0.25.

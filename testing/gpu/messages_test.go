@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/device/cuda"
+	"github.com/lockstep/lockstep/internal/run/device/cuda"
 )
 
 func TestNoNVIDIALibraryIsLinked(t *testing.T) {

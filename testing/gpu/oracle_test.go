@@ -8,10 +8,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/device"
-	"github.com/lockstep/lockstep/internal/device/cpu"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/device/cpu"
 )
 
 // bench runs single instructions on the GPU and on the CPU device.

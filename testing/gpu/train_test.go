@@ -18,10 +18,10 @@ import (
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
 	"github.com/lockstep/lockstep/ddp/optim"
-	"github.com/lockstep/lockstep/internal/conformance"
-	"github.com/lockstep/lockstep/internal/conformance/zoo"
-	"github.com/lockstep/lockstep/internal/models"
+	"github.com/lockstep/lockstep/internal/app/models"
 	"github.com/lockstep/lockstep/testing/ddptest"
+	"github.com/lockstep/lockstep/testing/internal/conformance"
+	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 )
 
 // underEverySchedule runs body on two ranks, once for each of the stand-in's

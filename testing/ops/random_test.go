@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/lockstep/lockstep/ddp"
-	"github.com/lockstep/lockstep/internal/conformance/zoo"
+	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 )
 
 const draws = 20000

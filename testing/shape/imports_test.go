@@ -46,15 +46,12 @@ func sources(t *testing.T) (*token.FileSet, map[string][]*ast.File) {
 // layers lists packages from the bottom up. A package, with those below its
 // folder, may import only itself and what is listed before it.
 var layers = []string{
-	"buckets", "internal/cores", "internal/pages", "internal/writable", "internal/prim", "internal/program", "internal/kernels", "internal/comm", "internal/launch",
-	"internal/ir", "internal/autodiff", "internal/passes", "internal/lower", "internal/distribute", "internal/arena",
-	"internal/cost", "internal/schedule", "internal/agree", "internal/device", "internal/exec", "internal/measure",
-	"allreduce", "internal/comm/handle",
+	"buckets", "internal/prim", "internal/program", "internal/ir", "internal/kernels", "internal/comm", "internal/compile",
+	"internal/run", "allreduce", "internal/comm/handle",
 	// Only from here on may a package import Gorgonia.
-	"internal/inspect", "internal/values", "split", "internal/importer", "internal/planner", "internal/state", "ddp",
+	"internal/front/inspect", "split", "internal/front", "internal/planner", "internal/engine", "ddp",
 	// From here on the library is used as any program uses it.
-	"internal/data", "internal/models", "internal/trainer", "internal/benchmark", "internal/report", "cmd",
-	"internal/conformance", "testing",
+	"internal/app", "cmd", "testing",
 }
 
 func layerOf(folder string) int {
@@ -86,7 +83,7 @@ func TestImportsRunOneWay(t *testing.T) {
 
 func forbidden(folder string, layer int, path string) string {
 	own, isOwn := strings.CutPrefix(path, module)
-	knowsGorgonia := layer >= layerOf("internal/inspect")
+	knowsGorgonia := layer >= layerOf("internal/front/inspect")
 	isTrainer := layer > layerOf("ddp") && layer < layerOf("cmd")
 	switch {
 	case isOwn && layerOf(own) > layer:
@@ -95,8 +92,8 @@ func forbidden(folder string, layer int, path string) string {
 		return "the trainer uses only the public API"
 	case (path == "gorgonia.org/gorgonia" || path == "gorgonia.org/tensor") && !knowsGorgonia:
 		return "the compiler and the devices know nothing of Gorgonia"
-	case path == "reflect" && knowsGorgonia && layer <= layerOf("ddp") && folder != "internal/inspect":
-		return "only internal/inspect reflects on Gorgonia"
+	case path == "reflect" && knowsGorgonia && layer <= layerOf("ddp") && folder != "internal/front/inspect":
+		return "only internal/front/inspect reflects on Gorgonia"
 	}
 	return ""
 }

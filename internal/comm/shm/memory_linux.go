@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/lockstep/lockstep/internal/pages"
+	"github.com/lockstep/lockstep/internal/kernels/pages"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/cores"
+	"github.com/lockstep/lockstep/internal/kernels/cores"
 )
 
 // Job is work that comes in numbered tasks. Any worker may get any task, so a

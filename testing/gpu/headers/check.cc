@@ -9,7 +9,7 @@
 #include <type_traits>
 
 namespace ours {
-#include "../../../internal/device/cuda/native/api.h"
+#include "../../../internal/run/device/cuda/native/api.h"
 }
 
 // Whether a value of our type travels as one of theirs does.

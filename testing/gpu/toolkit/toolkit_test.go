@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/lockstep/lockstep/internal/device/cuda"
-	"github.com/lockstep/lockstep/internal/device/cuda/native"
+	"github.com/lockstep/lockstep/internal/run/device/cuda"
+	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
 )
 
 var (

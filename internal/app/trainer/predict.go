@@ -1,0 +1,130 @@
+package trainer
+
+import (
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/rs/zerolog"
+
+	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/ddp/checkpoint"
+	"github.com/lockstep/lockstep/internal/app/data"
+	"github.com/lockstep/lockstep/internal/app/models"
+)
+
+// Prediction describes one call of Predict.
+type Prediction struct {
+	Checkpoint, Data string
+	Machine          []ddp.Option
+}
+
+// Predict applies a saved model in a group of one. A classifier writes a CSV
+// row for each sample; a language model continues the text.
+func Predict(p Prediction, group *allreduce.Group, log zerolog.Logger, out io.Writer) error {
+	text, err := readRecord(p.Checkpoint)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("there is no checkpoint in %s: make one with ddptrain train --checkpoint", p.Checkpoint)
+	} else if err != nil {
+		return err
+	}
+	saved, err := parseRecord(text, p.Checkpoint)
+	if err != nil {
+		return err
+	}
+	m, err := saved.model()
+	if err != nil {
+		return fmt.Errorf("the checkpoint in %s: %w", p.Checkpoint, err)
+	}
+	machine, err := ddp.NewMachine(m.Graph, m.Params, append(baseOptions(m, group, log), p.Machine...)...)
+	if err != nil {
+		return err
+	}
+	defer machine.Close()
+	if err := checkpoint.LoadWeights(p.Checkpoint, machine); err != nil {
+		return err
+	}
+	if m.Input() == models.Tokens {
+		return continueText(machine, m, p.Data, out)
+	}
+	inputs, err := data.LoadInputs(p.Data, *saved.Schema)
+	if err != nil {
+		return err
+	}
+	for _, note := range inputs.Notes {
+		log.Info().Msg(note)
+	}
+	return classify(machine, m, saved.Schema, inputs, out)
+}
+
+func (r *record) model() (*models.Model, error) {
+	config := models.Config{Name: r.Recipe.Model, Width: r.Recipe.Width, Depth: r.Recipe.Depth, Seed: r.Recipe.Seed}
+	switch tokens := config.Input() == models.Tokens; {
+	case tokens && len(r.Sample) == 1 && r.Sample[0] > 1:
+		config.Sample, config.Batch = r.Sample, 1
+	case !tokens && r.Schema != nil:
+		config.Sample, config.Classes, config.Batch = r.Schema.Shape, len(r.Schema.Classes), r.Recipe.Batch
+	default:
+		return nil, errors.New("its record does not say what the model reads")
+	}
+	return models.New(config)
+}
+
+func continueText(machine *ddp.Machine, m *models.Model, path string, out io.Writer) error {
+	prompt, err := data.ReadText(path)
+	if err != nil {
+		return err
+	}
+	if len(prompt) == 0 {
+		return fmt.Errorf("%s is empty, so there is no text to continue", path)
+	}
+	text, err := generate(machine, m, prompt[max(0, len(prompt)-m.Positions):], sampleBytes)
+	if err == nil {
+		_, err = fmt.Fprintln(out, text)
+	}
+	return err
+}
+
+func classify(machine *ddp.Machine, m *models.Model, schema *data.Schema, inputs *data.Inputs, out io.Writer) error {
+	rows := csv.NewWriter(out)
+	_ = rows.Write([]string{"label", "probability"}) // rows.Error has any failure
+	for first := 0; first < inputs.Len() && rows.Error() == nil; first += m.Batch {
+		count := min(m.Batch, inputs.Len()-first)
+		for slot := range count {
+			inputs.Read(first+slot, m.Features(slot))
+			schema.Standardize(m.Features(slot))
+		}
+		if err := machine.Evaluate(); err != nil {
+			return err
+		}
+		for slot := range count {
+			scores := m.Scores(slot, 0)
+			best, logTotal := softmax(scores)
+			if !isFinite(logTotal) {
+				return fmt.Errorf("sample %d is so far from the training data that its scores overflow", first+slot+1)
+			}
+			probability := strconv.FormatFloat(math.Exp(float64(scores[best])-logTotal), 'f', 4, 64)
+			_ = rows.Write([]string{asText(schema.Classes[best]), probability})
+		}
+		machine.Reset()
+	}
+	rows.Flush()
+	return rows.Error()
+}
+
+// asText keeps a spreadsheet from running a label as a formula.
+func asText(label string) string {
+	if strings.IndexAny(label, "=+-@\t\r") != 0 {
+		return label
+	}
+	if value, err := strconv.ParseFloat(label, 64); err == nil && isFinite(value) {
+		return label
+	}
+	return "'" + label
+}

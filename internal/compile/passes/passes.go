@@ -1,0 +1,111 @@
+// Package passes rewrites IR graphs, from the imported forward graph to the
+// joint graph that is lowered. Each pass has a file of its own.
+package passes
+
+import (
+	"fmt"
+
+	"github.com/lockstep/lockstep/internal/compile/autodiff"
+	"github.com/lockstep/lockstep/internal/ir"
+)
+
+// Options are what the passes need to know of the device and the ranks.
+type Options struct {
+	FuseAttention bool
+	// Divided maps each tensor-parallel weight to this rank's part of it; the
+	// rank is number Partner of Partners.
+	Divided           map[*ir.Port]Division
+	Partner, Partners int
+	// Pipeline overlaps tensor-parallel products with their collectives.
+	Pipeline bool
+}
+
+type pass struct {
+	name string
+	run  func(*ir.Graph, Options) (*ir.Graph, error)
+}
+
+var pipeline = []pass{
+	{"identities", always(removeIdentities)},
+	{"relu", always(recogniseReLU)},
+	{"gelu", always(recogniseGELU)},
+	{"convolution", always(recogniseConvolution)},
+	{"unfold", always(decomposeUnfold)},
+	{"layer norm", always(recogniseLayerNorm)},
+	{"attention", recogniseAttention},
+	{"pool first", always(poolFirst)},
+	{"tensor parallel", divideTensors},
+	{"differentiate", func(g *ir.Graph, _ Options) (*ir.Graph, error) { return autodiff.Differentiate(g) }},
+	{"decompose", always(decompose)},
+	{"late identities", always(removeIdentities)},
+	{"batch products", always(batchProducts)},
+	{"pipeline", pipelineProducts},
+	{"epilogues", always(fuseEpilogues)},
+}
+
+// order says why one pass must come before another; a test holds pipeline to it.
+var order = []struct{ before, after, why string }{
+	{"identities", "relu", "patterns expect folded constants and views in normal form"},
+	{"identities", "gelu", "it expects folded constants, and powers as products"},
+	{"gelu", "differentiate", "the composite's slope is one function"},
+	{"convolution", "unfold", "only patches that no convolution took are built"},
+	{"unfold", "differentiate", "Unfold has no gradient rule"},
+	{"relu", "pool first", "it moves ReLU nodes"},
+	{"layer norm", "differentiate", "the composite's gradient takes fewer passes over memory"},
+	{"attention", "decompose", "it looks for Softmax"},
+	{"attention", "tensor parallel", "a partner's heads are found in the composite"},
+	{"tensor parallel", "differentiate", "the backward collectives are the gradients of the forward ones"},
+	{"differentiate", "pipeline", "backward products are pipelined too"},
+	{"pipeline", "epilogues", "it cuts up plain products only"},
+	{"differentiate", "decompose", "composites have stabler gradients than their parts"},
+	{"decompose", "late identities", "gradient rules leave products with 1 and views of views"},
+	{"differentiate", "batch products", "it joins the terms of a shared weight's gradient"},
+	{"differentiate", "epilogues", "gradient rules know no bias or ReLU in a product"},
+}
+
+func always(run func(*ir.Graph) *ir.Graph) func(*ir.Graph, Options) (*ir.Graph, error) {
+	return func(g *ir.Graph, _ Options) (*ir.Graph, error) { return run(g), nil }
+}
+
+// Run applies every pass, and verifies what each makes: a fault in the
+// compiler must be an error, not a wrong number.
+func Run(g *ir.Graph, opts Options) (*ir.Graph, error) {
+	for _, p := range pipeline {
+		var err error
+		if g, err = p.run(g, opts); err != nil {
+			return nil, err
+		}
+		if err := g.Verify(); err != nil {
+			return nil, fmt.Errorf("internal error after the pass %q: %w", p.name, err)
+		}
+	}
+	return g, nil
+}
+
+// rewriteIf skips the rebuilding of a graph that has no node for the rule.
+func rewriteIf(g *ir.Graph, op ir.Op, rule ir.Rule) *ir.Graph {
+	for _, n := range g.Nodes {
+		if n.Op == op {
+			return g.Rewrite(rule)
+		}
+	}
+	return g
+}
+
+// either tries a match with the two arguments in both orders.
+func either(args []*ir.Node, match func(x, y *ir.Node) *ir.Node) *ir.Node {
+	if found := match(args[0], args[1]); found != nil {
+		return found
+	}
+	return match(args[1], args[0])
+}
+
+// under looks through any run of the given views.
+func under(n *ir.Node, views ...ir.Op) *ir.Node {
+	for i := 0; i < len(views); i++ {
+		if n.Op == views[i] {
+			n, i = n.Args[0], -1
+		}
+	}
+	return n
+}

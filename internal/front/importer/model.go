@@ -1,0 +1,221 @@
+// Package importer reads a Gorgonia graph and builds its forward part in the
+// IR. Gorgonia's own backward nodes are only consulted for what they stand for.
+package importer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/front/inspect"
+	"github.com/lockstep/lockstep/internal/front/values"
+	"github.com/lockstep/lockstep/internal/ir"
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
+	"gorgonia.org/gorgonia"
+)
+
+// Config says what to train and what to keep.
+type Config struct {
+	Params, Ignored, Frozen, Keep gorgonia.Nodes
+	// Loss is nil when it is to be found from the graph's gradient nodes.
+	Loss *gorgonia.Node
+	// Replicas is the number of ranks that train on different batches.
+	Replicas int
+	// SyncBatchNorm takes batch statistics over all replicas.
+	SyncBatchNorm bool
+	// Weighted multiplies the loss's gradient by Model.Weight.
+	Weighted bool
+}
+
+// Model is what every program made from one graph shares: its ports, and the
+// things outside that each port stands for.
+type Model struct {
+	Config Config
+	// Losses are the differentiated nodes.
+	Losses gorgonia.Nodes
+	// DType is the type of every parameter.
+	DType          prim.DType
+	Params, Frozen []*Leaf
+	Results        []*Result
+	// Statistics are the running means and variances of BatchNorm.
+	Statistics []*Leaf
+	// Weight is a scalar that the machine sets before each step.
+	Weight *ir.Port
+
+	forward    gorgonia.Nodes
+	objectives []objective
+	// inner is what the graph's gradient nodes are gradients of, if that is not
+	// the loss, as in a gradient penalty; innerErr says why they cannot be used.
+	inner     []objective
+	innerErr  error
+	gradients map[*gorgonia.Node]*gorgonia.Node
+	mixedUp   map[*gorgonia.Node]bool
+	leaves    map[*gorgonia.Node]*Leaf
+	byBuffer  map[*program.Buffer]*Leaf
+	norms     map[*gorgonia.Node]*norm
+	slots     map[*gorgonia.Node]int
+	slices    []*movableSlice
+	modes     []*bool
+	trainable []gorgonia.TrainModeOp
+}
+
+// Leaf is an input, a weight or a constant tensor.
+type Leaf struct {
+	Name string
+	Port *ir.Port
+	Spec values.Spec
+	// Node is nil for state that lives on an op; Value works either way.
+	Node  *gorgonia.Node
+	Value func() gorgonia.Value
+	// Ignored marks a parameter whose gradient stays on its rank.
+	Ignored bool
+	// Limit, if not zero, is what every element must be below, as an index.
+	Limit int
+}
+
+// Result is a value that leaves the machine after a run.
+type Result struct {
+	Node *gorgonia.Node
+	Port *ir.Port
+	Spec values.Spec
+	// Reads are the variables to fill, and Sets the inputs to bind it to.
+	Reads []*gorgonia.Value
+	Sets  gorgonia.Nodes
+	// NeedsBackward marks a gradient, or something made from one.
+	NeedsBackward bool
+}
+
+// norm holds a BatchNorm's running statistics.
+type norm struct{ mean, variance *Leaf }
+
+// Analyse finds the losses, the forward nodes and what must be published.
+func Analyse(g *gorgonia.ExprGraph, config Config) (*Model, error) {
+	if err := config.check(g); err != nil {
+		return nil, err
+	}
+	m := &Model{
+		Config: config, leaves: map[*gorgonia.Node]*Leaf{}, byBuffer: map[*program.Buffer]*Leaf{},
+		norms: map[*gorgonia.Node]*norm{}, slots: map[*gorgonia.Node]int{},
+	}
+	if err := m.addWeights(); err != nil {
+		return nil, err
+	}
+	all := inspect.Ancestors(g.AllNodes()...)
+	if err := m.findLosses(all); err != nil {
+		return nil, err
+	}
+	m.findGradients(all)
+	if err := m.findResults(all); err != nil {
+		return nil, err
+	}
+	m.forward = m.forwardNodes()
+	return m, m.watchOps()
+}
+
+func (c Config) check(g *gorgonia.ExprGraph) error {
+	switch {
+	case g == nil:
+		return errors.New("the graph is nil")
+	case len(c.Params) == 0:
+		return errors.New("there are no parameters to train")
+	}
+	var loss gorgonia.Nodes
+	if c.Loss != nil {
+		loss = gorgonia.Nodes{c.Loss}
+	}
+	if err := cmp.Or(inspect.CheckLayout(), inspect.CheckLeaves(g, "parameter", c.Params),
+		inspect.CheckLeaves(g, "frozen weight", c.Frozen), inspect.CheckNodes(g, "ignored parameter", c.Ignored),
+		inspect.CheckNodes(g, "kept node", c.Keep), inspect.CheckNodes(g, "the loss", loss)); err != nil {
+		return err
+	}
+	if c.Loss != nil && inspect.Count(c.Loss) != 1 {
+		return fmt.Errorf("the loss %q has the shape %v; it must be a scalar", c.Loss.Name(), c.Loss.Shape())
+	}
+	return nil
+}
+
+func (m *Model) addWeights() error {
+	for _, n := range slices.Concat(m.Config.Params, m.Config.Frozen) {
+		if m.leaves[n] != nil {
+			return fmt.Errorf("%q is both a parameter and frozen", n.Name())
+		}
+		leaf, err := m.leaf(n)
+		if err != nil {
+			return err
+		}
+		if len(m.Params) == len(m.Config.Params) {
+			m.Frozen = append(m.Frozen, leaf)
+			continue
+		}
+		m.Params = append(m.Params, leaf)
+		buffer, first := leaf.Port.Buffer, m.Params[0]
+		if m.DType = first.Port.Buffer.DType; !buffer.DType.IsFloat() {
+			return fmt.Errorf("parameter %q is %v; only float32 and float64 can be trained", leaf.Name, n.Dtype())
+		}
+		if buffer.DType != m.DType {
+			return fmt.Errorf("parameter %q is %v but %q is %v; one machine trains one type", leaf.Name, n.Dtype(), first.Name, first.Spec.Dtype)
+		}
+		leaf.Port.Gradient = &program.Buffer{Name: "∇" + leaf.Name, DType: buffer.DType, Len: buffer.Len, Class: program.State}
+	}
+	for _, n := range m.Config.Ignored {
+		if m.leaves[n] == nil || m.leaves[n].Port.Gradient == nil {
+			return fmt.Errorf("%q is ignored but is not among the parameters", n.Name())
+		}
+		m.leaves[n].Ignored = true
+	}
+	m.Weight = ir.NewPort("step weight", m.DType)
+	return nil
+}
+
+// leaf returns the one Leaf of a node.
+func (m *Model) leaf(n *gorgonia.Node) (*Leaf, error) {
+	if leaf := m.leaves[n]; leaf != nil {
+		return leaf, nil
+	}
+	name := n.Name()
+	if inspect.Kind(n) != inspect.KindInput {
+		name = fmt.Sprint("constant ", n.Shape())
+	}
+	leaf, err := m.addLeaf(name, values.SpecOf(n), n.Value)
+	if err == nil {
+		leaf.Node, m.leaves[n] = n, leaf
+	}
+	return leaf, err
+}
+
+func (m *Model) addLeaf(name string, spec values.Spec, value func() gorgonia.Value) (*Leaf, error) {
+	port, err := newPort(name, spec)
+	if err != nil {
+		return nil, err
+	}
+	m.byBuffer[port.Buffer] = &Leaf{Name: name, Port: port, Spec: spec, Value: value}
+	return m.byBuffer[port.Buffer], nil
+}
+
+func newPort(name string, spec values.Spec) (*ir.Port, error) {
+	dtype, err := spec.Element()
+	if err != nil {
+		return nil, fmt.Errorf("%q: %w", name, err)
+	}
+	if !spec.Scalar && len(spec.Shape) == 0 || slices.ContainsFunc(spec.Shape, func(size int) bool { return size < 1 }) {
+		return nil, fmt.Errorf("%q has the shape %v; give it a full one with WithShape", name, spec.Shape)
+	}
+	return ir.NewPort(name, dtype, spec.Shape...), nil
+}
+
+// LeafOf returns the leaf that a buffer holds, or nil.
+func (m *Model) LeafOf(buffer *program.Buffer) *Leaf { return m.byBuffer[buffer] }
+
+// Structure lists the kinds of the operations behind the losses. Shapes are
+// left out, since ranks may have batches of different sizes.
+func (m *Model) Structure() []string {
+	var kinds []string
+	for _, n := range inspect.Ancestors(m.Losses...) {
+		if !inspect.IsLeaf(n) {
+			kinds = append(kinds, operationName(n))
+		}
+	}
+	return kinds
+}

@@ -1,0 +1,95 @@
+// Package cpu runs programs on the host. The compute stream is the calling
+// thread with its pool; the communication stream is the group's own queue.
+package cpu
+
+import (
+	"context"
+	"runtime"
+
+	"github.com/lockstep/lockstep/internal/comm"
+	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/kernels/pages"
+	"github.com/lockstep/lockstep/internal/kernels/workers"
+	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/device/cpu/matrix"
+	"github.com/lockstep/lockstep/internal/run/device/cpu/pointwise"
+)
+
+type cpu struct {
+	pool        *workers.Pool
+	releases    map[*device.Block]func()
+	collectives []*collective
+	latest      *collective
+	tender      tender
+	err         error
+}
+
+// New returns a device that computes on the given number of threads.
+func New(threads int) device.Device {
+	return &cpu{pool: workers.New(threads), releases: map[*device.Block]func(){}}
+}
+
+func (*cpu) Traits() device.Traits {
+	return device.Traits{Name: "cpu", HostMemory: true, FusesAttention: true}
+}
+
+func (*cpu) Enter() { runtime.LockOSThread() }
+func (*cpu) Leave() { runtime.UnlockOSThread() }
+
+func (*cpu) Alloc(size int) (*device.Block, error) {
+	return &device.Block{Host: pages.Alloc(size), Size: size}, nil
+}
+
+func (d *cpu) AllocShared(ctx context.Context, size int, group *comm.Comm) (*device.Block, error) {
+	memory, release, err := group.Share(ctx, size)
+	if err != nil {
+		return nil, err
+	}
+	block := &device.Block{Host: memory, Size: size}
+	d.releases[block] = release
+	return block, nil
+}
+
+func (d *cpu) Free(block *device.Block) {
+	if release := d.releases[block]; release != nil {
+		release()
+		delete(d.releases, block)
+	}
+}
+
+func (*cpu) Upload(dst device.Arg, src []byte) error {
+	copy(dst.Block.Host[dst.Offset:][:len(src)], src)
+	return nil
+}
+
+func (*cpu) Download(dst []byte, src device.Arg) error {
+	copy(dst, src.Block.Host[src.Offset:][:len(dst)])
+	return nil
+}
+
+// onOneThread must hold for tending, during which a pool's other threads would stand idle.
+func (d *cpu) onOneThread() bool { return d.pool.Threads() == 1 }
+
+func (d *cpu) Compile(instr *program.Instr, args []*device.Arg) (device.Kernel, error) {
+	kernel, err := d.compile(instr, args)
+	if err != nil || !d.onOneThread() {
+		return kernel, err
+	}
+	return &tendedKernel{Kernel: kernel, tender: &d.tender}, nil
+}
+
+func (d *cpu) compile(instr *program.Instr, args []*device.Arg) (device.Kernel, error) {
+	if program.MatMul <= instr.Op && instr.Op <= program.AttentionGrad {
+		return matrix.Compile(instr, args, d.pool, isa.Active())
+	}
+	return pointwise.Compile(instr, args, d.pool, isa.Active())
+}
+
+func (d *cpu) Close() error {
+	for block := range d.releases {
+		d.Free(block)
+	}
+	d.pool.Close()
+	return nil
+}

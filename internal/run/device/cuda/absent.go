@@ -1,0 +1,14 @@
+//go:build !(gpu && linux && cgo)
+
+package cuda
+
+import (
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/device/cuda/nccl"
+)
+
+// Open says how to build a program that can use GPUs.
+func Open(localRank, localWorldSize int) (device.Device, error) { return nil, nccl.ErrNotBuilt }
+
+// Probe says the same in a line for a report.
+func Probe() []string { return []string{"CUDA: " + nccl.ErrNotBuilt.Error()} }

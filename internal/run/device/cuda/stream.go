@@ -1,0 +1,113 @@
+//go:build gpu && linux && cgo
+
+package cuda
+
+import (
+	"errors"
+	"time"
+
+	"gorgonia.org/cu"
+
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
+)
+
+type stream struct {
+	gpu   *gpu
+	queue cu.Stream
+}
+
+func (s *stream) Record(e device.Event) {
+	if !s.gpu.ready() {
+		return
+	}
+	recorded := e.(*event)
+	recorded.known, s.gpu.clock.current = false, false
+	_ = s.gpu.fail("recording an event", recorded.marker.Record(s.queue))
+}
+
+func (s *stream) Wait(e device.Event) {
+	if s.gpu.err() == nil {
+		_ = s.gpu.fail("waiting for an event", s.queue.Wait(e.(*event).marker, 0))
+	}
+}
+
+func (s *stream) Synchronize() error {
+	s.gpu.clock.current = false
+	return s.gpu.await(native.Point{Stream: s.queue})
+}
+
+func (s *stream) Err() error { return s.gpu.err() }
+
+type event struct {
+	gpu    *gpu
+	marker cu.Event
+	known  bool
+	fired  time.Time
+}
+
+func (d *gpu) NewEvent() (device.Event, error) {
+	marker, err := cu.MakeEvent(cu.DefaultEvent)
+	if err != nil {
+		return nil, d.fail("making an event", err)
+	}
+	e := &event{gpu: d, marker: marker, known: true}
+	d.events = append(d.events, e)
+	return e, nil
+}
+
+// Time is zero for an event that has not fired.
+func (e *event) Time() time.Time {
+	d := e.gpu
+	if e.known {
+		return e.fired
+	}
+	if d.err() != nil {
+		return time.Time{}
+	}
+	d.Enter()
+	defer d.Leave()
+	if d.setClock() != nil {
+		return time.Time{}
+	}
+	millis, err := e.marker.Elapsed(d.clock.anchor)
+	if errors.Is(err, cu.NotReady) || d.fail("timing an event", err) != nil {
+		return time.Time{}
+	}
+	e.known, e.fired = true, d.clock.anchored.Add(-time.Duration(millis*float64(time.Millisecond)))
+	return e.fired
+}
+
+// clock ties the GPU's time to the host's by an event on an idle stream. The
+// driver gives intervals as float32, so the anchor is renewed for each batch
+// of events that are read, and stays near them.
+type clock struct {
+	idle     cu.Stream
+	anchor   cu.Event
+	anchored time.Time
+	current  bool
+}
+
+func (c *clock) open() (err error) {
+	if c.idle, err = native.NewStream(false); err == nil {
+		c.anchor, err = cu.MakeEvent(cu.DefaultEvent)
+	}
+	return err
+}
+
+func (c *clock) close() error {
+	return errors.Join(native.DestroyEvent(&c.anchor), native.DestroyStream(&c.idle))
+}
+
+func (d *gpu) setClock() error {
+	c := &d.clock
+	if c.current {
+		return nil
+	}
+	if err := c.anchor.Record(c.idle); err != nil {
+		return d.fail("reading the clock", err)
+	}
+	err := d.await(native.Point{Event: c.anchor})
+	c.anchored, c.current = time.Now(), err == nil
+	return err
+}
