@@ -7,9 +7,9 @@ import (
 	"github.com/lockstep/lockstep/internal/compile/cost"
 	"github.com/lockstep/lockstep/internal/compile/distribute"
 	"github.com/lockstep/lockstep/internal/compile/schedule"
+	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/run/device"
 )
 
 func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
@@ -22,7 +22,8 @@ func paramNames(bucket *distribute.Bucket) []string {
 	return names
 }
 
-func describe(p *planner.Planner, step planner.Step, costs *cost.Model, traits device.Traits) *Plan {
+func describe(planning *engine.Planning) *Plan {
+	p, step, costs, traits := planning.Planner, planning.First, &planning.Costs, planning.Traits
 	predicted := schedule.Predict(step.Program, costs)
 	plan := &Plan{
 		World: p.Scopes[program.World].Size, Device: traits.Name, Subgraphs: p.Subgraphs,
@@ -43,7 +44,7 @@ func describe(p *planner.Planner, step planner.Step, costs *cost.Model, traits d
 		if in.Op == program.Wait || in.Phase == program.Idle {
 			continue
 		}
-		plan.Timeline = append(plan.Timeline, Span{spanName(in), in.Op == program.Start, duration(at.Start), duration(at.End)})
+		plan.Timeline = append(plan.Timeline, Span{engine.SpanName(in), in.Op == program.Start, duration(at.Start), duration(at.End)})
 		if bucket := step.Carries[in.Collective]; bucket != nil {
 			exposed, move := predicted.Exposed[in.Collective], step.Moves[in]
 			plan.Buckets = append(plan.Buckets, Bucket{

@@ -6,60 +6,19 @@
 package ddp
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"runtime/debug"
-
 	"gorgonia.org/gorgonia"
 
 	"github.com/lockstep/lockstep/allreduce"
-	"github.com/lockstep/lockstep/internal/comm"
-	"github.com/lockstep/lockstep/internal/compile/cost"
-	"github.com/lockstep/lockstep/internal/engine/state"
-	"github.com/lockstep/lockstep/internal/planner"
-	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/run/device"
-	"github.com/lockstep/lockstep/internal/run/exec"
+	"github.com/lockstep/lockstep/internal/engine"
 )
 
 // Machine runs training steps of one graph. It is a gorgonia.VM, and like the
 // others it is for one goroutine at a time.
-type Machine struct {
-	config   *config
-	world    *comm.Comm
-	groups   exec.Groups
-	device   device.Device
-	executor *exec.Executor
-	planner  *planner.Planner
-	costs    cost.Model
-
-	variants map[string]*variant
-	key      []byte // scratch for looking up a variant
-	first    *variant
-	latest   *variant
-
-	bindings  *bindings
-	gradients *gradients
-	resident  *resident // nil while the weights live in the user's tensors
-	uneven    *uneven   // nil without WithUnevenData
-	tracer    *tracer   // nil without WithTrace
-
-	position    state.Position
-	evaluations uint64
-	accumulated int // runs since the gradients were last averaged
-	step        program.Step
-	moves       []int
-	verdict     []byte
-	statistics  [][]byte // as they were before this step
-	stats       Stats
-	plan        *Plan
-	err         error // once set, the machine runs no more
-}
+type Machine engine.Machine
 
 var _ gorgonia.VM = (*Machine)(nil)
 
-var errClosed = errors.New("the machine is closed")
+func (m *Machine) inside() *engine.Machine { return (*engine.Machine)(m) }
 
 // NewMachine compiles the graph for training params. The graph must hold the
 // gradients from gorgonia.Grad or Backpropagate, unless WithLoss is given.
@@ -67,101 +26,77 @@ var errClosed = errors.New("the machine is closed")
 // It is collective: it checks that all ranks have the same model, and gives
 // them rank 0's weights. With no launcher the world is this process alone.
 func NewMachine(g *gorgonia.ExprGraph, params gorgonia.Nodes, opts ...Option) (*Machine, error) {
-	m := &Machine{config: configure(params, opts), variants: map[string]*variant{}}
-	if err := m.start(g); err != nil {
-		return nil, m.named(errors.Join(err, m.release()))
-	}
-	return m, nil
+	m, err := engine.New(g, configure(params, opts))
+	return (*Machine)(m), err
 }
 
-// named says whose error it is.
-func (m *Machine) named(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case m.world == nil || m.world.WorldSize() == 1:
-		return fmt.Errorf("ddp: %w", err)
-	}
-	return fmt.Errorf("ddp, on rank %d: %w", m.Rank(), err)
+// RunAll makes a training step: forward, backward, and the averaging of the
+// gradients over all ranks. It is collective. Gradients add up from run to run
+// until a solver uses them, as with gorgonia.BindDualValues.
+func (m *Machine) RunAll() error { return m.inside().Run(engine.Synchronising) }
+
+// Accumulate runs forward and backward, and adds to this rank's gradients without
+// sending them; the next RunAll averages the total. It is collective only under
+// ShardParams, WithSyncBatchNorm or WithTensorParallel.
+func (m *Machine) Accumulate() error { return m.inside().Run(engine.Accumulating) }
+
+// Evaluate runs only the forward pass, with dropout off and BatchNorm on its
+// running statistics, which it leaves as they are. It is collective only under
+// ShardParams or WithTensorParallel.
+func (m *Machine) Evaluate() error { return m.inside().Run(engine.Evaluating) }
+
+// GradNorm returns the gradients' global norm in the latest step, before
+// clipping. It is NaN without WithClipNorm.
+func (m *Machine) GradNorm() float64 { return m.inside().GradNorm() }
+
+// SetWeight says how many samples this rank's next runs stand for, until it is
+// set again; it starts at 1. The gradient is then the mean over ranks by weight,
+// so a padded last batch, masked out of the loss, gives the exact global mean.
+// With weight 0 the rank computes nothing and only takes part.
+//
+// Over K runs of Accumulate and RunAll, the gradient is K times the weighted
+// mean over all of them; equal weights thus change nothing.
+func (m *Machine) SetWeight(samples float64) error { return m.inside().SetWeight(samples) }
+
+// Join is for a rank whose data has ended, and every rank must call it in the
+// end. It takes part, with weight 0, in the steps of those that still have data,
+// and returns when none has. After each step it calls afterStep, if that is not
+// nil, which must do what the others do after RunAll: step the solver, as a rule.
+func (m *Machine) Join(afterStep func() error) error { return m.inside().Join(afterStep) }
+
+// Average returns the mean of each value over the ranks, each counting by its
+// weight: its number of samples, say. A rank of weight 0 counts for nothing,
+// whatever its values. It is collective.
+func (m *Machine) Average(weight float64, values ...float64) ([]float64, error) {
+	return m.inside().Average(weight, values)
 }
 
-// onDevice runs a method's body on the device's thread.
-func (m *Machine) onDevice(body func() error) error {
-	if m.err != nil {
-		return m.named(m.err)
-	}
-	m.device.Enter()
-	defer m.device.Leave()
-	return m.named(body())
-}
+// CheckReplicas compares, bit for bit, the weights and running statistics that
+// all ranks should share, and names the first that differs. It is collective.
+func (m *Machine) CheckReplicas() error { return m.inside().CheckReplicas() }
 
-// fail handles an error in the middle of a step. Other ranks may be waiting for
-// collectives that this one will never start, so the job cannot go on.
-func (m *Machine) fail(err error) error {
-	if err != nil && m.WorldSize() > 1 {
-		m.err = err
-		m.world.Abort(err)
-	}
-	return err
-}
+// SyncWeights makes every parameter's Value whole and current, until the next
+// training run, which takes in any changes to it. It is collective.
+//
+// It is needed where the machine holds the weights: with WithSharding, with
+// WithTensorParallel, and with WithOptimizer on a GPU. There a parameter's Value
+// is otherwise an empty tensor (NaN for a scalar), and it has no Grad. Elsewhere
+// SyncWeights does nothing.
+func (m *Machine) SyncWeights() error { return m.inside().SyncWeights() }
 
 // Rank returns this process's number, from 0.
-func (m *Machine) Rank() int { return m.world.Rank() }
+func (m *Machine) Rank() int { return m.inside().Rank() }
 
 // WorldSize returns the number of ranks.
-func (m *Machine) WorldSize() int { return m.world.WorldSize() }
+func (m *Machine) WorldSize() int { return m.inside().WorldSize() }
 
 // Group returns the ranks, for collectives of the caller's own.
-func (m *Machine) Group() *allreduce.Group { return m.config.group }
-
-// Reset does nothing: every RunAll is a whole step. It is there for gorgonia.VM.
-func (m *Machine) Reset() {}
+func (m *Machine) Group() *allreduce.Group { return m.inside().Group() }
 
 // Close frees the machine, and leaves its group open. Weights that the machine
 // holds whole are handed back; for sharded or divided ones call SyncWeights first.
 // It is collective only with WithTrace.
-func (m *Machine) Close() error {
-	if errors.Is(m.err, errClosed) {
-		return nil
-	}
-	var err error
-	if m.err == nil {
-		err = m.onDevice(func() error {
-			if err := m.executor.Settle(); err != nil {
-				return err
-			}
-			var handing, tracing error
-			if m.resident != nil && m.resident.isWhole() {
-				handing = m.resident.handBack()
-			}
-			if m.tracer != nil {
-				tracing = m.tracer.write(m.world)
-			}
-			return errors.Join(handing, tracing)
-		})
-	}
-	return cmp.Or(err, m.named(m.release()))
-}
+func (m *Machine) Close() error { return m.inside().Close() }
 
-// returnGarbage gives unused memory back to the system, which the runtime would
-// do only after minutes, since a steady step never starts a collection.
-func (m *Machine) returnGarbage() {
-	const worthReturning = 4 << 20 // bytes of weights
-	if m.planner.Bytes() >= worthReturning {
-		debug.FreeOSMemory()
-	}
-}
-
-func (m *Machine) release() (err error) {
-	m.err = errClosed
-	if m.device != nil {
-		err = m.device.Close()
-	}
-	for _, group := range m.groups {
-		if group != nil && group != m.world {
-			err = cmp.Or(err, group.Close())
-		}
-	}
-	m.executor, m.variants, m.latest = nil, nil, nil
-	return err
-}
+// Reset does nothing: every RunAll is a whole step. It is there for gorgonia.VM.
+func (m *Machine) Reset() {}

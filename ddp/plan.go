@@ -6,11 +6,7 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/lockstep/lockstep/internal/compile/cost"
-	"github.com/lockstep/lockstep/internal/prim"
-	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/run/device"
-	"github.com/lockstep/lockstep/internal/run/measure"
+	"github.com/lockstep/lockstep/internal/engine"
 	"github.com/lockstep/lockstep/split"
 )
 
@@ -48,18 +44,8 @@ type Bucket struct {
 }
 
 // Plan returns the machine's plan. The first call times instructions on this
-// rank, for a fraction of a second. The caller must not change the result.
-func (m *Machine) Plan() *Plan {
-	if m.plan == nil {
-		// If the device cannot be used, estimates stand in for the measurements.
-		if err := m.onDevice(func() error { return m.config.measure(m.device, m.first.step.Program, &m.costs) }); err != nil {
-			m.config.logger.Debug().Err(err).Msg("the plan's times are estimates")
-		}
-		m.returnGarbage()
-		m.plan = describe(m.planner, m.first.step, &m.costs, m.device.Traits())
-	}
-	return m.plan
-}
+// rank, for a fraction of a second.
+func (m *Machine) Plan() *Plan { return describe(m.inside().Planning()) }
 
 // Cluster describes ranks that each have a network port of their own.
 type Cluster struct {
@@ -72,55 +58,13 @@ type Cluster struct {
 // Simulate returns the plan that NewMachine would make on a cluster, without
 // starting it. Compute is timed in this process, as for a rank alone on its host.
 func Simulate(g *gorgonia.ExprGraph, params gorgonia.Nodes, cluster Cluster, opts ...Option) (*Plan, error) {
-	plan, err := configure(params, opts).simulate(g, cluster)
+	c := configure(params, opts)
+	c.Require(cluster.World > 0, "the cluster has %d ranks, and must have 1 or more", cluster.World)
+	c.Require(cluster.BitsPerSecond > 0 || cluster.World == 1, "the link's speed is %v bits a second, and must be above 0", cluster.BitsPerSecond)
+	c.Require(cluster.Latency >= 0, "the link's latency is negative: %v", cluster.Latency)
+	planning, err := engine.Simulate(g, c, cluster.World, cluster.BitsPerSecond, cluster.Latency.Seconds())
 	if err != nil {
 		return nil, fmt.Errorf("ddp: %w", err)
 	}
-	return plan, nil
-}
-
-func (c *config) simulate(g *gorgonia.ExprGraph, cluster Cluster) (*Plan, error) {
-	c.require(cluster.World > 0, "the cluster has %d ranks, and must have 1 or more", cluster.World)
-	c.require(cluster.BitsPerSecond > 0 || cluster.World == 1, "the link's speed is %v bits a second, and must be above 0", cluster.BitsPerSecond)
-	c.require(cluster.Latency >= 0, "the link's latency is negative: %v", cluster.Latency)
-	if c.err != nil {
-		return nil, c.err
-	}
-	dev, err := c.openDevice(0, 1)
-	if err != nil {
-		return nil, err
-	}
-	defer dev.Close()
-	dev.Enter()
-	defer dev.Leave()
-	p, err := c.newPlanner(g, 0, cluster.World, dev.Traits().FusesAttention)
-	if err != nil {
-		return nil, err
-	}
-	var costs cost.Model
-	for scope, member := range p.Scopes {
-		costs.Links[scope] = cost.Network(member.Size, cluster.BitsPerSecond, cluster.Latency.Seconds())
-	}
-	if err := c.measure(dev, p.Measurable(), &costs); err != nil {
-		return nil, err
-	}
-	if err := p.Bucket(p.Profile(&costs)); err != nil {
-		return nil, err
-	}
-	step, err := p.Train(p.LowRank > 0)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.measure(dev, step.Program, &costs); err != nil {
-		return nil, err
-	}
-	return describe(p, step, &costs, dev.Traits()), nil
-}
-
-func (c *config) measure(dev device.Device, p program.Program, costs *cost.Model) error {
-	rule := prim.Rule{Step: 1}
-	if c.optimizer != nil {
-		rule = c.optimizer.Rule()
-	}
-	return measure.Instructions(dev, p, rule, costs)
+	return describe(planning), nil
 }

@@ -1,11 +1,6 @@
 package ddp
 
-import (
-	"time"
-
-	"github.com/lockstep/lockstep/internal/program"
-	"github.com/lockstep/lockstep/internal/run/exec"
-)
+import "time"
 
 // Stats is what this rank's training runs have taken so far.
 type Stats struct {
@@ -28,53 +23,10 @@ type Span struct {
 
 // Stats returns the measured times.
 func (m *Machine) Stats() Stats {
-	stats := m.stats
-	if m.latest != nil && m.err == nil {
-		m.device.Enter()
-		defer m.device.Leave()
-		stats.Timeline = timeline(m.latest.Executable)
+	measured := m.inside().Stats()
+	stats := Stats{Steps: measured.Steps, Step: measured.Step, Compute: measured.Step - measured.Exposed, Comm: measured.Comm, Exposed: measured.Exposed}
+	for _, span := range measured.Timeline {
+		stats.Timeline = append(stats.Timeline, Span(span))
 	}
 	return stats
-}
-
-func (m *Machine) record(v *variant, doing activity) {
-	timing := v.Timing()
-	m.latest = v
-	m.stats.Step += timing.Total
-	m.stats.Compute += timing.Total - timing.Exposed
-	m.stats.Comm += timing.Comm
-	m.stats.Exposed += timing.Exposed
-	if doing == synchronising {
-		m.stats.Steps++
-	}
-	if m.tracer != nil {
-		m.tracer.add(v.Executable)
-	}
-}
-
-func timeline(x *exec.Executable) []Span {
-	var spans []Span
-	for span := range x.ComputeSpans() {
-		if in := span.Instr; span.End.After(span.Start) && (in == nil || in.Collective == nil) {
-			spans = append(spans, Span{spanName(in), false, span.Start.Sub(x.Began()), span.End.Sub(x.Began())})
-		}
-	}
-	for span := range x.CommSpans() {
-		spans = append(spans, Span{spanName(span.Instr), true, max(0, span.Start.Sub(x.Began())), max(0, span.End.Sub(x.Began()))})
-	}
-	return spans
-}
-
-func spanName(in *program.Instr) string {
-	switch {
-	case in == nil:
-		return "compute"
-	case in.Collective != nil:
-		return in.Collective.Kind.String() + " " + in.Collective.Name
-	case in.Phase == program.Forward:
-		return "forward " + in.Op.String() + " " + in.Label
-	case in.Phase == program.Backward:
-		return "backward " + in.Op.String() + " " + in.Label
-	}
-	return in.Op.String() + " " + in.Label
 }

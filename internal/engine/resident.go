@@ -1,4 +1,4 @@
-package ddp
+package engine
 
 import (
 	"fmt"
@@ -9,37 +9,31 @@ import (
 	"github.com/lockstep/lockstep/internal/front/values"
 )
 
-// SyncWeights makes every parameter's Value whole and current, until the next
-// training run, which takes in any changes to it. It is collective.
-//
-// It is needed where the machine holds the weights: with WithSharding, with
-// WithTensorParallel, and with WithOptimizer on a GPU. There a parameter's Value
-// is otherwise an empty tensor (NaN for a scalar), and it has no Grad. Elsewhere
-// SyncWeights does nothing.
+// SyncWeights gives every parameter its whole, current value.
 func (m *Machine) SyncWeights() error {
-	return m.onDevice(func() error {
+	return m.do(func() error {
 		if m.resident == nil {
 			return nil
 		}
 		if err := m.resident.take(false); err != nil {
 			return err
 		}
-		return m.fail(m.resident.handBack())
+		return midstream(m.resident.handBack())
 	})
 }
 
 // resident moves weights between the user's nodes and the machine's own memory.
 type resident struct {
-	machine *Machine
-	store   *store
+	planning *Planning
+	store    *store
 	// hollow is each parameter's value while the machine's copy is the only one.
 	hollow []gorgonia.Value
 	freed  bool
 }
 
-func newResident(m *Machine) *resident {
-	r := &resident{machine: m, store: m.newStore(m.planner.Layout.Weights)}
-	for _, leaf := range m.planner.Model.Params {
+func newResident(p *Planning, weights *store) *resident {
+	r := &resident{planning: p, store: weights}
+	for _, leaf := range p.Model.Params {
 		r.hollow = append(r.hollow, values.Like(leaf.Value()).Hollow())
 	}
 	return r
@@ -47,7 +41,7 @@ func newResident(m *Machine) *resident {
 
 // isWhole reports whether this rank holds all of every weight.
 func (r *resident) isWhole() bool {
-	p := r.machine.planner
+	p := r.planning
 	return p.Sharding != distribute.ShardParams && len(p.Divided) == 0
 }
 
@@ -55,9 +49,9 @@ func (r *resident) isWhole() bool {
 func (r *resident) take(release bool) error {
 	if release && !r.freed {
 		r.freed = true
-		defer r.machine.returnGarbage() // the first weights, before the first step needs memory of its own
+		defer returnGarbage(r.planning.Bytes()) // the first weights, before the first step needs memory of its own
 	}
-	for i, leaf := range r.machine.planner.Model.Params {
+	for i, leaf := range r.planning.Model.Params {
 		value := leaf.Value()
 		if value == r.hollow[i] {
 			continue
@@ -65,8 +59,8 @@ func (r *resident) take(release bool) error {
 		if err := leaf.Spec.Check(value); err != nil {
 			return fmt.Errorf("the parameter %q %w", leaf.Name, err)
 		}
-		if err := r.machine.executor.Settle(); err != nil {
-			return r.machine.fail(err)
+		if err := r.store.executor.Settle(); err != nil {
+			return midstream(err)
 		}
 		if err := r.store.write(i, 0, values.Flat(value)); err != nil {
 			return err
@@ -83,10 +77,10 @@ func (r *resident) take(release bool) error {
 // handBack gives each hollow node its value. Ranks may differ in which are
 // hollow, so all take part in reading every weight that is spread over them.
 func (r *resident) handBack() error {
-	if err := r.machine.executor.Settle(); err != nil {
+	if err := r.store.executor.Settle(); err != nil {
 		return err
 	}
-	for i, leaf := range r.machine.planner.Model.Params {
+	for i, leaf := range r.planning.Model.Params {
 		isHollow := leaf.Value() == r.hollow[i]
 		if !isHollow && r.isWhole() {
 			continue

@@ -1,4 +1,4 @@
-package ddp
+package engine
 
 import (
 	"fmt"
@@ -7,7 +7,6 @@ import (
 	"github.com/lockstep/lockstep/internal/compile/distribute"
 	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/front/values"
-	"github.com/lockstep/lockstep/internal/planner"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/run/exec"
 	"gorgonia.org/gorgonia"
@@ -23,10 +22,11 @@ type gradients struct {
 	views    []gorgonia.Value
 	host     []byte
 	mirrored bool
+	verdict  []byte
 }
 
-func newGradients(executor *exec.Executor, p *planner.Planner) (*gradients, error) {
-	g := &gradients{executor: executor, layout: p.Layout}
+func newGradients(executor *exec.Executor, p *Planning) (*gradients, error) {
+	g := &gradients{executor: executor, layout: p.Layout, verdict: make([]byte, p.Layout.Verdict.Bytes())}
 	block, err := executor.Block(p.Layout.Gradients)
 	if err != nil || p.Resident {
 		return g, err
@@ -96,6 +96,13 @@ func (g *gradients) collect() error {
 		return nil
 	}
 	return g.executor.Read(g.host, g.layout.Gradients, 0)
+}
+
+// readVerdict returns the factor that a step gave the gradients, which is NaN
+// if they were not finite, and their norm.
+func (g *gradients) readVerdict() (scale, norm float64, err error) {
+	err = g.executor.Read(g.verdict, g.layout.Verdict, 0)
+	return g.layout.DType.Get(g.verdict, distribute.VerdictScale), g.layout.DType.Get(g.verdict, distribute.VerdictNorm), err
 }
 
 func (g *gradients) clear() error {

@@ -1,4 +1,4 @@
-package ddp
+package engine
 
 import (
 	"context"
@@ -12,10 +12,8 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-// Average returns the mean of each value over the ranks, each counting by its
-// weight: its number of samples, say. A rank of weight 0 counts for nothing,
-// whatever its values. It is collective.
-func (m *Machine) Average(weight float64, values ...float64) ([]float64, error) {
+// Average returns the weighted mean of each value over the ranks.
+func (m *Machine) Average(weight float64, values []float64) ([]float64, error) {
 	sums := make([]float64, len(values)+1)
 	for i := 0; i < len(values) && weight != 0; i++ {
 		sums[i] = weight * values[i]
@@ -24,7 +22,7 @@ func (m *Machine) Average(weight float64, values ...float64) ([]float64, error) 
 		sums[len(values)] = math.NaN() // so that every rank refuses
 	}
 	request := &comm.Request{Kind: comm.AllReduce, Elem: comm.Float64, Data: prim.Bytes(sums), Label: "Average"}
-	if err := m.world.Do(context.Background(), request); err != nil {
+	if err := m.ranks.world.Do(context.Background(), request); err != nil {
 		return nil, m.named(err)
 	}
 	means, total := sums[:len(values)], sums[len(values)]
@@ -40,9 +38,9 @@ func (m *Machine) Average(weight float64, values ...float64) ([]float64, error) 
 // CheckReplicas compares, bit for bit, the weights and running statistics that
 // all ranks should share, and names the first that differs. It is collective.
 func (m *Machine) CheckReplicas() error {
-	return m.onDevice(func() error {
+	return m.do(func() error {
 		facts, failure := m.digests()
-		difference, err := agree.Compare(m.world, "CheckReplicas", facts, failure)
+		difference, err := agree.Compare(m.ranks.world, "CheckReplicas", facts, failure)
 		if difference != nil {
 			return fmt.Errorf("the replicas differ: %v; every rank must apply the same updates", difference)
 		}
@@ -56,12 +54,12 @@ func (m *Machine) digests() ([]string, error) {
 		return nil, err
 	}
 	if err := m.executor.Settle(); err != nil {
-		return nil, m.fail(err)
+		return nil, midstream(err)
 	}
 	var facts []string
 	chunk := make([]byte, state.PieceBytes)
 	for i, t := range tensors {
-		if params := m.planner.Params; i < len(params) && params[i].Ignored {
+		if params := m.planning.Params; i < len(params) && params[i].Ignored {
 			continue
 		}
 		digest := sha256.New()
@@ -71,7 +69,7 @@ func (m *Machine) digests() ([]string, error) {
 			return err
 		})
 		if err != nil {
-			return nil, m.fail(err)
+			return nil, midstream(err)
 		}
 		facts = append(facts, fmt.Sprintf("%q with the digest %x", t.Name, digest.Sum(nil)[:8]))
 	}

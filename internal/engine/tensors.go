@@ -1,4 +1,4 @@
-package ddp
+package engine
 
 import (
 	"errors"
@@ -13,41 +13,35 @@ import (
 	"gorgonia.org/gorgonia"
 )
 
-func init() {
-	state.OfMachine = func(vm gorgonia.VM) (state.Machine, gorgonia.Solver) {
-		if m, ok := vm.(*Machine); ok && m != nil {
-			return inside{m}, m.config.solver
-		}
-		return nil, nil
-	}
-}
+// Solver returns the optimizer in the plan as the user gave it, or nil.
+func (m *Machine) Solver() gorgonia.Solver { return m.config.Solver }
 
-// inside is the machine as a checkpoint sees it.
-type inside struct{ *Machine }
+// Position returns where the machine stands in its run.
+func (m *Machine) Position() state.Position { return m.progress.Position }
 
-func (m inside) Position() state.Position { return m.position }
-
-func (m inside) Resume(position state.Position) error {
-	return m.onDevice(func() error {
-		m.position = position
+// Resume sets the position, and tells the machine that tensors were written.
+func (m *Machine) Resume(position state.Position) error {
+	return m.do(func() error {
+		m.progress.Position = position
 		m.bindings.resend()
 		return nil
 	})
 }
 
-func (m inside) Tensors() (tensors []state.Tensor, err error) {
-	err = m.onDevice(func() error {
-		if m.accumulated > 0 {
+// Tensors finishes work in flight, then lists the state in an order that all ranks share.
+func (m *Machine) Tensors() (tensors []state.Tensor, err error) {
+	err = m.do(func() error {
+		if m.progress.accumulated > 0 {
 			return errors.New("gradients are being accumulated; call RunAll first")
 		}
 		if tensors, err = m.tensors(); err != nil {
 			return err
 		}
-		return m.fail(m.executor.Settle())
+		return midstream(m.executor.Settle())
 	})
 	for i, t := range tensors {
-		tensors[i].Read = func(offset int, dst []byte) error { return m.onDevice(func() error { return t.Read(offset, dst) }) }
-		tensors[i].Write = func(offset int, src []byte) error { return m.onDevice(func() error { return t.Write(offset, src) }) }
+		tensors[i].Read = func(offset int, dst []byte) error { return m.do(func() error { return t.Read(offset, dst) }) }
+		tensors[i].Write = func(offset int, src []byte) error { return m.do(func() error { return t.Write(offset, src) }) }
 	}
 	return tensors, err
 }
@@ -57,21 +51,21 @@ func (m *Machine) tensors() ([]state.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	for moment, buffer := range m.planner.Layout.MomentBuffers {
-		store := m.newStore(buffer)
-		for i, leaf := range m.planner.Model.Params {
-			name := state.MomentName(leaf.Name, m.config.optimizer.Rule().Method, moment)
+	for moment, buffer := range m.planning.Layout.MomentBuffers {
+		store := newStore(m.executor, m.ranks, m.planning, buffer)
+		for i, leaf := range m.planning.Model.Params {
+			name := state.MomentName(leaf.Name, m.config.Optimizer.Rule().Method, moment)
 			tensors = append(tensors, store.tensor(i, name, state.Moment, leaf.Port.Shape))
 		}
 	}
-	for _, low := range m.planner.Layout.LowRanks {
+	for _, low := range m.planning.Layout.LowRanks {
 		tensors = append(tensors, m.lowRankTensors(low)...)
 	}
 	return tensors, nil
 }
 
 func (m *Machine) weightsAndStatistics() (tensors []state.Tensor, err error) {
-	model := m.planner.Model
+	model := m.planning.Model
 	if m.resident != nil {
 		if err := m.resident.take(false); err != nil {
 			return nil, err
@@ -139,6 +133,6 @@ func (m *Machine) lowRankTensors(low *distribute.LowRank) []state.Tensor {
 	residual := low.Residual.Buffer
 	return []state.Tensor{
 		scratch("basis", low.Basis.Buffer, low.Basis.Shape, 0, nil),
-		scratch("residuals", residual, []int{m.WorldSize(), residual.Len}, m.Rank()*residual.Len, m.world),
+		scratch("residuals", residual, []int{m.WorldSize(), residual.Len}, m.Rank()*residual.Len, m.ranks.world),
 	}
 }

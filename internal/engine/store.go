@@ -1,4 +1,4 @@
-package ddp
+package engine
 
 import (
 	"context"
@@ -21,14 +21,13 @@ type store struct {
 	among []*comm.Comm
 }
 
-func (m *Machine) newStore(buffer *program.Buffer) *store {
-	p := m.planner
-	s := &store{m.executor, buffer, make([][]distribute.Run, len(p.Params)), make([]*comm.Comm, len(p.Params))}
+func newStore(executor *exec.Executor, r *ranks, p *Planning, buffer *program.Buffer) *store {
+	s := &store{executor, buffer, make([][]distribute.Run, len(p.Params)), make([]*comm.Comm, len(p.Params))}
 	held, sharded := p.Layout.Runs(buffer)
 	for i, param := range p.Params {
 		s.runs[i] = held[param]
 		if sharded {
-			s.among[i] = m.world
+			s.among[i] = r.world
 		}
 		if !param.Divided {
 			continue
@@ -38,7 +37,7 @@ func (m *Machine) newStore(buffer *program.Buffer) *store {
 		if p.Divided[whole].Axis == 1 {
 			rows = whole.Shape[0]
 		}
-		s.runs[i], s.among[i] = make([]distribute.Run, rows), m.groups[program.Partners]
+		s.runs[i], s.among[i] = make([]distribute.Run, rows), r.groups[program.Partners]
 		for row, n := 0, param.Len()/rows; row < rows; row++ {
 			s.runs[i][row] = distribute.Run{Start: (row*partner.Size + partner.Rank) * n, Len: n, At: param.Offset + row*n}
 		}
