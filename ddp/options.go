@@ -79,23 +79,6 @@ func WithThreads(threads int) Option {
 	}}
 }
 
-// Device is a kind of hardware.
-type Device string
-
-// CUDA needs the build tag gpu; each rank takes the GPU of its local rank.
-const (
-	CPU  Device = "cpu"
-	CUDA Device = "cuda"
-)
-
-// WithDevice chooses the hardware; the default is CPU.
-func WithDevice(device Device) Option {
-	return Option{func(c *engine.Config) {
-		c.Require(device == CPU || device == CUDA, "WithDevice: %q is not cpu or cuda", device)
-		c.CUDA = device == CUDA
-	}}
-}
-
 // WithLogger takes the machine's warnings and debug messages. The default writes
 // to standard error, from the level in DDP_LOG_LEVEL, or warnings only.
 func WithLogger(logger zerolog.Logger) Option {

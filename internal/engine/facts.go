@@ -21,12 +21,9 @@ func modelFacts(c *Config, p *Planning) []string {
 	facts = append(facts,
 		fmt.Sprintf("the seed %d", c.Seed),
 		fmt.Sprintf("the plan with synchronised BatchNorm %t", c.Model.SyncBatchNorm),
-		fmt.Sprintf("the device with CUDA %t and tracing %t", c.CUDA, c.TracePath != ""))
-	if c.Optimizer == nil {
-		facts = append(facts, "no optimizer in the plan")
-	} else {
-		facts = append(facts, fmt.Sprintf("the optimizer %+v", c.Optimizer.Rule()))
-	}
+		fmt.Sprintf("the machine with tracing %t", c.TracePath != ""),
+		c.DeviceConfig.fact())
+	facts = append(facts, c.SolverConfig.facts()...)
 	for i, kind := range p.Model.Structure() {
 		facts = append(facts, fmt.Sprintf("%s as operation %d of its graph", kind, i))
 	}

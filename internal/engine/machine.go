@@ -113,6 +113,7 @@ func (m *Machine) Close() error {
 
 func (m *Machine) release() (err error) {
 	m.err = errClosed
+	m.config.detachOptimizer()
 	if m.executor != nil {
 		err = m.executor.Device.Close()
 	}

@@ -39,6 +39,14 @@ func newResident(p *Planning, weights *store) *resident {
 	return r
 }
 
+// start frees the user's copy at once if no rank is meant to hold all weights.
+func (r *resident) start() error {
+	if r.planning.Layout.Sharding != distribute.ShardParams {
+		return nil
+	}
+	return r.take(true)
+}
+
 // isWhole reports whether this rank holds all of every weight.
 func (r *resident) isWhole() bool {
 	p := r.planning

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -12,11 +11,8 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/handle"
-	"github.com/lockstep/lockstep/internal/compile/distribute"
 	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/front/values"
-	"github.com/lockstep/lockstep/internal/prim"
-	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/exec"
 )
@@ -60,13 +56,12 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 	if err := m.ranks.compare("plans", func() []string { return nil }, m.load()); err != nil {
 		return err
 	}
-	if c.Optimizer != nil {
-		if err := c.Optimizer.Attach(); err != nil {
-			return err
-		}
+	m.progress.Seed = c.Seed
+	if err := c.attachOptimizer(); err != nil {
+		return err
 	}
-	if p.Layout.Sharding == distribute.ShardParams {
-		return m.resident.take(true)
+	if m.resident != nil {
+		return m.resident.start()
 	}
 	return nil
 }
@@ -115,50 +110,4 @@ func broadcast(world *comm.Comm, leaves []*importer.Leaf) error {
 		}
 	}
 	return failure
-}
-
-// load allocates the state and prepares the first program.
-func (m *Machine) load() error {
-	p, layout := m.planning, m.planning.Layout
-	var shared []*program.Buffer
-	if layout.Sharding != distribute.ShardParams {
-		shared = append(shared, cmp.Or(layout.Packed, layout.Gradients))
-	}
-	if layout.Sharding == distribute.ShardOptimizer {
-		shared = append(shared, layout.Weights)
-	}
-	for _, buffer := range shared {
-		if err := m.executor.Share(buffer, program.World); err != nil {
-			return midstream(err)
-		}
-	}
-	m.progress.Seed = m.config.Seed
-	m.bindings, m.statistics = newBindings(m.executor, p.Model), newStatistics(p.Model.Statistics)
-	if layout.Resident {
-		m.resident = newResident(p, newStore(m.executor, m.ranks, p, layout.Weights))
-	}
-	if layout.Uneven {
-		m.uneven = newUneven(m.executor, m.ranks.world, p)
-	}
-	var err error
-	if m.gradients, err = newGradients(m.executor, p); err != nil {
-		return err
-	}
-	m.programs, err = newPrograms(p, m.bindings, m.config)
-	return errors.Join(err, startLowRanks(m.executor, layout))
-}
-
-// startLowRanks gives PowerSGD the same random bases on every rank, and no residuals.
-func startLowRanks(executor *exec.Executor, layout *distribute.Layout) error {
-	for i, low := range layout.LowRanks {
-		basis, residual := low.Basis.Buffer, low.Residual.Buffer
-		memory := make([]byte, basis.Bytes())
-		for j := range basis.Len {
-			basis.DType.Set(memory, j, prim.Normal.Draw(uint64(i), uint64(j)))
-		}
-		if err := cmp.Or(executor.Write(basis, 0, memory), executor.Clear(residual)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -66,8 +66,8 @@ func (m *Machine) prepare(doing Activity, idle bool) (*variant, error) {
 	case doing == Evaluating:
 		args.Seed = prim.Bits(^args.Seed, m.progress.evaluations)
 	case m.config.Optimizer != nil:
-		args.Rule, args.Accumulate = m.config.Optimizer.Rule(), m.progress.accumulated > 0
-		err = m.gradients.publish()
+		args.Accumulate = m.progress.accumulated > 0
+		err = cmp.Or(m.config.setRule(args), m.gradients.publish())
 	default:
 		args.Accumulate, err = m.gradients.lend()
 	}

@@ -1,0 +1,26 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/device/cpu"
+	"github.com/lockstep/lockstep/internal/run/device/cuda"
+)
+
+// DeviceConfig holds the options that choose the hardware.
+type DeviceConfig struct{ CUDA bool }
+
+// fact states the settings that ranks must share.
+func (c *DeviceConfig) fact() string { return fmt.Sprintf("the device with CUDA %t", c.CUDA) }
+
+func (c *Config) openDevice(localRank, localRanks int) (device.Device, error) {
+	if c.CUDA {
+		return cuda.Open(localRank, localRanks)
+	}
+	if err := isa.Check(); err != nil {
+		return nil, err
+	}
+	return cpu.New(c.threadCount(localRanks)), nil
+}
