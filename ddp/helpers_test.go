@@ -8,7 +8,7 @@ import (
 
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/optim"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 )

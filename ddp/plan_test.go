@@ -11,8 +11,8 @@ import (
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 )
 
 func simulate(t *testing.T, world int, opts ...ddp.Option) (*ddp.Plan, error) {

@@ -10,8 +10,8 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 	G "gorgonia.org/gorgonia"
 )
 

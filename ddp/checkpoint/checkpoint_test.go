@@ -19,8 +19,8 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
 	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 )
 
 func tempPath(t *testing.T) string { return filepath.Join(t.TempDir(), "run.safetensors") }

@@ -18,8 +18,8 @@ import (
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 )
 
 const saverVariable = "LOCKSTEP_TEST_SAVER"

@@ -15,7 +15,7 @@ import (
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
 	"github.com/lockstep/lockstep/ddp/optim"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 )
 
 // spec describes a network of 3 inputs, a hidden layer and 2 outputs.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/lockstep/lockstep/ddp/optim"
 	"github.com/lockstep/lockstep/internal/engine/state"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 )
 
 // pair is a parameter that belongs to no graph.

@@ -11,8 +11,8 @@ import (
 	"github.com/lockstep/lockstep/internal/compile/schedule"
 	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/split"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 	"gorgonia.org/tensor"
 )
 

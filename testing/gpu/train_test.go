@@ -19,9 +19,9 @@ import (
 	"github.com/lockstep/lockstep/ddp/checkpoint"
 	"github.com/lockstep/lockstep/ddp/optim"
 	"github.com/lockstep/lockstep/internal/app/models"
+	"github.com/lockstep/lockstep/internal/testing/conformance"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
-	"github.com/lockstep/lockstep/testing/internal/conformance"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 )
 
 // underEverySchedule runs body on two ranks, once for each of the stand-in's

@@ -11,7 +11,7 @@ import (
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 )
 
 func wantError(t *testing.T, err error, mentions ...string) {

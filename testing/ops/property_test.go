@@ -12,8 +12,8 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
 )
 
 // forRecipes checks count graphs, or five times as many in a long run. It

@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/lockstep/lockstep/ddp"
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 )
 
 const draws = 20000

@@ -8,7 +8,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 )
 
 // An opCase is one expression over parameters a, b and c, beside its PyTorch twin.

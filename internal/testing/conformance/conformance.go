@@ -17,7 +17,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/lockstep/lockstep/testing/internal/conformance/zoo"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 )
 
 // MaxWorld is the most ranks that the model cases have answers for.
