@@ -19,6 +19,12 @@ import (
 // may be called from any goroutine, but all ranks must start the same
 // collectives in the same order.
 type Comm struct {
+	*group
+	machine uint32 // whose collectives these are, or 0 for the program's own
+}
+
+// group is what the views of ForMachine have in common.
+type group struct {
 	job       *job
 	parent    *Comm
 	id        string // the same on all its ranks, and unique in the job
@@ -33,6 +39,7 @@ type Comm struct {
 
 	mu        sync.Mutex
 	setups    uint32 // calls of Share and Split so far
+	machines  uint32 // calls of ForMachine so far
 	children  []*Comm
 	closeOnce sync.Once
 }
@@ -45,6 +52,22 @@ func NewHandle(c *Comm) *Handle { return &Handle{c} }
 
 // Comm returns what h wraps.
 func (h *Handle) Comm() *Comm { return h.comm }
+
+// ForMachine returns the same group under a new machine number, which every
+// collective started through it carries. A collective of one machine that meets
+// another's is a mismatch. All ranks must make their machines in the same order.
+func (c *Comm) ForMachine() *Comm {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machines++
+	return &Comm{c.group, c.machines}
+}
+
+// Machine returns the number that ForMachine gave, from 1, or else 0. Subgroups inherit it.
+func (c *Comm) Machine() int { return int(c.machine) }
+
+// Hosts returns the host of each rank. Hosts are numbered from 0, in the order of their first ranks.
+func (c *Comm) Hosts() []int { return c.job.hostsOf(c.members) }
 
 // Rank returns this process's number in the group.
 func (c *Comm) Rank() int { return c.rank }
@@ -97,6 +120,7 @@ func (c *Comm) submit(r *Request) bool {
 	if r.finished == nil {
 		r.finished = make(chan struct{}, 1)
 	}
+	r.machine = c.machine
 	err := r.validate(c.rank, len(c.members))
 	if err == nil {
 		if c.enqueue(r) {
@@ -197,7 +221,7 @@ func (c *Comm) Close() error {
 		}
 		c.parent.mu.Lock()
 		defer c.parent.mu.Unlock()
-		c.parent.children = slices.DeleteFunc(c.parent.children, func(child *Comm) bool { return child == c })
+		c.parent.children = slices.DeleteFunc(c.parent.children, func(child *Comm) bool { return child.group == c.group })
 	})
 	return nil
 }

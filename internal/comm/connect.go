@@ -14,11 +14,12 @@ import (
 
 // newComm links this rank to the other members. Even with an error it returns a Comm, to be closed.
 func (j *job) newComm(ctx context.Context, parent *Comm, id string, members []int) (*Comm, error) {
-	c := &Comm{job: j, parent: parent, id: id, rank: slices.Index(members, j.rank), members: members, transport: j.transport(members)}
+	c := &Comm{group: &group{job: j, parent: parent, id: id, rank: slices.Index(members, j.rank), members: members, transport: j.transport(members)}}
 	if parent == nil {
 		c.life, c.end = context.WithCancelCause(j.life)
 	} else {
 		c.life, c.end = context.WithCancelCause(parent.life)
+		c.machine = parent.machine
 		parent.mu.Lock()
 		parent.children = append(parent.children, c)
 		parent.mu.Unlock()

@@ -109,3 +109,12 @@ func TestEveryBackendNamesFaults(t *testing.T) {
 		})
 	})
 }
+
+func TestCollectivesOfTwoMachinesDoNotPair(t *testing.T) {
+	over(t, "tcp", 2, func(t *testing.T, c *comm.Comm) {
+		machines := []*comm.Comm{c.ForMachine(), c.ForMachine()}
+		must(t, machines[1].Do(t.Context(), sumOf(filled(8, 1))))
+		err := machines[c.Rank()].Do(t.Context(), sumOf(filled(8, 1)))
+		expectFault(t, err, 1, fault.ErrMismatch, "float32 in machine 2, but rank 0 called all-reduce (sum) of 8 float32 in machine 1")
+	})
+}

@@ -10,12 +10,13 @@ import (
 
 // signature is what all ranks must agree on in a collective.
 type signature struct {
-	seq   uint64
-	bytes uint64
-	root  uint32
-	kind  Kind
-	op    Op
-	elem  Elem
+	seq     uint64
+	bytes   uint64
+	root    uint32
+	machine uint32
+	kind    Kind
+	op      Op
+	elem    Elem
 }
 
 // header opens every collective, from every rank to every other.
@@ -28,14 +29,14 @@ type header struct {
 
 const (
 	headerSize  = link.Align
-	labelOffset = 35
+	labelOffset = 39
 )
 
 func signatureOf(r *Request, seq uint64) signature {
 	if r.announces != nil {
 		r = r.announces
 	}
-	s := signature{seq: seq, bytes: uint64(len(r.Data)), kind: r.Kind}
+	s := signature{seq: seq, bytes: uint64(len(r.Data)), kind: r.Kind, machine: r.machine}
 	if r.Kind != Barrier {
 		s.elem = r.Elem
 	}
@@ -55,6 +56,7 @@ func (h *header) encode(b *[headerSize]byte) {
 	binary.LittleEndian.PutUint32(b[24:], h.share)
 	binary.LittleEndian.PutUint32(b[28:], h.root)
 	b[32], b[33], b[34] = byte(h.kind), byte(h.op), byte(h.elem)
+	binary.LittleEndian.PutUint32(b[35:], h.machine)
 	copy(b[labelOffset:], h.label[:])
 }
 
@@ -65,6 +67,7 @@ func (h *header) decode(b *[headerSize]byte) {
 	h.share = binary.LittleEndian.Uint32(b[24:])
 	h.root = binary.LittleEndian.Uint32(b[28:])
 	h.kind, h.op, h.elem = Kind(b[32]), Op(b[33]), Elem(b[34])
+	h.machine = binary.LittleEndian.Uint32(b[35:])
 	copy(h.label[:], b[labelOffset:])
 }
 
@@ -82,6 +85,9 @@ func (h *header) String() string {
 	}
 	if label := bytes.TrimRight(h.label[:], "\x00"); len(label) > 0 {
 		text += fmt.Sprintf(" for %q", label)
+	}
+	if h.machine != 0 {
+		text += fmt.Sprintf(" in machine %d", h.machine)
 	}
 	return text
 }

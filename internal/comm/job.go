@@ -179,6 +179,23 @@ func (j *job) shareMemory(a, b int) bool {
 	return first.Socket != "" && second.Socket != "" && first.Host == second.Host && first.User == second.User
 }
 
+// hostsOf numbers the hosts of the given job ranks.
+func (j *job) hostsOf(members []int) []int {
+	hosts := make([]int, len(members))
+	if len(members) == 1 {
+		return hosts
+	}
+	numbers := map[string]int{}
+	for i, rank := range members {
+		name := j.roster[rank].Host
+		if _, known := numbers[name]; !known {
+			numbers[name] = len(numbers)
+		}
+		hosts[i] = numbers[name]
+	}
+	return hosts
+}
+
 // survey works out how the ranks are spread over hosts and cores.
 func (j *job) survey(config Config) {
 	self := j.roster[j.rank]

@@ -95,6 +95,7 @@ type Request struct {
 	// Began is when the request became the oldest one unfinished, and Ended when it finished.
 	Began, Ended time.Time
 
+	machine  uint32
 	pending  atomic.Bool
 	err      error
 	finished chan struct{} // nudges a sleeping waiter; pending has the truth
