@@ -45,11 +45,12 @@ func (b *Builder) Like(n *Node, args ...*Node) *Node {
 }
 
 // Graph ends the building, and leaves out the nodes that no effect depends on.
-// Host nodes stay, since their owners may keep state between them.
+// Host and Write nodes stay, since they may leave state behind.
 func (b *Builder) Graph() *Graph {
 	live := make([]bool, len(b.nodes))
 	for _, n := range slices.Backward(b.nodes) {
-		if live[n.ID] = live[n.ID] || n.Op.IsEffect() || n.Op == Host; live[n.ID] {
+		live[n.ID] = live[n.ID] || n.Op.IsEffect() || n.Op == Host || n.Op == Write
+		if live[n.ID] {
 			for _, arg := range n.Args {
 				live[arg.ID] = true
 			}
@@ -74,7 +75,8 @@ func (g *Graph) Rewrite(rule Rule) *Graph {
 	for _, old := range g.Nodes {
 		b.Origin = old.Origin
 		args := Lookup(rebuilt, old.Args)
-		if rebuilt[old.ID] = rule(b, old, args); rebuilt[old.ID] == nil {
+		rebuilt[old.ID] = rule(b, old, args)
+		if rebuilt[old.ID] == nil {
 			rebuilt[old.ID] = b.Like(old, args...)
 		}
 	}
@@ -117,7 +119,8 @@ func (n *Node) equals(o *Node) bool {
 	return n.Op == o.Op && n.DType == o.DType && n.Fn == o.Fn && n.Distribution == o.Distribution && n.ReLU == o.ReLU &&
 		math.Float64bits(n.Value) == math.Float64bits(o.Value) && n.Index == o.Index && n.Port == o.Port &&
 		slices.Equal(n.Args, o.Args) && slices.Equal(n.Shape, o.Shape) && slices.Equal(n.Axes, o.Axes) &&
-		slices.Equal(n.Cuts, o.Cuts) && sameContents(n.Window, o.Window) && sameContents(n.Exchange, o.Exchange)
+		slices.Equal(n.Cuts, o.Cuts) && sameContents(n.Window, o.Window) && sameContents(n.Exchange, o.Exchange) &&
+		sameContents(n.Attention, o.Attention)
 }
 
 func sameContents[T comparable](a, b *T) bool { return a == b || a != nil && b != nil && *a == *b }

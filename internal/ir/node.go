@@ -18,6 +18,10 @@ const (
 	Const
 	// Random draws from Distribution; Index tells its stream from the others'.
 	Random
+	// Iota is the vector 0, 1, 2...
+	Iota
+	// Convert turns Int64 into a float type.
+	Convert
 	// Apply applies Fn to arguments of its own shape.
 	Apply
 
@@ -53,12 +57,17 @@ const (
 	MaxPoolGrad
 	AvgPool
 	AvgPoolGrad
-	// Attention has two results and AttentionGrad three; Value is the scale.
+	Depthwise
+	DepthwiseImageGrad
+	DepthwiseFilterGrad
+	// Attention draws its dropout from the stream Index. AttentionGrad has three results.
 	Attention
 	AttentionGrad
 	// Pick is result Index of its argument.
 	Pick
 
+	// Write puts its argument into Port at Cuts[0], and is all of Port afterwards.
+	Write
 	// Host runs a function outside the device.
 	Host
 	// Collective communicates along axis 0; an all-gather multiplies that axis
@@ -77,6 +86,11 @@ const (
 	// over Axes and the inverse of its deviation. If Exchange is set, those
 	// statistics are taken over all replicas, and argument 3 is their count.
 	Normalize
+	// Clamp limits argument 0 to the range from argument 1 to argument 2, which
+	// are constants. Its slope is 0 at the bounds.
+	Clamp
+	// Detach is its argument, but passes no gradient on.
+	Detach
 	// Tap is its argument, marked so that GradOf can name it.
 	Tap
 	// GradOf is the gradient of the loss with respect to its Tap.
@@ -99,10 +113,11 @@ const (
 )
 
 var opNames = [...]string{
-	"input", "const", "random", "apply", "reshape", "permute", "expand", "slice", "sum", "max", "overlay",
-	"matmul", "gather", "scatter-add", "conv", "conv-image-grad", "conv-filter-grad", "maxpool", "maxpool-grad",
-	"avgpool", "avgpool-grad", "attention", "attention-grad", "pick", "host", "collective", "unfold", "softmax",
-	"logsoftmax", "normalize", "tap", "grad-of", "loss", "store", "accumulate",
+	"input", "const", "random", "iota", "convert", "apply", "reshape", "permute", "expand", "slice", "sum", "max",
+	"overlay", "matmul", "gather", "scatter-add", "conv", "conv-image-grad", "conv-filter-grad", "maxpool",
+	"maxpool-grad", "avgpool", "avgpool-grad", "depthwise", "depthwise-image-grad", "depthwise-filter-grad",
+	"attention", "attention-grad", "pick", "write", "host", "collective", "unfold", "softmax", "logsoftmax",
+	"normalize", "clamp", "detach", "tap", "grad-of", "loss", "store", "accumulate",
 }
 
 func (o Op) String() string { return opNames[o] }
@@ -135,6 +150,7 @@ type Attrs struct {
 	Axes         []int
 	Cuts         []Cut
 	Window       *prim.Window
+	Attention    *prim.Attention
 	Port         *Port
 	Host         *HostOp
 	Exchange     *Exchange
@@ -143,7 +159,10 @@ type Attrs struct {
 // Origin says where a node came from.
 type Origin struct {
 	// Label names the parameter or operation of the user's graph.
-	Label    string
+	Label string
+	// Block, if above zero, names a block whose activations are computed again
+	// in the backward pass.
+	Block    int
 	Backward bool
 }
 

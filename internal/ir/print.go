@@ -26,7 +26,9 @@ func (n *Node) String() string {
 		words = append(words, n.Port.Buffer.Name)
 	}
 	switch n.Op {
-	case Const, Attention, AttentionGrad:
+	case Attention, AttentionGrad:
+		words = append(words, fmt.Sprintf("%+v", *n.Attention))
+	case Const:
 		words = append(words, fmt.Sprint(n.Value))
 	case Pick, Random:
 		words = append(words, fmt.Sprint("#", n.Index))

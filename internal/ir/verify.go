@@ -36,7 +36,7 @@ func (n *Node) Verify() error {
 	}
 	for i, arg := range n.Args {
 		want := n.DType
-		if i == 1 && (n.Op == Gather || n.Op == ScatterAdd) {
+		if n.Op == Convert || i == 1 && (n.Op == Gather || n.Op == ScatterAdd) {
 			want = prim.Int64
 		}
 		if arg.DType != want {
@@ -63,7 +63,7 @@ func (n *Node) Verify() error {
 func (n *Node) shapesFit() bool {
 	x := n.Args[0].Shape
 	switch n.Op {
-	case Apply, Loss, Softmax, LogSoftmax, Tap, GradOf, Store, Accumulate:
+	case Apply, Convert, Clamp, Detach, Loss, Softmax, LogSoftmax, Tap, GradOf, Store, Accumulate:
 		return !slices.ContainsFunc(n.Args, func(arg *Node) bool { return !slices.Equal(arg.Shape, n.Shape) })
 	case Reshape:
 		return prim.Count(x) == n.Count()
@@ -75,6 +75,12 @@ func (n *Node) shapesFit() bool {
 		return expands(n.Shape, x)
 	case Normalize:
 		return slices.Equal(x, n.Shape) && expands(n.Args[1].Shape, x) && expands(n.Args[2].Shape, x)
+	case Write:
+		return n.Cuts[0].fits(x, n.Shape)
+	case Attention:
+		return n.attentionFits()
+	case Depthwise:
+		return len(x) == 4 && slices.Equal(n.Args[1].Shape, []int{x[3], 1, n.Window.Size[0], n.Window.Size[1]})
 	case Slice:
 		return n.Cuts[0].fits(n.Shape, x)
 	case Overlay:
@@ -94,6 +100,16 @@ func (n *Node) shapesFit() bool {
 		return len(x) == 4 && x[0] == n.Shape[0] && x[3] == n.Shape[3]
 	}
 	return true
+}
+
+func (n *Node) attentionFits() bool {
+	q, k, v := n.Args[0].Shape, n.Args[1].Shape, n.Args[2].Shape
+	if len(q) != 4 || len(k) != 4 || len(v) != 4 {
+		return false
+	}
+	misfit := func(mask *Node) bool { return !slices.Equal(mask.Shape, Resized(q, 3, k[2])) }
+	return q[0] == k[0] && q[1]%k[1] == 0 && q[3] == k[3] && slices.Equal(k[:3], v[:3]) &&
+		slices.Equal(n.Shape, Resized(q, 3, v[3])) && !slices.ContainsFunc(n.Args[3:3+n.Attention.Masks], misfit)
 }
 
 func expands(small, large []int) bool {

@@ -29,6 +29,8 @@ const (
 	GELU
 	GELUSlope
 	Softplus
+	// NormalCDF is the standard normal distribution function, (1 + erf(x/√2))/2.
+	NormalCDF
 	// ReLU gives -0 below zero and +0 at zero, so that its result alone tells
 	// ReLUGrad where the slope is 1.
 	ReLU
@@ -44,7 +46,8 @@ const (
 	LessEq
 	Equal
 	NotEqual
-	// ReLUGrad takes ReLU's result and the gradient of that result.
+	// ReLUGrad takes ReLU's result and the gradient of that result. It selects:
+	// where the first is negative it gives 0, even if the second is not finite.
 	ReLUGrad
 
 	// FnCount is one more than the last Fn.
@@ -61,7 +64,7 @@ const (
 
 var fnNames = [FnCount]string{
 	"load", "const", "neg", "abs", "sign", "ceil", "floor", "sqrt", "exp", "expm1", "log", "log1p",
-	"sin", "cos", "tanh", "sigmoid", "gelu", "geluslope", "softplus", "relu",
+	"sin", "cos", "tanh", "sigmoid", "gelu", "geluslope", "softplus", "normalcdf", "relu",
 	"add", "sub", "mul", "div", "pow", "max", "min", "less", "lesseq", "equal", "notequal", "relugrad",
 }
 
@@ -118,6 +121,8 @@ func (f Fn) Eval(a, b float64) float64 {
 		return Sigmoid.Eval(u, 0) * (1 + Sigmoid.Eval(-u, 0)*a*(GELULinear+3*GELUCubic*a*a))
 	case Softplus:
 		return max(a, 0) + math.Log1p(math.Exp(-math.Abs(a)))
+	case NormalCDF:
+		return math.Erfc(-a/math.Sqrt2) / 2
 	case ReLU:
 		if a < 0 {
 			return math.Copysign(0, -1)

@@ -30,3 +30,11 @@ func (d Distribution) Draw(key, i uint64) float64 {
 	radius := math.Sqrt(-2 * math.Log((float64(bits>>32)+1)/(1<<32)))
 	return radius * math.Cos(2*math.Pi*float64(uint32(bits))/(1<<32))
 }
+
+// FillUniform sets out to the uniform draws from element first on. It is Draw
+// in a form that a compiler turns into a few integer instructions.
+func FillUniform[T ~float32 | ~float64](out []T, key, first uint64) {
+	for i := range out {
+		out[i] = T(int32(Bits(key, first+uint64(i))>>40)) * (1.0 / (1 << 24))
+	}
+}

@@ -20,6 +20,9 @@ type Buffer struct {
 	DType prim.DType
 	Len   int
 	Class Class
+	// Constant promises that the contents stay the same from run to run, so that
+	// a device may keep a copy in a layout of its own.
+	Constant bool
 }
 
 // Bytes returns the buffer's size.

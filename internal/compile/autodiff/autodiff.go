@@ -15,10 +15,11 @@ import (
 // and builds only gradients that lead to a parameter or a Tap.
 func Differentiate(g *ir.Graph) (*ir.Graph, error) {
 	if HasInnerLoss(g) {
-		var err error
-		if g, err = differentiate(g, ir.Inner); err != nil {
+		withInner, err := differentiate(g, ir.Inner)
+		if err != nil {
 			return nil, err
 		}
+		g = withInner
 	}
 	return differentiate(g, ir.Trained)
 }
@@ -60,20 +61,20 @@ func differentiate(g *ir.Graph, role int) (*ir.Graph, error) {
 		}
 	}
 	for _, loss := range losses {
-		d.Origin = ir.Origin{Label: loss.Label, Backward: true}
+		d.Origin = backward(loss)
 		d.send(rebuilt[loss.Args[0].ID], func() *ir.Node { return rebuilt[loss.Args[1].ID] })
 	}
 	for _, n := range slices.Backward(forward) {
 		if d.sums[n] == nil {
 			continue
 		}
-		d.Origin = ir.Origin{Label: n.Label, Backward: true}
+		d.Origin = backward(n)
 		if err := d.propagate(n, d.total(n)); err != nil {
 			return nil, err
 		}
 	}
 	for _, old := range afterwards {
-		d.Origin = ir.Origin{Label: old.Label, Backward: true}
+		d.Origin = backward(old)
 		args := ir.Lookup(rebuilt, old.Args)
 		if old.Op == ir.GradOf {
 			rebuilt[old.ID] = d.total(args[0])
@@ -82,6 +83,13 @@ func differentiate(g *ir.Graph, role int) (*ir.Graph, error) {
 		}
 	}
 	return d.Graph(), nil
+}
+
+// backward returns the origin of the nodes that make n's gradient.
+func backward(n *ir.Node) ir.Origin {
+	origin := n.Origin
+	origin.Backward = true
+	return origin
 }
 
 type differentiator struct {
@@ -100,20 +108,33 @@ type sum struct {
 	cuts  []ir.Cut
 }
 
-func (d *differentiator) needsGradient(n *ir.Node) bool {
-	switch {
-	case n.Op == ir.Input:
-		return d.trains && n.Port.Gradient != nil
-	case n.Op == ir.Tap && d.asked[n.Index]:
-		return true
-	case !n.DType.IsFloat(), n.Op == ir.Apply && isStepFunction(n.Fn):
-		return false
+// Wanted says, by ID, which nodes may get a gradient: those through which one
+// would reach a parameter or a Tap.
+func Wanted(g *ir.Graph) []bool {
+	wanted := make([]bool, len(g.Nodes))
+	for _, n := range g.Nodes {
+		wanted[n.ID] = isParameter(n) || n.Op == ir.Tap || flows(n, func(arg *ir.Node) bool { return wanted[arg.ID] })
 	}
-	if n.Is(prim.ReLUGrad) || n.Op == ir.MaxPoolGrad { // flat in their first argument
-		return d.wanted[n.Args[1]]
+	return wanted
+}
+
+func (d *differentiator) needsGradient(n *ir.Node) bool {
+	return d.trains && isParameter(n) || n.Op == ir.Tap && d.asked[n.Index] ||
+		flows(n, func(arg *ir.Node) bool { return d.wanted[arg] })
+}
+
+func isParameter(n *ir.Node) bool { return n.Op == ir.Input && n.Port.Gradient != nil }
+
+// flows reports whether n passes a gradient to an argument that wants one.
+func flows(n *ir.Node, wants func(arg *ir.Node) bool) bool {
+	switch {
+	case !n.DType.IsFloat(), n.Op == ir.Detach, n.Op == ir.Write, n.Op == ir.Apply && isStepFunction(n.Fn):
+		return false
+	case n.Is(prim.ReLUGrad), n.Op == ir.MaxPoolGrad: // flat in their first argument
+		return wants(n.Args[1])
 	}
 	for i, arg := range n.Args {
-		if d.wanted[arg] && (n.Op != ir.Host || n.Host.Flows[i]) {
+		if wants(arg) && (n.Op != ir.Host || n.Host.Flows[i]) {
 			return true
 		}
 	}
@@ -171,7 +192,7 @@ func parameterUnder(n *ir.Node) *ir.Node {
 	for n.Op == ir.Reshape || n.Op == ir.Permute {
 		n = n.Args[0]
 	}
-	if n.Op == ir.Input && n.Port.Gradient != nil {
+	if isParameter(n) {
 		return n
 	}
 	return nil

@@ -2,6 +2,7 @@ package autodiff
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
@@ -48,10 +49,12 @@ func (d *differentiator) propagate(n, dy *ir.Node) error {
 		y := n.Args[1]
 		d.weightFirst(x, func() *ir.Node { return d.MatMul(dy, d.Transpose(y)) },
 			y, func() *ir.Node { return d.MatMul(d.Transpose(x), dy) })
-	case ir.Conv:
-		filter := n.Args[1]
-		d.weightFirst(x, func() *ir.Node { return d.Op(ir.ConvImageGrad, x.Shape, n.Attrs, dy, filter) },
-			filter, func() *ir.Node { return d.Op(ir.ConvFilterGrad, filter.Shape, n.Attrs, x, dy) })
+	case ir.Conv, ir.Depthwise:
+		filter, family := n.Args[1], ir.ConvFamilyOf(n.Op)
+		d.weightFirst(x, func() *ir.Node { return d.Op(family.ImageGrad, x.Shape, n.Attrs, dy, filter) },
+			filter, func() *ir.Node { return d.Op(family.FilterGrad, filter.Shape, n.Attrs, x, dy) })
+	case ir.Clamp:
+		toX(func() *ir.Node { return d.Mul(d.Apply(prim.Less, n.Args[1], n), d.Apply(prim.Less, n, n.Args[2]), dy) })
 	case ir.MaxPool:
 		toX(func() *ir.Node { return d.Op(ir.MaxPoolGrad, x.Shape, n.Attrs, x, dy) })
 	case ir.AvgPool:
@@ -72,8 +75,8 @@ func (d *differentiator) propagate(n, dy *ir.Node) error {
 			adjoint.Kind = adjoints[adjoint.Kind]
 			return d.Op(ir.Collective, x.Shape, ir.Attrs{Exchange: &adjoint, Index: n.Index}, dy)
 		})
-	case ir.Pick:
-		d.attentionGrad(x, dy)
+	case ir.Attention:
+		d.attentionGrad(n, dy)
 	case ir.Host:
 		return d.hostGrad(n, dy)
 	default:
@@ -82,7 +85,7 @@ func (d *differentiator) propagate(n, dy *ir.Node) error {
 	return nil
 }
 
-// propagateTwice handles the ops that only a backward pass holds.
+// propagateTwice handles the ops that are themselves gradients.
 func (d *differentiator) propagateTwice(n, dy *ir.Node) error {
 	send := func(to int, op ir.Op, args ...*ir.Node) {
 		d.send(n.Args[to], func() *ir.Node { return d.Op(op, n.Args[to].Shape, n.Attrs, args...) })
@@ -92,12 +95,14 @@ func (d *differentiator) propagateTwice(n, dy *ir.Node) error {
 		send(0, ir.Gather, dy, n.Args[1])
 	case ir.AvgPoolGrad:
 		send(0, ir.AvgPool, dy)
-	case ir.ConvImageGrad:
-		send(1, ir.ConvFilterGrad, dy, n.Args[0])
-		send(0, ir.Conv, dy, n.Args[1])
-	case ir.ConvFilterGrad:
-		send(0, ir.ConvImageGrad, n.Args[1], dy)
-		send(1, ir.Conv, n.Args[0], dy)
+	case ir.ConvImageGrad, ir.DepthwiseImageGrad:
+		family := ir.ConvFamilyOf(n.Op)
+		send(1, family.FilterGrad, dy, n.Args[0])
+		send(0, family.Forward, dy, n.Args[1])
+	case ir.ConvFilterGrad, ir.DepthwiseFilterGrad:
+		family := ir.ConvFamilyOf(n.Op)
+		send(0, family.ImageGrad, n.Args[1], dy)
+		send(1, family.Forward, n.Args[0], dy)
 	default:
 		return fmt.Errorf("the loss depends on a gradient through a %v near %s, which cannot be differentiated again", n.Op, n.Label)
 	}
@@ -150,14 +155,20 @@ func (d *differentiator) normalizeGrad(n, dy *ir.Node) *ir.Node {
 	return d.Mul(d.Apply(prim.Sub, centred, d.Mul(n, d.Apply(prim.Div, covariance, count))), n.Args[2])
 }
 
-// attentionGrad takes the gradient of an Attention's first result. Nothing
-// forward uses the second, and the mask is never trained.
-func (d *differentiator) attentionGrad(attention, dy *ir.Node) {
-	q, k, v := attention.Args[0], attention.Args[1], attention.Args[2]
-	weights := d.Pick(attention, 1, ir.Resized(q.Shape, 3, k.Shape[2]))
-	grads := d.Op(ir.AttentionGrad, q.Shape, attention.Attrs, q, k, v, weights, dy)
-	for i, arg := range attention.Args[:3] {
-		d.send(arg, func() *ir.Node { return d.Pick(grads, i, arg.Shape) })
+// attentionGrad sends nothing to the masks: attention with a trained mask has
+// been decomposed by now.
+func (d *differentiator) attentionGrad(n, dy *ir.Node) {
+	grads := d.Op(ir.AttentionGrad, n.Args[0].Shape, n.Attrs, append(slices.Clone(n.Args), dy)...)
+	heads := n.Shape[1]
+	for i, arg := range n.Args[:3] {
+		d.send(arg, func() *ir.Node {
+			byHead, groups := d.Pick(grads, i, ir.Resized(arg.Shape, 1, heads)), arg.Shape[1]
+			if groups == heads {
+				return byHead
+			}
+			byGroup := d.Reshape(byHead, slices.Replace(slices.Clone(arg.Shape), 1, 2, groups, heads/groups)...)
+			return d.Reshape(d.Reduce(ir.Sum, byGroup, 2), arg.Shape...)
+		})
 	}
 }
 

@@ -1,6 +1,8 @@
 package autodiff
 
 import (
+	"math"
+
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
 )
@@ -45,6 +47,8 @@ func (d *differentiator) slope(y *ir.Node, i int, dy *ir.Node) *ir.Node {
 		return d.Mul(dy, d.Apply(prim.GELUSlope, x))
 	case prim.Softplus:
 		return d.Mul(dy, d.Apply(prim.Sigmoid, x))
+	case prim.NormalCDF:
+		return d.Mul(dy, d.With(prim.Mul, d.Apply(prim.Exp, d.With(prim.Mul, d.Mul(x, x), -0.5)), 1/math.Sqrt(2*math.Pi)))
 	case prim.ReLU:
 		return d.Apply(prim.ReLUGrad, y, dy)
 	}

@@ -23,6 +23,8 @@ func work(fn prim.Fn) int {
 		return 3
 	case prim.Exp, prim.Expm1, prim.Log, prim.Log1p, prim.Tanh, prim.Sigmoid, prim.GELU, prim.GELUSlope:
 		return 10
+	case prim.NormalCDF:
+		return 25
 	case prim.Sin, prim.Cos, prim.Pow, prim.Softplus:
 		return 100
 	}
@@ -118,7 +120,7 @@ func (l *lowerer) lowerMap(n *ir.Node) {
 
 	out := l.place(n, func(program.Operand, bool) bool { return n.Op != ir.Const }, func() program.Operand {
 		if main := mainOperand(in.In); main != nil {
-			return l.tempLike(n, *main)
+			return l.tempLike(n.DType, n.Shape, *main)
 		}
 		return l.temp(n.DType, n.Shape)
 	})

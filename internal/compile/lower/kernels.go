@@ -42,36 +42,63 @@ func (l *lowerer) lowerMatMul(n *ir.Node) {
 	l.emit(in)
 }
 
-// lowerAttention lays each result out as the matching input is, so that heads
-// are merged again with no copy.
+// lowerAttention lays each result out as the queries are, so that heads are
+// merged again with no copy.
 func (l *lowerer) lowerAttention(n *ir.Node) {
-	in := &program.Instr{Op: program.Attention, Scale: n.Value}
-	for _, arg := range n.Args {
-		in.In = append(in.In, l.rows(arg))
-	}
-	like := func(result *ir.Node, model program.Operand) program.Operand {
-		if view, ok := asMatrix(l.tempLike(result, model), true); ok {
-			return view
+	in := &program.Instr{Op: program.Attention, Attention: *n.Attention, Stream: uint64(n.Index)}
+	for i, arg := range n.Args {
+		switch {
+		case len(arg.Shape) == 0:
+			in.In = append(in.In, l.view(arg))
+		case 3 <= i && i < 3+n.Attention.Masks:
+			in.In = append(in.In, l.mask(arg))
+		default:
+			in.In = append(in.In, l.rows(arg))
 		}
-		return l.temp(result.DType, result.Shape)
+	}
+	result := func(shape []int) program.Operand {
+		view, ok := asMatrix(l.tempLike(n.DType, shape, in.In[0]), true)
+		if !ok {
+			return l.temp(n.DType, shape)
+		}
+		return view
 	}
 	if n.Op == ir.Attention {
-		in.Out = []program.Operand{like(n, in.In[0]), l.temp(n.DType, ir.Resized(n.Shape, 3, n.Args[1].Shape[2]))}
+		in.Out = []program.Operand{result(n.Shape)}
+		l.values[n.ID].view = in.Out[0]
 	} else {
 		in.Op = program.AttentionGrad
-		for i, arg := range n.Args[:3] {
-			in.Out = append(in.Out, like(arg, in.In[i]))
+		for _, arg := range n.Args[:3] {
+			in.Out = append(in.Out, result(ir.Resized(arg.Shape, 1, n.Shape[1])))
+		}
+		l.values[n.ID].results = in.Out
+	}
+	l.emit(in)
+}
+
+// mask is rows for a value that is mostly repeated: a copy leaves the repeats out.
+func (l *lowerer) mask(n *ir.Node) program.Operand {
+	view, last := l.view(n), len(n.Shape)-1
+	if view.Strides[last] == 1 || view.Shape[last] == 1 {
+		return view
+	}
+	for axis := range last {
+		if view.Strides[axis] == 0 {
+			view = view.Slice(axis, 0, 1, 1, 0)
 		}
 	}
-	l.values[n.ID].results = in.Out
-	l.emit(in)
+	rows := l.temp(n.DType, view.Shape)
+	l.emit(program.Copy(rows, view))
+	return rows.Expand(n.Shape)
 }
 
 var denseOps = map[ir.Op]program.Op{
 	ir.Conv: program.Conv, ir.ConvImageGrad: program.ConvImageGrad, ir.ConvFilterGrad: program.ConvFilterGrad,
 	ir.MaxPool: program.MaxPool, ir.MaxPoolGrad: program.MaxPoolGrad, ir.AvgPool: program.AvgPool,
 	ir.AvgPoolGrad: program.AvgPoolGrad, ir.Gather: program.Gather, ir.ScatterAdd: program.ScatterAdd,
-	ir.Random: program.Random, ir.Host: program.Host,
+	ir.Random: program.Random, ir.Host: program.Host, ir.Iota: program.Iota, ir.Convert: program.Convert,
+	ir.Depthwise: program.Depthwise, ir.DepthwiseImageGrad: program.DepthwiseImageGrad,
+	ir.DepthwiseFilterGrad: program.DepthwiseFilterGrad,
 }
 
 // lowerDense handles the ops whose operands are all contiguous.
@@ -90,10 +117,14 @@ func (l *lowerer) lowerDense(n *ir.Node) {
 	for _, arg := range n.Args {
 		in.In = append(in.In, l.contiguous(arg))
 	}
-	canAdd := op == program.ConvFilterGrad || op == program.ScatterAdd
+	canAdd := op == program.ConvFilterGrad || op == program.DepthwiseFilterGrad || op == program.ScatterAdd
 	in.Out = []program.Operand{l.place(n,
 		func(view program.Operand, adds bool) bool { return view.IsContiguous() && (canAdd || !adds) },
 		func() program.Operand { return l.temp(n.DType, n.Shape) })}
+	if op == program.Convert {
+		in.In[0], _ = in.In[0].Reshape([]int{n.Count()})
+		in.Out[0], _ = in.Out[0].Reshape([]int{n.Count()})
+	}
 	if op == program.Gather || op == program.ScatterAdd {
 		in.In[0], _ = in.In[0].Reshape(ir.Around(in.In[0].Shape, n.Axes[0]))
 		in.In[1], _ = in.In[1].Reshape([]int{in.In[1].Count()})

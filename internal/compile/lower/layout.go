@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/ir"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -40,12 +41,12 @@ func memoryOrder(view program.Operand) (ones, others []int) {
 	return ones, others
 }
 
-// tempLike allocates n with its axes in the same order in memory as model's.
+// tempLike allocates a shape with its axes in the same order in memory as model's.
 // That is how images stay channels-last from one convolution to the next.
-func (l *lowerer) tempLike(n *ir.Node, model program.Operand) program.Operand {
+func (l *lowerer) tempLike(dtype prim.DType, shape []int, model program.Operand) program.Operand {
 	ones, others := memoryOrder(model)
 	order := append(ones, others...)
-	return l.temp(n.DType, ir.Permuted(n.Shape, order)).Select(ir.Inverse(order))
+	return l.temp(dtype, ir.Permuted(shape, order)).Select(ir.Inverse(order))
 }
 
 // arrange drops a Map's axes of size 1, and orders the rest to walk memory forwards.

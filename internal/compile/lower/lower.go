@@ -63,6 +63,9 @@ func (l *lowerer) node(n *ir.Node) {
 		}
 	case ir.Pick:
 		l.values[n.ID].view = l.values[n.Args[0].ID].results[n.Index]
+	case ir.Write:
+		l.values[n.ID].view = portView(n.Port)
+		l.copyInto(cutOf(portView(n.Port), n.Cuts[0], n.Args[0].Shape), n.Args[0])
 	case ir.Store:
 		l.lowerStore(n)
 	case ir.Accumulate, ir.Overlay:
@@ -83,7 +86,7 @@ func portView(port *ir.Port) program.Operand {
 }
 
 func (l *lowerer) emit(in *program.Instr) {
-	in.Label = l.origin.Label
+	in.Label, in.Block = l.origin.Label, l.origin.Block
 	if l.origin.Backward {
 		in.Phase = program.Backward
 	}

@@ -42,11 +42,11 @@ func recogniseAttention(g *ir.Graph, opts Options) (*ir.Graph, error) {
 		for i, operand := range operands {
 			operands[i] = withBatch(b, operand, batch)
 		}
+		settings := ir.AttentionOptions{Scale: scale}
 		if mask != nil {
-			operands = append(operands, withBatch(b, mask, batch))
+			settings.Masks = []*ir.Node{withBatch(b, mask, batch)}
 		}
-		shape := slices.Concat(batch, n.Shape[rank-2:])
-		return b.Reshape(b.Pick(b.Op(ir.Attention, shape, ir.Attrs{Value: scale}, operands...), 0, shape), n.Shape...)
+		return b.Reshape(b.Attention(operands[0], operands[1], operands[2], settings), n.Shape...)
 	}), nil
 }
 

@@ -10,8 +10,10 @@ import (
 func decompose(g *ir.Graph) *ir.Graph {
 	return g.Rewrite(func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
 		switch n.Op {
-		case ir.Tap:
+		case ir.Tap, ir.Detach:
 			return args[0]
+		case ir.Clamp:
+			return b.Apply(prim.Min, b.Apply(prim.Max, args[0], args[1]), args[2])
 		case ir.Normalize:
 			return b.Mul(b.Apply(prim.Sub, args[0], args[1]), args[2])
 		case ir.Softmax, ir.LogSoftmax:

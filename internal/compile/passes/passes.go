@@ -18,6 +18,8 @@ type Options struct {
 	Partner, Partners int
 	// Pipeline overlaps tensor-parallel products with their collectives.
 	Pipeline bool
+	// Dump, if not nil, is given the graph after each pass.
+	Dump func(pass string, g *ir.Graph)
 }
 
 type pass struct {
@@ -33,6 +35,7 @@ var pipeline = []pass{
 	{"unfold", always(decomposeUnfold)},
 	{"layer norm", always(recogniseLayerNorm)},
 	{"attention", recogniseAttention},
+	{"expand attention", expandAttention},
 	{"pool first", always(poolFirst)},
 	{"tensor parallel", divideTensors},
 	{"differentiate", func(g *ir.Graph, _ Options) (*ir.Graph, error) { return autodiff.Differentiate(g) }},
@@ -52,6 +55,7 @@ var order = []struct{ before, after, why string }{
 	{"unfold", "differentiate", "Unfold has no gradient rule"},
 	{"relu", "pool first", "it moves ReLU nodes"},
 	{"layer norm", "differentiate", "the composite's gradient takes fewer passes over memory"},
+	{"expand attention", "differentiate", "only the parts have a gradient for the masks, or a second gradient"},
 	{"attention", "decompose", "it looks for Softmax"},
 	{"attention", "tensor parallel", "a partner's heads are found in the composite"},
 	{"tensor parallel", "differentiate", "the backward collectives are the gradients of the forward ones"},
@@ -71,9 +75,13 @@ func always(run func(*ir.Graph) *ir.Graph) func(*ir.Graph, Options) (*ir.Graph, 
 // compiler must be an error, not a wrong number.
 func Run(g *ir.Graph, opts Options) (*ir.Graph, error) {
 	for _, p := range pipeline {
-		var err error
-		if g, err = p.run(g, opts); err != nil {
+		next, err := p.run(g, opts)
+		if err != nil {
 			return nil, err
+		}
+		g = next
+		if opts.Dump != nil {
+			opts.Dump(p.name, g)
 		}
 		if err := g.Verify(); err != nil {
 			return nil, fmt.Errorf("internal error after the pass %q: %w", p.name, err)

@@ -92,7 +92,7 @@ func TestWhatIsLeft(t *testing.T) {
 		"pooling": {"permute maxpool relu", func(b builder) *ir.Node {
 			return b.Op(ir.MaxPool, []int{1, 2, 2, 3}, ir.Attrs{Window: window}, b.Permute(b.rectify(b.data(1, 3, 4, 4)), 0, 2, 3, 1))
 		}},
-		"attention": {"attention pick", func(b builder) *ir.Node {
+		"attention": {"attention", func(b builder) *ir.Node {
 			scores := b.With(prim.Mul, b.MatMul(b.data(2, 2, 3, 4), b.Transpose(b.data(2, 2, 3, 4))), 0.5)
 			scores = b.Apply(prim.Add, scores, b.data(2, 2, 3, 3))
 			return b.MatMul(b.Op(ir.Softmax, scores.Shape, ir.Attrs{Axes: []int{3}}, scores), b.data(2, 2, 3, 4))

@@ -99,7 +99,7 @@ func (d *divider) divide(n *ir.Node) (*ir.Node, split) {
 func (d *divider) keepDivided(n *ir.Node, s split) (*ir.Node, split) {
 	x := n.Args[0]
 	switch n.Op {
-	case ir.Apply, ir.Expand, ir.Pick:
+	case ir.Apply, ir.Expand, ir.Clamp, ir.Detach:
 		return d.inParts(n, s, s)
 	case ir.Permute:
 		return d.inParts(n, s, split{slices.Index(n.Axes, s.axis), s.runs})
@@ -119,7 +119,7 @@ func (d *divider) keepDivided(n *ir.Node, s split) (*ir.Node, split) {
 			return d.AllReduce(d.Like(n, d.rebuilt[x.ID]), ir.Exchange{Scope: program.Partners}), split{}
 		}
 	case ir.Attention:
-		if s.axis < 2 {
+		if s.axis < 2 && n.Args[1].Shape[s.axis]%(s.runs*d.Partners) == 0 {
 			return d.inParts(n, s, s)
 		}
 	case ir.MatMul:
@@ -149,7 +149,11 @@ func (d *divider) product(n *ir.Node, s split) (*ir.Node, split) {
 func (d *divider) inParts(n *ir.Node, from, to split) (*ir.Node, split) {
 	args := make([]*ir.Node, len(n.Args))
 	for i, arg := range n.Args {
-		args[i] = d.part(arg, from)
+		if len(arg.Shape) == 0 {
+			args[i] = d.whole(arg)
+		} else {
+			args[i] = d.part(arg, from)
+		}
 	}
 	return d.Op(n.Op, d.partShape(n.Shape, to), n.Attrs, args...), to
 }

@@ -2,7 +2,6 @@ package matrix
 
 import (
 	"math"
-	"slices"
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/prim"
@@ -25,14 +24,14 @@ func hiding(value float64, hidden func(query, key int) bool) masking {
 
 var causal = hiding(-1e9, func(query, key int) bool { return key > query })
 
-// masking draws a mask, or none. Every query keeps a key.
+// masking draws a mask, or none.
 func (d dice) masking(keys int) masking {
 	value, width := []float64{-1e9, math.Inf(-1)}[d.IntN(2)], d.between(1, 30)
 	return []masking{
 		nil,
 		causal,
 		hiding(value, func(query, key int) bool { return key > query+width }),
-		hiding(value, func(query, key int) bool { return key < query%keys }),
+		hiding(math.Inf(-1), func(query, key int) bool { return key < query }),
 		hiding(value, func(query, key int) bool { return key > query%keys || key <= query%keys-width }),
 		hiding(value, func(query, key int) bool { return key != (query*7+width)%keys }),
 		hiding(value, func(_, key int) bool { return key >= width }),
@@ -43,35 +42,53 @@ func (d dice) masking(keys int) masking {
 // headShape holds B, H, T, S, D and E.
 type headShape struct{ batch, heads, queries, keys, keyDepth, valueDepth int }
 
-func (d dice) attention(op program.Op, s headShape, mask masking) *problem {
-	operand := func(rows, cols int, input bool) tensor {
+// extras are the settings beyond a shape and masks.
+type extras struct {
+	sharing int // heads for each group, less one
+	causal  bool
+	offset  int
+	dropout float64
+}
+
+func (d dice) attention(op program.Op, s headShape, masks ...masking) *problem {
+	return d.attentionWith(op, s, extras{}, masks...)
+}
+
+func (d dice) attentionWith(op program.Op, s headShape, e extras, masks ...masking) *problem {
+	groups := s.heads
+	s.heads *= e.sharing + 1
+	operand := func(heads, rows, cols int, input bool) tensor {
 		orders := [][]int{{3, 2, 1, 0}, {3, 1, 2, 0}, {3, 2, 0}}
 		if !input {
 			orders = orders[:2]
 		}
-		return d.scattered([]int{s.batch, s.heads, rows, cols}, orders[d.IntN(len(orders))]...)
+		return d.scattered([]int{s.batch, heads, rows, cols}, orders[d.IntN(len(orders))]...)
 	}
-	qkv := func(input bool) []tensor {
-		return []tensor{operand(s.queries, s.keyDepth, input), operand(s.keys, s.keyDepth, input), operand(s.keys, s.valueDepth, input)}
+	qkv := func(groups int, input bool) []tensor {
+		return []tensor{
+			operand(s.heads, s.queries, s.keyDepth, input), operand(groups, s.keys, s.keyDepth, input), operand(groups, s.keys, s.valueDepth, input),
+		}
 	}
 	p := &problem{
-		instr: program.Instr{Op: program.Attention, Scale: 0.25}, in: qkv(true), reference: referenceAttention,
-		out: []tensor{operand(s.queries, s.valueDepth, false), d.contiguous(s.batch, s.heads, s.queries, s.keys)},
+		instr: program.Instr{Op: op, Attention: prim.Attention{Scale: 0.25, Causal: e.causal, Dropout: e.dropout}, Stream: 3},
+		in:    qkv(groups, true), out: []tensor{operand(s.heads, s.queries, s.valueDepth, false)}, reference: referenceAttention,
 	}
-	if mask != nil {
-		m := d.scattered(p.out[1].shape, []int{3, 2, 1, 0}[:d.between(2, 4)]...)
+	for _, mask := range masks {
+		if mask == nil {
+			continue
+		}
+		m := d.scattered([]int{s.batch, s.heads, s.queries, s.keys}, []int{3, 2, 1, 0}[:d.between(2, 4)]...)
 		for i := range m.values {
 			m.values[i] = mask(i/s.keys%s.queries, i%s.keys)
 		}
-		p.in = append(p.in, m)
+		p.in, p.instr.Attention.Masks = append(p.in, m), p.instr.Attention.Masks+1
+	}
+	if e.causal {
+		p.in = append(p.in, tensor{values: []float64{float64(e.offset)}})
 	}
 	if op == program.AttentionGrad {
-		probabilities := p.out[1]
-		for i, probability := range referenceAttention(p)[1] {
-			probabilities.values[i] = float64(float32(probability.value))
-		}
-		p.instr.Op, p.reference = op, referenceAttentionGrad
-		p.in, p.out = append(p.in[:3], probabilities, operand(s.queries, s.valueDepth, true)), qkv(false)
+		p.in, p.out = append(p.in, operand(s.heads, s.queries, s.valueDepth, true)), qkv(s.heads, false)
+		p.reference = referenceAttentionGrad
 	}
 	return p
 }
@@ -93,50 +110,75 @@ func addScaled(out []sum, index int, weight sum, row []float64) {
 	}
 }
 
+// weight is one that a query gives to a key. The numbers are those of rows.
+type weight struct {
+	sum
+	dropout     float64
+	key, ofHead int // in the group's keys, and in the head's own gradients
+}
+
+// weightsOf returns a query's weights for the keys that are not in its future.
+func weightsOf(p *problem, query int) []weight {
+	q, k, settings := p.in[0], p.in[1], p.instr.Attention
+	queries, keys, head := q.shape[2], k.shape[2], query/q.shape[2]
+	visible := keys
+	if settings.Causal {
+		visible = min(max(query%queries+int(p.in[3+settings.Masks].values[0])+1, 0), keys)
+	}
+	weights, top, spread := make([]weight, visible), math.Inf(-1), 0.0
+	for key := range weights {
+		w := weight{key: head/(q.shape[1]/k.shape[1])*keys + key, ofHead: head*keys + key}
+		score := dot(q.row(query), k.row(w.key))
+		w.value, spread = settings.Scale*score.value, max(spread, settings.Scale*score.magnitude)
+		for _, mask := range p.in[3:][:settings.Masks] {
+			w.value += mask.row(query)[key]
+		}
+		if prim.Uniform.Draw(new(program.Step).Key(p.instr.Stream), uint64(query*keys+key)) < 1-settings.Dropout {
+			w.dropout = 1 / (1 - settings.Dropout)
+		}
+		weights[key], top = w, max(top, w.value)
+	}
+	if math.IsInf(top, -1) && !math.IsNaN(spread) {
+		return nil
+	}
+	total := 0.0
+	for key := range weights {
+		weights[key].value = math.Exp(weights[key].value - top)
+		total += weights[key].value
+	}
+	for key, w := range weights { // an error in a score is a relative error in its weight
+		weights[key].sum = sum{w.value / total, w.value / total * (1 + spread)}
+	}
+	return weights
+}
+
+func (s sum) times(x float64) sum { return sum{s.value * x, s.magnitude * math.Abs(x)} }
+
 func referenceAttention(p *problem) [][]sum {
-	q, k, v := p.in[0], p.in[1], p.in[2]
-	queries, keys := q.shape[2], k.shape[2]
-	out, probabilities := make([]sum, len(p.out[0].values)), make([]sum, len(p.out[1].values))
-	for query := range len(probabilities) / keys {
-		firstKey, scores, spread := query/queries*keys, make([]float64, keys), 0.0
-		for key := range scores {
-			score := dot(q.row(query), k.row(firstKey+key))
-			scores[key], spread = p.instr.Scale*score.value, max(spread, p.instr.Scale*score.magnitude)
-			if len(p.in) > 3 {
-				scores[key] += p.in[3].row(query)[key]
-			}
-		}
-		top, total := slices.Max(scores), 0.0
-		for key := range scores {
-			scores[key] = math.Exp(scores[key] - top)
-			total += scores[key]
-		}
-		for key, weight := range scores {
-			// An error in a score is a relative error in its probability.
-			probability := sum{weight / total, weight / total * (1 + spread)}
-			probabilities[query*keys+key] = probability
-			addScaled(out, query, probability, v.row(firstKey+key))
+	out := make([]sum, len(p.out[0].values))
+	for query := range prim.Count(p.in[0].shape[:3]) {
+		for _, w := range weightsOf(p, query) {
+			addScaled(out, query, w.times(w.dropout), p.in[2].row(w.key))
 		}
 	}
-	return [][]sum{out, probabilities}
+	return [][]sum{out}
 }
 
 func referenceAttentionGrad(p *problem) [][]sum {
-	q, k, v, probabilities, outGrad := p.in[0], p.in[1], p.in[2], p.in[3], p.in[4]
-	queries, keys := q.shape[2], k.shape[2]
-	dq, dk, dv := make([]sum, len(q.values)), make([]sum, len(k.values)), make([]sum, len(v.values))
-	for query := range len(probabilities.values) / keys {
-		firstKey, grads, mean := query/queries*keys, make([]sum, keys), sum{}
-		for key, probability := range probabilities.row(query) {
-			grads[key] = dot(outGrad.row(query), v.row(firstKey+key))
-			mean = sum{mean.value + probability*grads[key].value, mean.magnitude + probability*grads[key].magnitude}
+	q, k, v, outGrad := p.in[0], p.in[1], p.in[2], p.in[len(p.in)-1]
+	dq, dk, dv := make([]sum, len(p.out[0].values)), make([]sum, len(p.out[1].values)), make([]sum, len(p.out[2].values))
+	for query := range prim.Count(q.shape[:3]) {
+		weights := weightsOf(p, query)
+		grads, mean := make([]sum, len(weights)), sum{}
+		for i, w := range weights {
+			grads[i] = dot(outGrad.row(query), v.row(w.key)).times(w.dropout)
+			mean = sum{mean.value + w.value*grads[i].value, mean.magnitude + w.magnitude*grads[i].magnitude}
 		}
-		for key, probability := range probabilities.row(query) {
-			weight := p.instr.Scale * probability
-			scoreGrad := sum{weight * (grads[key].value - mean.value), weight * (grads[key].magnitude + mean.magnitude)}
-			addScaled(dq, query, scoreGrad, k.row(firstKey+key))
-			addScaled(dk, firstKey+key, scoreGrad, q.row(query))
-			addScaled(dv, firstKey+key, sum{probability, probability}, outGrad.row(query))
+		for i, w := range weights {
+			scoreGrad := sum{w.value * (grads[i].value - mean.value), w.magnitude * (grads[i].magnitude + mean.magnitude)}.times(p.instr.Attention.Scale)
+			addScaled(dq, query, scoreGrad, k.row(w.key))
+			addScaled(dk, w.ofHead, scoreGrad, q.row(query))
+			addScaled(dv, w.ofHead, w.times(w.dropout), outGrad.row(query))
 		}
 	}
 	return [][]sum{dq, dk, dv}
@@ -156,11 +198,43 @@ func TestAttentionAnyMask(t *testing.T) {
 	})
 }
 
+func (d dice) extras(s headShape) extras {
+	return extras{d.IntN(3), d.coin(), d.oneOf(0, s.keys-s.queries, d.between(-3, s.keys+3)), []float64{0, 0.25}[d.IntN(2)]}
+}
+
+func TestAttentionWithGroupsOffsetsDropoutAndTwoMasks(t *testing.T) {
+	eachOp(t, attentions, func(t *testing.T, op program.Op) {
+		verify(t, draw(60, func(d dice) *problem {
+			s := d.headShape()
+			length, slope := d.between(0, s.keys), func(query, key int) float64 { return -float64((query+key)%4) / 2 }
+			masks := []masking{hiding(math.Inf(-1), func(_, key int) bool { return key >= length }), slope}[:d.IntN(3)]
+			p := d.attentionWith(op, s, d.extras(s), masks...)
+			if len(masks) > 0 && d.coin() { // padding is the same for every query
+				p.in[3].strides[2] = 0
+			}
+			return p
+		})...)
+	})
+}
+
+func TestAttentionNeverReadsTheRestOfACache(t *testing.T) {
+	for _, queries := range []int{1, 5} {
+		p := newDice(1).attentionWith(program.Attention, headShape{1, 1, queries, 60, 16, 16}, extras{sharing: 2, causal: true, offset: 20})
+		for i := (20 + queries) * 16; i < len(p.in[1].values); i++ {
+			p.in[1].values[i], p.in[2].values[i] = math.NaN(), math.NaN()
+		}
+		verify(t, p)
+	}
+}
+
 func TestAttentionOnLongSequences(t *testing.T) {
 	skipIfShort(t)
 	eachOp(t, attentions, func(t *testing.T, op program.Op) {
 		problems := draw(8, func(d dice) *problem {
 			s := headShape{1, 1, d.between(200, 230), d.between(250, 300), 9, 18}
+			if d.coin() {
+				return d.attentionWith(op, s, extras{causal: true, offset: d.between(0, 40), dropout: 0.5})
+			}
 			return d.attention(op, s, d.masking(s.keys))
 		})
 		verify(t, append(problems, newDice(0).attention(op, headShape{1, 2, 128, 128, 64, 64}, causal))...)
@@ -189,15 +263,12 @@ func TestAttentionDoesNotTrustTheMask(t *testing.T) {
 	verify(t, loud, faint, varied)
 }
 
-// A NaN score spoils its row even under a mask, and a NaN probability is not a zero.
+// A NaN score spoils its row even under a mask.
 func TestAttentionPassesNaNOn(t *testing.T) {
 	shape := headShape{1, 1, 40, 40, 8, 8}
 	d := newDice(3)
-	query, hiddenKey, grad := d.attention(program.Attention, shape, causal), d.attention(program.Attention, shape, causal), d.attention(program.AttentionGrad, shape, causal)
+	query, hiddenKey := d.attention(program.Attention, shape, causal), d.attention(program.Attention, shape, causal)
 	query.in[0].row(5)[1] = math.NaN()
 	hiddenKey.in[1].row(39)[2] = math.NaN()
-	for key := range shape.keys {
-		grad.in[3].row(3)[key] = math.NaN()
-	}
-	verify(t, query, hiddenKey, grad)
+	verify(t, query, hiddenKey)
 }

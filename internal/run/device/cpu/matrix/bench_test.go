@@ -133,14 +133,10 @@ func BenchmarkAttention(b *testing.B) {
 						copy(t.strides, []int{length * 3 * heads * depth, depth, 3 * heads * depth, 1})
 					}
 				}
-				cold := 3
-				if op == program.Attention {
-					cold = len(p.in) + 1
-					if mask != nil {
-						copy(p.in[3].strides, []int{0, 0, length, 1})
-					}
+				if mask != nil {
+					copy(p.in[3].strides, []int{0, 0, length, 1})
 				}
-				measure(b, p, (2+2*i)*batch*heads*length*length*depth, cold)
+				measure(b, p, (2+3*i)*batch*heads*length*length*depth, len(p.in))
 			})
 		}
 	}

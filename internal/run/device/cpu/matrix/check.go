@@ -17,22 +17,39 @@ type signature struct {
 }
 
 var signatures = map[program.Op]signature{
-	program.MatMul:         {"*MK *KN N", "*MN", 1},
-	program.Conv:           {"NHWC FChw F", "NYXF", 1},
-	program.ConvImageGrad:  {"NYXF FChw", "NHWC", 0},
-	program.ConvFilterGrad: {"NHWC NYXF", "FChw", 0},
-	program.MaxPool:        {"NHWC", "NYXC", 0},
-	program.MaxPoolGrad:    {"NHWC NYXC", "NHWC", 0},
-	program.AvgPool:        {"NHWC", "NYXC", 0},
-	program.AvgPoolGrad:    {"NYXC", "NHWC", 0},
-	program.Attention:      {"BHTD BHSD BHSE BHTS", "BHTE BHTS", 1},
-	program.AttentionGrad:  {"BHTD BHSD BHSE BHTS BHTE", "BHTD BHSD BHSE", 0},
+	program.MatMul:              {"*MK *KN N", "*MN", 1},
+	program.Conv:                {"NHWC FChw F", "NYXF", 1},
+	program.ConvImageGrad:       {"NYXF FChw", "NHWC", 0},
+	program.ConvFilterGrad:      {"NHWC NYXF", "FChw", 0},
+	program.MaxPool:             {"NHWC", "NYXC", 0},
+	program.MaxPoolGrad:         {"NHWC NYXC", "NHWC", 0},
+	program.AvgPool:             {"NHWC", "NYXC", 0},
+	program.AvgPoolGrad:         {"NYXC", "NHWC", 0},
+	program.Depthwise:           {"NHWC C1hw", "NYXC", 0},
+	program.DepthwiseImageGrad:  {"NYXC C1hw", "NHWC", 0},
+	program.DepthwiseFilterGrad: {"NHWC NYXC", "C1hw", 0},
+}
+
+// signatureOf adds attention, whose operands depend on its settings. A scalar is spelled -.
+func signatureOf(instr *program.Instr) (signature, bool) {
+	in := "BHTD BGSD BGSE" + strings.Repeat(" BHTS", instr.Attention.Masks)
+	if instr.Attention.Causal {
+		in += " -"
+	}
+	switch instr.Op {
+	case program.Attention:
+		return signature{in: in, out: "BHTE"}, true
+	case program.AttentionGrad:
+		return signature{in: in + " BHTE", out: "BHTD BHSD BHSE"}, true
+	}
+	sig, ok := signatures[instr.Op]
+	return sig, ok
 }
 
 // check refuses an instruction that breaks its op's contract, since the
 // kernels would read or write outside its operands.
 func check(instr *program.Instr, args int) error {
-	sig, ok := signatures[instr.Op]
+	sig, ok := signatureOf(instr)
 	if !ok {
 		return errors.New("not a matrix op")
 	}
@@ -41,7 +58,7 @@ func check(instr *program.Instr, args int) error {
 		return fmt.Errorf("%d inputs, %d outputs and %d addresses do not fit %s -> %s", len(instr.In), len(instr.Out), args, sig.in, sig.out)
 	}
 	var sizes [128]int
-	sizes['h'], sizes['w'] = instr.Window.Size[0], instr.Window.Size[1]
+	sizes['1'], sizes['h'], sizes['w'] = 1, instr.Window.Size[0], instr.Window.Size[1]
 	batch := instr.Out[0].Shape[:max(len(instr.Out[0].Shape)-2, 0)]
 	spellings := append(in[:len(instr.In)], out...)
 	for i, view := range slices.Concat(instr.In, instr.Out) {
@@ -51,18 +68,23 @@ func check(instr *program.Instr, args int) error {
 		if !matches(view.Shape, spellings[i], batch, &sizes) {
 			return fmt.Errorf("operand %d has the shape %v, which does not fit %s -> %s", i, view.Shape, sig.in, sig.out)
 		}
-		if len(view.Strides) != len(view.Shape) || !readable(instr, view, spellings[i], i >= len(instr.In)) {
+		if len(view.Strides) != len(view.Shape) || !readable(instr, view, i >= len(instr.In)) {
 			return fmt.Errorf("operand %d, of shape %v, may not have the strides %v", i, view.Shape, view.Strides)
 		}
 	}
-	mayAdd := instr.Op == program.ConvFilterGrad || instr.Op == program.MatMul && len(instr.In) == 2 && !instr.ReLU
+	mayAdd := instr.Op == program.ConvFilterGrad || instr.Op == program.DepthwiseFilterGrad ||
+		instr.Op == program.MatMul && len(instr.In) == 2 && !instr.ReLU
 	if !mayAdd && slices.ContainsFunc(instr.Out, func(o program.Operand) bool { return o.Mode != program.Overwrite }) {
 		return errors.New("its outputs can only be overwritten")
+	}
+	if sizes['G'] > 0 && sizes['H']%sizes['G'] != 0 {
+		return fmt.Errorf("%d heads do not divide into %d groups", sizes['H'], sizes['G'])
 	}
 	if sizes['Y'] == 0 {
 		return nil
 	}
-	return checkWindow(instr, sizes['F'] == 0, [2]int{sizes['H'], sizes['W']}, [2]int{sizes['Y'], sizes['X']})
+	pooling := program.MaxPool <= instr.Op && instr.Op <= program.AvgPoolGrad
+	return checkWindow(instr, pooling, [2]int{sizes['H'], sizes['W']}, [2]int{sizes['Y'], sizes['X']})
 }
 
 // matches compares a shape with its spelling, and learns the sizes of new letters.
@@ -70,7 +92,7 @@ func matches(shape []int, spelling string, batch []int, sizes *[128]int) bool {
 	if slices.ContainsFunc(shape, func(size int) bool { return size < 1 }) {
 		return false
 	}
-	letters, batched := strings.CutPrefix(spelling, "*")
+	letters, batched := strings.CutPrefix(strings.TrimPrefix(spelling, "-"), "*")
 	if batched {
 		if len(shape) < len(batch) || !slices.Equal(shape[:len(batch)], batch) {
 			return false
@@ -92,16 +114,18 @@ func matches(shape []int, spelling string, batch []int, sizes *[128]int) bool {
 }
 
 // readable reports whether an operand's strides are ones that the op allows.
-func readable(instr *program.Instr, view program.Operand, spelling string, output bool) bool {
+func readable(instr *program.Instr, view program.Operand, output bool) bool {
 	last := len(view.Shape) - 1
 	unit := func(axis int) bool { return view.Shape[axis] == 1 || view.Strides[axis] == 1 }
 	attention := instr.Op == program.Attention || instr.Op == program.AttentionGrad
 	switch {
+	case last < 0:
+		return true
 	case slices.Min(view.Strides) < 0:
 		return false
 	case instr.Op == program.MatMul && last > 0 && !output:
 		return unit(last) || unit(last-1)
-	case instr.Op == program.MatMul, attention && (spelling != "BHTS" || !output):
+	case instr.Op == program.MatMul, attention:
 		return unit(last)
 	}
 	return view.IsContiguous()

@@ -40,6 +40,8 @@ func Compile(instr *program.Instr, args []*device.Arg, pool *workers.Pool, level
 		return newImageGrad(b, instr), nil
 	case program.ConvFilterGrad:
 		return newFilterGrad(b, instr), nil
+	case program.Depthwise, program.DepthwiseImageGrad, program.DepthwiseFilterGrad:
+		return newDepthwise(b, instr), nil
 	case program.Attention, program.AttentionGrad:
 		if b.dtype == prim.Float32 {
 			return newAttention[float32](b, instr), nil

@@ -34,7 +34,11 @@ func everyOp() []*problem {
 		problems = append(problems, d.pooling(op, d.poolingGeometry()))
 	}
 	for _, op := range attentions {
-		problems = append(problems, d.attention(op, headShape{2, 2, 20, 20, 8, 8}, causal))
+		problems = append(problems, d.attention(op, headShape{2, 2, 20, 20, 8, 8}, causal),
+			d.attentionWith(op, headShape{2, 2, 20, 20, 8, 8}, extras{1, true, 2, 0.5}, causal, causal))
+	}
+	for _, op := range depthwises {
+		problems = append(problems, d.depthwise(op, d.geometry()))
 	}
 	return problems
 }

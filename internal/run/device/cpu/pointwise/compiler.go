@@ -49,9 +49,10 @@ func newMap(instr *program.Instr, at site, level isa.Level) (device.Kernel, erro
 	defer compilers.Put(c)
 	dtype := instr.Out[0].DType()
 	k := &mapKernel{site: at, set: vec.SetFor(dtype, level)}
+	expr := composed(instr.Expr, dtype)
 	*c = compiler{
-		kernel: k, expr: instr.Expr, outputs: instr.Out, inputs: len(instr.In), dtype: dtype,
-		nodes: append(c.nodes[:0], make([]node, len(instr.Expr.Terms))...), steps: c.steps[:0],
+		kernel: k, expr: expr, outputs: instr.Out, inputs: len(instr.In), dtype: dtype,
+		nodes: append(c.nodes[:0], make([]node, len(expr.Terms))...), steps: c.steps[:0],
 	}
 	c.space.collapse(instr)
 	c.reduces = c.space.reduces()
@@ -126,7 +127,7 @@ func (c *compiler) workPerPoint() int {
 	for i := range c.nodes {
 		switch n := &c.nodes[i]; {
 		case n.uses == 0 || n.varies&byCol == 0:
-		case n.op == vec.Op(prim.Pow), n.op.Transcendental():
+		case n.op == vec.Op(prim.Pow), n.op == vec.Op(prim.NormalCDF), n.op.Transcendental():
 			work += 8
 		default:
 			work++

@@ -13,7 +13,7 @@ import (
 	"github.com/lockstep/lockstep/internal/run/device"
 )
 
-// Compile prepares a Map, Gather, ScatterAdd, Random, Convert or Update. args
+// Compile prepares a Map, Gather, ScatterAdd, Random, Iota, Convert or Update. args
 // holds the addresses of its inputs, then its outputs. The kernel has finished
 // when Launch returns.
 func Compile(instr *program.Instr, args []*device.Arg, pool *workers.Pool, level isa.Level) (device.Kernel, error) {
@@ -32,6 +32,9 @@ func compile(instr *program.Instr, at site, level isa.Level) (device.Kernel, err
 	case program.Gather:
 		return newGather(instr, at), nil
 	case program.Convert:
+		if instr.In[0].DType() == prim.Int64 && instr.Out[0].DType().IsFloat() {
+			return &integers{site: at, dtype: instr.Out[0].DType(), length: instr.Out[0].Count()}, nil
+		}
 		return newConvert(instr, at, level)
 	}
 	dtype := instr.Out[0].DType()
@@ -41,6 +44,8 @@ func compile(instr *program.Instr, at site, level isa.Level) (device.Kernel, err
 	switch {
 	case instr.Op == program.Map:
 		return newMap(instr, at, level)
+	case instr.Op == program.Iota:
+		return &count{site: at, dtype: dtype, length: instr.Out[0].Count()}, nil
 	case instr.Op == program.ScatterAdd:
 		return newScatter(instr, at, level), nil
 	case instr.Op == program.Random && dtype == prim.Float32:

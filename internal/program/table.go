@@ -1,0 +1,4 @@
+package program
+
+// TableStage says what a Table instruction does.
+type TableStage uint8
