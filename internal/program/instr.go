@@ -23,6 +23,10 @@ type Instr struct {
 	Host         HostFunc
 	Collective   *Collective
 
+	// Reproducible asks a Map or a MatMul for the same bits on every kind of CPU,
+	// because all ranks compute it and must agree.
+	Reproducible bool
+
 	// Label names the source of the instruction in traces and errors.
 	Label string
 	// Block is that of the IR node which the instruction computes.

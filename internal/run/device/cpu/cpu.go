@@ -21,7 +21,7 @@ type cpu struct {
 	releases    map[*device.Block]func()
 	collectives []*collective
 	latest      *collective
-	tender      tender
+	poller      poller
 	err         error
 }
 
@@ -68,7 +68,7 @@ func (*cpu) Download(dst []byte, src device.Arg) error {
 	return nil
 }
 
-// onOneThread must hold for tending, during which a pool's other threads would stand idle.
+// onOneThread must hold for polling, during which a pool's other threads would stand idle.
 func (d *cpu) onOneThread() bool { return d.pool.Threads() == 1 }
 
 func (d *cpu) Compile(instr *program.Instr, args []*device.Arg) (device.Kernel, error) {
@@ -76,7 +76,7 @@ func (d *cpu) Compile(instr *program.Instr, args []*device.Arg) (device.Kernel, 
 	if err != nil || !d.onOneThread() {
 		return kernel, err
 	}
-	return &tendedKernel{Kernel: kernel, tender: &d.tender}, nil
+	return &polledKernel{Kernel: kernel, poller: &d.poller}, nil
 }
 
 func (d *cpu) compile(instr *program.Instr, args []*device.Arg) (device.Kernel, error) {

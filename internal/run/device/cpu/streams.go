@@ -36,7 +36,7 @@ func (c *collective) Launch(*program.Step) {
 	c.request.Data = c.arg.Block.Host[c.arg.Offset:][:c.size]
 	c.inFlight, c.device.latest = true, c
 	if c.device.onOneThread() && c.group.Tendable() {
-		c.device.tender.start(c.group, &c.request)
+		c.device.poller.start(c.group, &c.request)
 	} else {
 		c.group.Start(&c.request)
 	}
@@ -47,7 +47,7 @@ func (c *collective) finish() {
 		return
 	}
 	if !c.request.Done() {
-		c.device.tender.handOver(c.group)
+		c.device.poller.handOver(c.group)
 	}
 	c.device.err = cmp.Or(c.device.err, c.group.Wait(context.Background(), &c.request))
 	if c.done != nil {
@@ -79,7 +79,7 @@ func (computeStream) Wait(e device.Event) {
 
 // Synchronize has nothing to wait for, but its caller may now stay away for long.
 func (s computeStream) Synchronize() error {
-	s.tender.stop()
+	s.poller.stop()
 	return s.err
 }
 
@@ -103,7 +103,7 @@ func (s commStream) Record(e device.Event) {
 func (commStream) Wait(device.Event) {}
 
 func (s commStream) Synchronize() error {
-	s.tender.stop()
+	s.poller.stop()
 	for _, c := range s.collectives {
 		c.finish()
 	}

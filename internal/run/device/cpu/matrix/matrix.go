@@ -21,6 +21,9 @@ func Compile(instr *program.Instr, args []*device.Arg, pool *workers.Pool, level
 	if err := check(instr, len(args)); err != nil {
 		return nil, fmt.Errorf("%v %q: %w", instr.Op, instr.Label, err)
 	}
+	if instr.Reproducible {
+		level = isa.Portable
+	}
 	b := base{pool: pool, level: level, dtype: instr.Out[0].DType()}
 	b.engine, b.vectors, b.size = gemm.For(level, b.dtype), vec.SetFor(b.dtype, level), b.dtype.Size()
 	b.operands = make([]operand, 0, len(args))

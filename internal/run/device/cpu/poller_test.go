@@ -9,46 +9,46 @@ import (
 )
 
 type fakeGroup struct {
-	tended bool
+	polled bool
 	tends  int
 }
 
-func (g *fakeGroup) StartTended(*comm.Request) { g.tended = true }
-func (g *fakeGroup) Tend()                     { g.tended, g.tends = true, g.tends+1 }
-func (g *fakeGroup) HandOver()                 { g.tended = false }
+func (g *fakeGroup) StartTended(*comm.Request) { g.polled = true }
+func (g *fakeGroup) Tend()                     { g.polled, g.tends = true, g.tends+1 }
+func (g *fakeGroup) HandOver()                 { g.polled = false }
 
 type kernelFunc func()
 
 func (f kernelFunc) Launch(*program.Step) { f() }
 
 func TestShortKernelsAreTendedAtIntervals(t *testing.T) {
-	const kernel, kernels = tendEvery / 10, 100
-	var tender tender
+	const kernel, kernels = pollEvery / 10, 100
+	var poller poller
 	group, now := &fakeGroup{}, time.Now()
-	tender.start(group, nil)
-	tender.start(group, nil)
+	poller.start(group, nil)
+	poller.start(group, nil)
 	for range kernels {
-		tender.before(now, kernel)
+		poller.before(now, kernel)
 		now = now.Add(kernel)
 	}
-	if !group.tended || group.tends != kernels/10 {
-		t.Errorf("got %+v, want it tended %d times and never handed over", group, kernels/10)
+	if !group.polled || group.tends != kernels/10 {
+		t.Errorf("got %+v, want it polled %d times and never handed over", group, kernels/10)
 	}
 }
 
 func TestUnknownAndLongKernelsRunBesideTheGoroutine(t *testing.T) {
-	var tender tender
+	var poller poller
 	group := &fakeGroup{}
-	long := &tendedKernel{tender: &tender, Kernel: kernelFunc(func() {
-		if time.Sleep(2 * longKernel); group.tended {
+	long := &polledKernel{poller: &poller, Kernel: kernelFunc(func() {
+		if time.Sleep(2 * longKernel); group.polled {
 			t.Error("nothing moved the data during a long kernel")
 		}
 	})}
 	for range 2 {
-		tender.start(group, nil)
+		poller.start(group, nil)
 		long.Launch(nil)
 	}
-	if tender.before(time.Now(), tendEvery); !group.tended {
+	if poller.before(time.Now(), pollEvery); !group.polled {
 		t.Error("a short kernel did not take the work back")
 	}
 }
@@ -56,15 +56,15 @@ func TestUnknownAndLongKernelsRunBesideTheGoroutine(t *testing.T) {
 func TestNoGroupIsLeftUntended(t *testing.T) {
 	d := &cpu{}
 	awaited, other := &fakeGroup{}, &fakeGroup{}
-	d.tender.start(awaited, nil)
-	d.tender.start(other, nil)
-	if d.tender.handOver(awaited); !awaited.tended || other.tended {
+	d.poller.start(awaited, nil)
+	d.poller.start(other, nil)
+	if d.poller.handOver(awaited); !awaited.polled || other.polled {
 		t.Errorf("during a wait: the awaited group is %+v, the other %+v", awaited, other)
 	}
 	if err := d.Compute().Synchronize(); err != nil {
 		t.Fatal(err)
 	}
-	if d.tender.before(time.Now(), tendEvery); awaited.tended || other.tended {
+	if d.poller.before(time.Now(), pollEvery); awaited.polled || other.polled {
 		t.Errorf("after the run: the groups are %+v and %+v", awaited, other)
 	}
 }
