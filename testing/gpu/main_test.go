@@ -86,6 +86,10 @@ const (
 	compilations
 	communicators
 	aborts
+	launches
+	waits
+	bytesUpBeside
+	largestCollective
 )
 
 // hook returns the address of one of the stand-in's own functions, or 0 on a real GPU.

@@ -47,11 +47,38 @@ type Device interface {
 	Close() error
 }
 
+// Accelerator is a Device with memory of its own. There every launch and every
+// wait has a price, so it has ways to make fewer.
+type Accelerator interface {
+	Device
+	// UploadAhead is Upload beside the compute stream: the copy waits only for
+	// the event, and compute work that is queued later waits for the copy.
+	UploadAhead(dst Arg, src []byte, after Event) error
+	// DownloadLater is Download without the wait. dst is filled by the time
+	// that the compute stream has next been synchronized.
+	DownloadLater(dst []byte, src Arg) error
+	// CompileBatch is Compile for instructions that may run at the same time.
+	CompileBatch(instrs []*program.Instr, args [][]*Arg) (Kernel, error)
+}
+
+// Precision is what a GPU may round the operands of float32 products to.
+type Precision uint8
+
+// Sums are float32 under all of them.
+const (
+	FullPrecision Precision = iota
+	TF32
+	BF16
+)
+
+func (p Precision) String() string { return [...]string{"float32", "tf32", "bfloat16"}[p] }
+
 // Traits tells the planner and the executor how a device differs from others.
 type Traits struct {
 	Name string
 	// HostMemory means that Block.Host is the memory itself, so that the
 	// executor can point a block at a user's tensor in place of copying it.
+	// A device without it is an Accelerator.
 	HostMemory bool
 	// FusesAttention means that the device takes the Attention ops.
 	FusesAttention bool

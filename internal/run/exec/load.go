@@ -2,6 +2,7 @@ package exec
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lockstep/lockstep/internal/compile/arena"
 	"github.com/lockstep/lockstep/internal/program"
@@ -17,6 +18,7 @@ type Executable struct {
 	tasks      []task
 	transfers  []*transfer // in the order that they start
 	movable    []movable
+	results    []*mirror // those that an instruction writes
 	begin, end device.Event
 	latestKind Kind
 	traced     bool
@@ -28,12 +30,15 @@ type External struct {
 	Read, Written bool
 }
 
+// task is an instruction that is ready to run, or a batch of them of one phase.
 type task struct {
-	instr    *program.Instr
-	kernel   device.Kernel
-	transfer *transfer
-	host     *hostCall
-	finished device.Event // only when traced
+	instr *program.Instr // the first of a batch
+	// touched are the mirrors among the operands, and written those that are outputs.
+	touched, written []*mirror
+	kernel           device.Kernel
+	transfer         *transfer
+	host             *hostCall
+	finished         device.Event // only when traced
 }
 
 // transfer holds a collective's events. One that outlasts the run has two sets
@@ -56,21 +61,24 @@ type movable struct {
 }
 
 // Load places a program's temporaries and compiles its instructions. A traced
-// one records when each instruction ends.
+// one records when each instruction ends, so none of them share a launch.
 func (e *Executor) Load(p program.Program, traced bool) (*Executable, error) {
-	offsets, size := arena.Place(p)
+	batches := slices.Collect(slices.Chunk(p, 1))
+	if e.accelerator != nil && !traced {
+		batches = batch(p)
+	}
+	offsets, size := arena.Place(simultaneous(batches))
 	l := loader{
-		Executable: &Executable{Executor: e, tasks: make([]task, len(p)), traced: traced},
+		Executable: &Executable{Executor: e, tasks: make([]task, len(batches)), traced: traced},
 		offsets:    offsets, externals: map[*program.Buffer]int{}, transferOf: map[*program.Collective]*transfer{},
 	}
 	if err := e.growArena(size); err != nil {
 		return nil, err
 	}
 	l.begin, l.end = l.event(), l.event()
-	for i, in := range p {
-		l.tasks[i].instr = in
-		if err := l.prepare(&l.tasks[i]); err != nil {
-			return nil, fmt.Errorf("preparing %v for %s: %w", in.Op, in.Label, err)
+	for i, instrs := range batches {
+		if err := l.prepare(&l.tasks[i], instrs); err != nil {
+			return nil, fmt.Errorf("preparing %v for %s: %w", instrs[0].Op, instrs[0].Label, err)
 		}
 	}
 	return l.Executable, l.err
@@ -92,9 +100,25 @@ func (l *loader) event() device.Event {
 	return event
 }
 
-func (l *loader) prepare(t *task) error {
-	in := t.instr
-	args, err := l.addresses(in)
+func (l *loader) prepareBatch(t *task, instrs program.Program) (err error) {
+	args := make([][]*device.Arg, len(instrs))
+	for i, in := range instrs {
+		args[i], err = l.addresses(t, in)
+		if err != nil {
+			return err
+		}
+	}
+	t.kernel, err = l.accelerator.CompileBatch(instrs, args)
+	return err
+}
+
+func (l *loader) prepare(t *task, instrs program.Program) error {
+	in := instrs[0]
+	t.instr = in
+	if len(instrs) > 1 {
+		return l.prepareBatch(t, instrs)
+	}
+	args, err := l.addresses(t, in)
 	if err != nil {
 		return err
 	}
@@ -123,7 +147,7 @@ func (l *loader) prepare(t *task) error {
 	return err
 }
 
-func (l *loader) addresses(in *program.Instr) ([]*device.Arg, error) {
+func (l *loader) addresses(t *task, in *program.Instr) ([]*device.Arg, error) {
 	args := make([]*device.Arg, 0, len(in.In)+len(in.Out))
 	for operand, isOutput := range in.Operands() {
 		buffer := operand.Buffer
@@ -132,17 +156,14 @@ func (l *loader) addresses(in *program.Instr) ([]*device.Arg, error) {
 		}
 		arg := &device.Arg{Block: &l.arena, Offset: l.offsets[buffer] + operand.Offset*buffer.DType.Size()}
 		if buffer.Class != program.Temp {
-			var err error
-			if arg.Block, err = l.Block(buffer); err != nil {
+			block, err := l.Block(buffer)
+			if err != nil {
 				return nil, err
 			}
+			arg.Block = block
 		}
 		if buffer.Class == program.External {
-			if _, listed := l.externals[buffer]; !listed {
-				l.externals[buffer], l.Externals = len(l.Externals), append(l.Externals, External{Buffer: buffer})
-			}
-			use := &l.Externals[l.externals[buffer]]
-			use.Read, use.Written = use.Read || !isOutput, use.Written || isOutput
+			l.noteExternal(t, buffer, isOutput)
 		}
 		if len(operand.Shifts) > 0 {
 			l.movable = append(l.movable, movable{arg, arg.Offset, operand})
@@ -150,4 +171,21 @@ func (l *loader) addresses(in *program.Instr) ([]*device.Arg, error) {
 		args = append(args, arg)
 	}
 	return args, nil
+}
+
+func (l *loader) noteExternal(t *task, buffer *program.Buffer, isOutput bool) {
+	if _, listed := l.externals[buffer]; !listed {
+		l.externals[buffer], l.Externals = len(l.Externals), append(l.Externals, External{Buffer: buffer})
+	}
+	use := &l.Externals[l.externals[buffer]]
+	if m := l.mirrors[buffer]; m != nil {
+		t.touched = append(t.touched, m)
+		if isOutput {
+			t.written = append(t.written, m)
+		}
+		if isOutput && !use.Written {
+			l.results = append(l.results, m)
+		}
+	}
+	use.Read, use.Written = use.Read || !isOutput, use.Written || isOutput
 }

@@ -21,8 +21,11 @@ func (k Kind) includes(in *program.Instr) bool {
 }
 
 // Run runs the program once, and returns when its compute stream has finished.
-// moves holds, by slot, how far each slice has moved. It allocates nothing.
+// That is its only wait for the device, unless the program has Host
+// instructions. moves holds, by slot, how far each slice has moved. Run
+// allocates nothing.
 func (x *Executable) Run(step *program.Step, kind Kind, moves []int) error {
+	defer x.forgetReads()
 	if x.latest != x { // only the program that started a collective waits for it
 		if err := x.Settle(); err != nil {
 			return err
@@ -35,41 +38,49 @@ func (x *Executable) Run(step *program.Step, kind Kind, moves []int) error {
 			m.arg.Offset += moves[shift.Slot] * shift.Stride * m.operand.DType().Size()
 		}
 	}
-	compute, comm := x.Device.Compute(), x.Device.Comm()
+	compute := x.Device.Compute()
 	compute.Record(x.begin)
 	for i := range x.tasks {
 		t := &x.tasks[i]
 		if !kind.includes(t.instr) {
 			continue
 		}
-		switch transfer := t.transfer; t.instr.Op {
-		case program.Start:
-			transfer.launches++
-			transfer.current ^= 1
-			compute.Record(transfer.ready[transfer.current])
-			comm.Wait(transfer.ready[transfer.current])
-			t.kernel.Launch(step)
-			comm.Record(transfer.done[transfer.current])
-		case program.Wait:
-			compute.Record(transfer.stalled)
-			if transfer.launches > 0 {
-				compute.Wait(transfer.done[transfer.current])
-			}
-			compute.Record(transfer.resumed)
-			if err := compute.Err(); err != nil {
-				return err
-			}
-		case program.Host:
-			if err := t.host.call(); err != nil {
-				return err
-			}
-		default:
-			t.kernel.Launch(step)
+		if err := x.sendInputs(t); err != nil {
+			return err
+		}
+		if err := x.launch(t, step); err != nil {
+			return err
 		}
 		if x.traced {
 			compute.Record(t.finished)
 		}
 	}
 	compute.Record(x.end)
-	return compute.Synchronize()
+	return x.finish()
+}
+
+func (x *Executable) launch(t *task, step *program.Step) error {
+	switch transfer := t.transfer; t.instr.Op {
+	case program.Start:
+		compute, comm := x.Device.Compute(), x.Device.Comm()
+		transfer.launches++
+		transfer.current ^= 1
+		compute.Record(transfer.ready[transfer.current])
+		comm.Wait(transfer.ready[transfer.current])
+		t.kernel.Launch(step)
+		comm.Record(transfer.done[transfer.current])
+	case program.Wait:
+		compute := x.Device.Compute()
+		compute.Record(transfer.stalled)
+		if transfer.launches > 0 {
+			compute.Wait(transfer.done[transfer.current])
+		}
+		compute.Record(transfer.resumed)
+		return compute.Err()
+	case program.Host:
+		return t.host.call()
+	default:
+		t.kernel.Launch(step)
+	}
+	return nil
 }

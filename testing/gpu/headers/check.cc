@@ -18,6 +18,7 @@ template <class Ours, class Theirs> constexpr bool alike() {
     using Pointee = std::remove_cv_t<std::remove_pointer_t<Theirs>>;
     // The configuration is versioned, and is compared field by field below.
     if constexpr (std::is_same_v<Pointee, ncclConfig_t>) return std::is_same_v<Ours, ours::ncclConfig_t *>;
+    else if constexpr (std::is_void_v<Pointee>) return std::is_same_v<Ours, Theirs>;
     else return alike<std::remove_cv_t<std::remove_pointer_t<Ours>>, Pointee>();
   } else if constexpr (std::is_pointer_v<Theirs>) {
     return std::is_same_v<Ours, uintptr_t>;
@@ -34,13 +35,21 @@ template <class R, class... A, class S, class... B> constexpr bool same_signatur
   if constexpr (sizeof...(A) != sizeof...(B)) return false;
   else return alike<R, S>() && (alike<A, B>() && ...);
 }
-static_assert(!same_signature(ours::cublasSgemmStridedBatched, cublasDgemmStridedBatched));
+static_assert(!same_signature(ours::cublasSetMathMode, cublasSetStream_v2));
 static_assert(!same_signature(ours::ncclAllGather, ncclAllReduce));
 
-#define FUNCTION(name) static_assert(same_signature(ours::name, ::name), #name);
+// For C++ the header overloads this function; the library has the one with a compute type.
+namespace theirs {
+constexpr cublasStatus_t (*cublasGemmStridedBatchedEx)(
+    cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int, const void *, const void *, cudaDataType, int, long long, const void *,
+    cudaDataType, int, long long, const void *, void *, cudaDataType, int, long long, int, cublasComputeType_t, cublasGemmAlgo_t) =
+    ::cublasGemmStridedBatchedEx;
+
+#define FUNCTION(name) static_assert(same_signature(ours::name, name), #name);
 NVRTC_FUNCTIONS(FUNCTION)
 CUBLAS_FUNCTIONS(FUNCTION)
 NCCL_FUNCTIONS(FUNCTION)
+}  // namespace theirs
 
 #define CONSTANT(name, value) static_assert(int(ours::name) == int(::name), #name);
 CONSTANTS(CONSTANT)

@@ -18,7 +18,7 @@ using Clock = std::chrono::steady_clock;
 
 struct CUctx_st {
   std::atomic<int> holders;
-  std::mutex mutex;
+  std::mutex mutex, driver_lock;
   std::set<CUstream> streams;
 };
 
@@ -29,6 +29,7 @@ struct CUstream_st {
   std::condition_variable changed;
   std::deque<std::function<void()>> queue;  // the front is running
   bool closing = false;
+  std::atomic<bool> computes{false};
   std::thread worker;
 
   void run() {
@@ -43,11 +44,12 @@ struct CUstream_st {
       long micros = 0;
       if (schedule == "random" && random() % 8 == 0) micros = random() % 400;
       if (schedule == "slow-" + lane) micros = lane == "comm" ? 1000 : 100;
+      if (schedule == "slow-upload" && lane != "comm" && !computes) micros = 5000;
       std::this_thread::sleep_for(std::chrono::microseconds(micros));
       work();
       lock.lock();
       queue.pop_front();
-      if (queue.empty()) changed.notify_all();
+      if (queue.empty() || queue.size() == kQueueDepth - 1) changed.notify_all();
     }
   }
 
@@ -87,11 +89,24 @@ void standin::count(Counter counter, long change) { counters[counter] += change;
 
 CUresult standin::enqueue(CUstream stream, std::function<void()> work) {
   if (CUresult result = check(stream)) return result;
-  std::lock_guard lock(stream->mutex);
+  std::lock_guard driver(stream->context->driver_lock);
+  std::unique_lock lock(stream->mutex);
+  stream->changed.wait(lock, [&] { return stream->queue.size() < kQueueDepth; });
   stream->queue.push_back(std::move(work));
   stream->changed.notify_all();
   return CUDA_SUCCESS;
 }
+
+CUresult standin::launch(CUstream stream, std::function<void()> work) {
+  if (CUresult result = check(stream)) return result;
+  count(kLaunches, 1);
+  stream->computes = true;
+  return enqueue(stream, std::move(work));
+}
+
+bool standin::computes(CUstream stream) { return stream && stream->computes; }
+
+long standin::counted(Counter counter) { return counters[counter]; }
 
 void standin::drain() {
   std::lock_guard lock(current.back()->mutex);
@@ -130,8 +145,9 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice) { return snprintf(name,
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) { return *bytes = 64ul << 30, CUDA_SUCCESS; }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
-  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
-  return *value || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return *value = arch() / 10, CUDA_SUCCESS;
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return *value = arch() % 10, CUDA_SUCCESS;
+  return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
@@ -192,7 +208,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamQuery(CUstream stream) {
   if (CUresult result = check(stream)) return result;
   std::lock_guard lock(stream->mutex);
-  return stream->queue.empty() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  return stream->queue.empty() ? (count(kWaits, 1), CUDA_SUCCESS) : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
@@ -224,9 +240,11 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 
 CUresult cuEventQuery(CUevent event) {
   if (current.empty()) return CUDA_ERROR_INVALID_CONTEXT;
-  return faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : event->pending() ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+  std::lock_guard driver(current.back()->driver_lock);
+  return faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : event->pending() ? CUDA_ERROR_NOT_READY : (count(kWaits, 1), CUDA_SUCCESS);
 }
 
+// Like a driver before 12.8, the stand-in has no cuEventElapsedTime_v2.
 CUresult cuEventElapsedTime(float *millis, CUevent start, CUevent end) {
   if (current.empty()) return CUDA_ERROR_INVALID_CONTEXT;
   for (CUevent event : {start, end}) {

@@ -18,11 +18,19 @@ static inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long 
 #define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
 #define __double_as_longlong(x) __builtin_bit_cast(long long, (double)(x))
+#define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
+#define __threadfence()
+#define __ldcg(address) (*(address))
+static inline unsigned atomicInc(unsigned *counter, unsigned limit) {
+  const unsigned old = *counter;
+  *counter = old >= limit ? 0 : old + 1;
+  return old;
+}
 
 #define STANDIN_MATH(name) double name(double); float name##f(float);
 extern "C" {
 STANDIN_MATH(fabs) STANDIN_MATH(ceil) STANDIN_MATH(floor) STANDIN_MATH(sqrt) STANDIN_MATH(exp) STANDIN_MATH(expm1)
-STANDIN_MATH(log) STANDIN_MATH(log1p) STANDIN_MATH(sin) STANDIN_MATH(cos) STANDIN_MATH(tanh)
+STANDIN_MATH(log) STANDIN_MATH(log1p) STANDIN_MATH(sin) STANDIN_MATH(cos) STANDIN_MATH(tanh) STANDIN_MATH(erfc)
 double pow(double, double);
 float powf(float, float);
 }

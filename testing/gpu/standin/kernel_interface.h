@@ -5,6 +5,6 @@ struct standin_kernel {
   unsigned params;
   bool has_barriers;
   // The driver sets the rest.
-  unsigned block, thread, launches;
+  unsigned block, thread;
   void (*barrier)();
 };

@@ -1,10 +1,13 @@
 // The driver's modules and launches. A kernel with barriers gets a fiber for
-// each thread of a block. Every other launch runs blocks and threads
-// backwards, so that relying on their order shows.
+// each thread of a block. Blocks run in a random order, and so do a block's
+// threads between each two barriers, so that a race inside a kernel shows.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstring>
 #include <mutex>
+#include <numeric>
+#include <random>
 #include <vector>
 
 #include "standin.h"
@@ -51,24 +54,39 @@ void fiber() {
   barrier();
 }
 
-void run_block(unsigned threads, bool backwards) {
-  if (!kernel->has_barriers) {
-    for (unsigned i = 0; i < threads; i++) {
-      kernel->thread = backwards ? threads - 1 - i : i;
-      kernel->run(arguments);
-    }
-    return;
+std::minstd_rand &dice() {
+  static std::minstd_rand random(setting("STANDIN_SEED").empty() ? std::random_device{}() : std::stoul(setting("STANDIN_SEED")));
+  return random;
+}
+
+std::vector<unsigned> shuffled(unsigned count) {
+  std::vector<unsigned> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), dice());
+  return order;
+}
+
+// Calls run once for each thread. Shuffling anew would cost more than most
+// kernels, so it walks the launch's own shuffle from a random start, either way.
+template <class Run> void each_thread(const std::vector<unsigned> &order, Run run) {
+  const unsigned threads = order.size(), step = dice()() & 256 ? 1 : threads - 1;
+  for (unsigned i = 0, at = dice()() % threads; i < threads; i++) {
+    kernel->thread = order[at];
+    run();
+    at += step;
+    if (at >= threads) at -= threads;
   }
-  for (unsigned i = 0; i < threads; i++) {
+}
+
+void run_block(const std::vector<unsigned> &order) {
+  if (!kernel->has_barriers) return each_thread(order, [] { kernel->run(arguments); });
+  for (unsigned i = 0; i < order.size(); i++) {
     stacks[i][kStackWords - 2] = (void *)fiber;
     fibers[i] = &stacks[i][kStackWords - 8];
   }
-  for (finished = 0; finished < threads;) {
+  for (finished = 0; finished < order.size();) {
     if (finished) die(std::string(kernel->name) + ": some threads of a block skipped a barrier");
-    for (unsigned i = 0; i < threads; i++) {
-      kernel->thread = backwards ? threads - 1 - i : i;
-      switch_stack(&scheduler, fibers[kernel->thread]);
-    }
+    each_thread(order, [] { switch_stack(&scheduler, fibers[kernel->thread]); });
   }
 }
 
@@ -107,14 +125,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
   if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || shared || extra) return CUDA_ERROR_NOT_SUPPORTED;
   std::vector<unsigned long long> values(function->params);
   for (size_t i = 0; i < values.size(); i++) memcpy(&values[i], params[i], 8);
-  return enqueue(stream, [=]() mutable {
+  return launch(stream, [=]() mutable {
     std::lock_guard lock(running);
     kernel = function, arguments = values.data();
     kernel->barrier = barrier;
-    const bool backwards = kernel->launches++ % 2;
-    for (unsigned i = 0; i < blocks; i++) {
-      kernel->block = backwards ? blocks - 1 - i : i;
-      run_block(threads, backwards);
+    const std::vector<unsigned> order = shuffled(threads);
+    for (unsigned block : shuffled(blocks)) {
+      kernel->block = block;
+      run_block(order);
     }
   });
 }

@@ -87,6 +87,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
   if (!on_device((void *)to, bytes) || !pinned.holds(from, bytes)) return CUDA_ERROR_INVALID_VALUE;
   count(kBytesUp, bytes);
+  if (!computes(stream)) count(kBytesUpBeside, bytes);
   return enqueue(stream, [=] { memcpy((void *)to, from, bytes); });
 }
 

@@ -23,6 +23,9 @@ namespace {
 
 constexpr size_t kChunk = 256 << 10;
 std::atomic<bool> network_failed;
+// Communicators that run at once can deadlock, so that is a misuse here.
+std::atomic<int> unfinished_calls;
+std::atomic<CUstream> busy_stream;
 
 // One rank's part of the shared memory.
 struct Seat {
@@ -71,6 +74,7 @@ struct Table {
 
 // The arithmetic is that of the built-in transports, so that their tests apply
 // bit for bit. Real NCCL has its own order, and scales a mean before it sums.
+// Like it, this rounds 1/n to the elements' type.
 template <class T, class Wide> void reduce(const Table &table, ncclRedOp_t op, char *to, size_t bytes) {
   for (size_t i = 0; i < bytes / sizeof(T); i++) {
     Wide total = Wide(((T *)table.seats[0].data)[i]);
@@ -78,7 +82,7 @@ template <class T, class Wide> void reduce(const Table &table, ncclRedOp_t op, c
       const Wide x = Wide(((T *)table.seats[rank].data)[i]);
       total = op == ncclMax ? std::max(total, x) : op == ncclMin ? std::min(total, x) : total + x;
     }
-    ((T *)to)[i] = T(op == ncclAvg ? total * (Wide(1) / table.ranks) : total);
+    ((T *)to)[i] = T(op == ncclAvg ? total * Wide(T(Wide(1) / table.ranks)) : total);
   }
 }
 
@@ -124,9 +128,12 @@ ncclResult_t submit(ncclComm_t comm, const void *from, size_t from_bytes, void *
   OneCaller caller(comm);
   if (comm->unfinished || comm->finalized) die("NCCL was called while it was still at work, or finalized");
   if (comm->table->gpu != current_gpu() || !on_device(from, from_bytes) || !on_device(to, to_bytes)) return ncclInvalidArgument;
+  count(kLargestCollective, std::max(0l, long(std::max(from_bytes, to_bytes)) - counted(kLargestCollective)));
   auto queue = [table = comm->table, stream, work] {
+    if (unfinished_calls++ && busy_stream != stream) die("two NCCL communicators are at work on different streams");
+    busy_stream = stream;
     table->queued++;
-    return enqueue(stream, [table, work] { work(*table), table->queued--; }) ? ncclUnhandledCudaError : ncclSuccess;
+    return enqueue(stream, [table, work] { work(*table), unfinished_calls--, table->queued--; }) ? ncclUnhandledCudaError : ncclSuccess;
   };
   if (comm->calls++ % 3) return queue();
   comm->unfinished = [queue, polls = 0]() mutable { return ++polls < 3 ? ncclInProgress : queue(); };
@@ -142,7 +149,9 @@ extern "C" {
 // From now on every communicator reports a remote error.
 void standin_fail_network() { network_failed = true; }
 
-ncclResult_t ncclGetVersion(int *version) { return *version = NCCL_VERSION_CODE, ncclSuccess; }
+ncclResult_t ncclGetVersion(int *version) {
+  return *version = setting("STANDIN_NCCL").empty() ? NCCL_VERSION_CODE : std::stoi(setting("STANDIN_NCCL")), ncclSuccess;
+}
 
 const char *ncclGetErrorString(ncclResult_t result) {
   return result == ncclRemoteError ? "remote process exited or there was a network error" : result == ncclInvalidUsage ? "invalid usage" : "invalid argument";

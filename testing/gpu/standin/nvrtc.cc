@@ -47,7 +47,7 @@ bool build(const std::string &source, const std::string &stem) {
   const std::string before = "__launch_bounds__(THREADS) ";
   const size_t start = source.find(before) + before.size();
   const std::string name = source.substr(start, source.find('(', start) - start);
-  const bool barriers = source.find("__syncthreads") != std::string::npos;
+  const bool barriers = source.find("__syncthreads", start) != std::string::npos;
   std::ofstream(stem + ".cu") << source;
   std::ofstream(stem + ".cc") << "#include \"kernel_host.h\"\n" << source << "STANDIN_EXPORT(" << name << ", " << barriers << ")\n";
   return run({"g++", "-std=c++17", "-O1", "-pipe", "-ffp-contract=off", "-fno-math-errno", "-fno-exceptions", "-fvisibility=hidden", "-fPIC", "-shared",
@@ -59,7 +59,10 @@ bool build(const std::string &source, const std::string &stem) {
 
 extern "C" {
 
-nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = 13, *minor = 999, NVRTC_SUCCESS; }
+nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = RELEASE, *minor = 999, NVRTC_SUCCESS; }
+
+nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return *count = 3, NVRTC_SUCCESS; }
+nvrtcResult nvrtcGetSupportedArchs(int *archs) { return archs[0] = RELEASE < 13 ? 70 : 75, archs[1] = 80, archs[2] = 90, NVRTC_SUCCESS; }
 
 const char *nvrtcGetErrorString(nvrtcResult) { return "NVRTC_ERROR_COMPILATION"; }
 
@@ -70,7 +73,7 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const 
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program) { return delete *program, NVRTC_SUCCESS; }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int options, const char *const *option) {
-  if (options < 1 || strcmp(option[0], "--gpu-architecture=sm_90")) return NVRTC_ERROR_INVALID_OPTION;
+  if (options < 1 || option[0] != "--gpu-architecture=sm_" + std::to_string(arch())) return NVRTC_ERROR_INVALID_OPTION;
   if (setting("STANDIN_KERNELS").empty()) die("STANDIN_KERNELS is not set");
   count(kCompilations, 1);
   const std::string stem = setting("STANDIN_KERNELS") + "/" + std::to_string(std::hash<std::string>{}(program->source));

@@ -4,11 +4,16 @@
 // stream on a thread, so that a missing wait gives wrong numbers.
 //
 //   STANDIN_GPUS       how many GPUs there are; default 4
-//   STANDIN_SCHEDULE   random, slow-compute or slow-comm: delays in the streams
+//   STANDIN_ARCH       their compute capability; default 90
+//   STANDIN_SCHEDULE   random, slow-compute, slow-comm or slow-upload: delays in the streams
+//   STANDIN_NCCL       the version that NCCL reports, such as 22602
+//   STANDIN_SEED       fixes the order of a kernel's blocks and threads
 //   STANDIN_DROP_WAIT  compute or comm: that stream ignores cuStreamWaitEvent
 //   STANDIN_KERNELS    the folder for kernel sources and their host builds
 //
-// A stream of raised priority counts as the communication stream.
+// A stream of raised priority counts as the communication stream. A stream
+// holds kQueueDepth pieces of work. One more blocks its caller, and with it
+// every query of an event in that context, as the real driver's lock may.
 #pragma once
 #include <cuda.h>
 
@@ -40,7 +45,21 @@ CUresult enqueue(CUstream stream, std::function<void()> work);
 void drain();
 
 // What tests read through standin_count.
-enum Counter { kBytesUp, kBytesDown, kLiveObjects, kCompilations, kCommunicators, kAborts, kCounters };
+enum Counter {
+  kBytesUp, kBytesDown, kLiveObjects, kCompilations, kCommunicators, kAborts,
+  kLaunches,           // kernels and products
+  kWaits,              // queries that found the work done, each of which ends a wait
+  kBytesUpBeside,      // uploaded on a stream that runs no kernels
+  kLargestCollective,  // in bytes
+  kCounters
+};
+constexpr size_t kQueueDepth = 1024;
+long counted(Counter counter);
+inline int arch() { return setting("STANDIN_ARCH").empty() ? 90 : std::stoi(setting("STANDIN_ARCH")); }
+// Queues a kernel or a product.
+CUresult launch(CUstream stream, std::function<void()> work);
+// Whether the stream has ever been given one.
+bool computes(CUstream stream);
 void count(Counter counter, long change);
 
 // A "cubin" is this mark and the path of a shared object.

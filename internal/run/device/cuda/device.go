@@ -7,21 +7,27 @@ import (
 	"errors"
 	"fmt"
 
+	"gorgonia.org/cu"
+
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
 	"github.com/lockstep/lockstep/internal/run/device/cuda/nccl"
 )
 
-// gpu implements device.Device.
+// gpu implements device.Accelerator.
 type gpu struct {
 	hold          *native.GPU
+	precision     device.Precision
 	compute, comm stream
-	blas          *native.BLAS
-	clock         clock
-	staging       staging
-	modules       modules
-	scratch       *device.Block
+	// uploads carries inputs beside the compute stream, which waits for uploaded.
+	uploads           cu.Stream
+	uploaded          cu.Event
+	blas              *native.BLAS
+	clock             clock
+	staging, ahead    staging // of the compute stream, and of uploads
+	modules           modules
+	scratch, counters *device.Block
 
 	blocks map[*device.Block]struct{}
 	events []*event
@@ -40,12 +46,23 @@ type group struct {
 // Open returns the GPU of the rank that is number localRank among the
 // localWorldSize on this host. NCCL is not needed until a collective is.
 func Open(localRank, localWorldSize int) (device.Device, error) {
+	return OpenWith(localRank, localWorldSize, device.FullPrecision)
+}
+
+// firstWithTensorCores is the first compute capability that has TF32 and bfloat16.
+const firstWithTensorCores = 80
+
+// OpenWith is Open for products of the given precision.
+func OpenWith(localRank, localWorldSize int, precision device.Precision) (device.Device, error) {
 	hold, err := native.OpenGPU(localRank, localWorldSize)
 	if err != nil {
 		return nil, err
 	}
 	d := &gpu{hold: hold, blocks: make(map[*device.Block]struct{})}
 	d.compute.gpu, d.comm.gpu = d, d
+	if hold.Arch >= firstWithTensorCores {
+		d.precision = precision
+	}
 	d.Enter()
 	err = d.start()
 	d.Leave()
@@ -59,21 +76,27 @@ func Open(localRank, localWorldSize int) (device.Device, error) {
 func (d *gpu) start() error {
 	compiler, compilerErr := native.NVRTC()
 	_, blasErr := native.CuBLAS()
-	err := errors.Join(compilerErr, blasErr)
-	if err != nil {
+	if err := errors.Join(compilerErr, blasErr); err != nil {
+		return err
+	}
+	if err := native.CheckArch(d.hold.Arch); err != nil {
 		return err
 	}
 	d.modules = newModules(compiler, d.hold.Arch)
-	if d.compute.queue, err = native.NewStream(false); err != nil {
-		return d.fail("making a stream", err)
+	var errs [4]error
+	d.compute.queue, errs[0] = native.NewStream(false)
+	d.comm.queue, errs[1] = native.NewStream(true)
+	d.uploads, errs[2] = native.NewStream(false)
+	d.uploaded, errs[3] = cu.MakeEvent(cu.DisableTiming)
+	if err := errors.Join(errs[:]...); err != nil {
+		return d.fail("making streams", err)
 	}
-	if d.comm.queue, err = native.NewStream(true); err != nil {
-		return d.fail("making a stream", err)
-	}
-	if d.blas, err = native.NewBLAS(d.compute.queue); err != nil {
+	blas, err := native.NewBLAS(d.compute.queue)
+	if err != nil {
 		return d.fail("starting cuBLAS", err)
 	}
-	return d.fail("starting", errors.Join(d.clock.open(), d.staging.open()))
+	d.blas = blas
+	return d.fail("starting", errors.Join(d.clock.open(), d.staging.open(d.compute.queue), d.ahead.open(d.uploads)))
 }
 
 func (d *gpu) Traits() device.Traits  { return device.Traits{Name: "cuda"} }
@@ -129,7 +152,7 @@ func (d *gpu) Close() error {
 		g.communicator.Close()
 	}
 	d.groups, d.failure = nil, cmp.Or(d.failure, errors.New("the CUDA device is closed"))
-	if err := native.Drain(d.compute.queue, d.comm.queue); err != nil {
+	if err := native.Drain(d.compute.queue, d.comm.queue, d.uploads); err != nil {
 		return err
 	}
 	if err := d.release(); !failed {
@@ -139,7 +162,7 @@ func (d *gpu) Close() error {
 }
 
 func (d *gpu) release() error {
-	errs := []error{d.modules.close(), d.staging.close(), d.clock.close()}
+	errs := []error{d.modules.close(), d.staging.close(), d.ahead.close(), d.clock.close(), native.DestroyEvent(&d.uploaded), native.DestroyStream(&d.uploads)}
 	if d.blas != nil {
 		errs = append(errs, d.blas.Close())
 	}

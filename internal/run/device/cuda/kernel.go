@@ -3,22 +3,22 @@
 package cuda
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/comm"
+	"gorgonia.org/cu"
+
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/device/cuda/codegen"
-	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
-	"github.com/lockstep/lockstep/internal/run/device/cuda/nccl"
 )
 
-// kernel is an instruction for the compute stream.
+// kernel is the calls of an instruction, or of a batch.
 type kernel struct {
 	gpu   *gpu
+	queue cu.Stream
 	label string
 	args  []*device.Arg
 	calls []call
@@ -32,30 +32,68 @@ type call struct {
 	blocks int
 	params []codegen.Param // whose Bits are brought up to date before each launch
 	slots  []unsafe.Pointer
+	table  table
+}
+
+// table holds the arguments of a batch on the GPU, and a copy of what it holds.
+type table struct {
+	params []codegen.Param
+	block  *device.Block
+	sent   []int64
 }
 
 // Compile returns before NVRTC does, so that a program's kernels are compiled
 // in parallel. The first launch or event waits for them all.
 func (d *gpu) Compile(instr *program.Instr, args []*device.Arg) (device.Kernel, error) {
-	plan, err := codegen.Lower(instr)
+	plan, err := codegen.Lower(instr, d.precision)
 	if err != nil {
 		return nil, err
 	}
-	if err := d.reserveScratch(plan.Scratch); err != nil {
-		return nil, fmt.Errorf("%s: %w", instr.Label, err)
+	return d.prepare(plan, instr.Op.String()+" "+instr.Label, slices.Clone(args), d.compute.queue)
+}
+
+func (d *gpu) CompileBatch(instrs []*program.Instr, args [][]*device.Arg) (device.Kernel, error) {
+	plan, err := codegen.LowerBatch(instrs, d.precision)
+	if err != nil {
+		return nil, err
 	}
-	k := &kernel{gpu: d, label: instr.Op.String() + " " + instr.Label, args: slices.Clone(args)}
-	for _, planned := range plan.Calls {
-		c := call{gemm: planned.Gemm}
-		if launch := planned.Kernel; launch != nil {
-			c.module, c.blocks, c.params = d.modules.request(launch, k.label), launch.Blocks, launch.Params
-			for i := range c.params {
-				c.slots = append(c.slots, unsafe.Pointer(&c.params[i].Bits))
-			}
+	label := fmt.Sprintf("%v %s and %d more", instrs[0].Op, instrs[0].Label, len(instrs)-1)
+	return d.prepare(plan, label, slices.Concat(args...), d.compute.queue)
+}
+
+func (d *gpu) prepare(plan *codegen.Plan, label string, args []*device.Arg, queue cu.Stream) (device.Kernel, error) {
+	if err := d.reserve(&d.scratch, plan.Scratch); err != nil {
+		return nil, fmt.Errorf("%s: %w", label, err)
+	}
+	if err := d.reserve(&d.counters, plan.Counters); err != nil {
+		return nil, fmt.Errorf("%s: %w", label, err)
+	}
+	k := &kernel{gpu: d, queue: queue, label: label, args: args, calls: make([]call, len(plan.Calls))}
+	for i, planned := range plan.Calls {
+		if planned.Gemm != nil {
+			k.calls[i].gemm = planned.Gemm
+		} else if err := k.prepareLaunch(&k.calls[i], planned.Kernel); err != nil {
+			return nil, err
 		}
-		k.calls = append(k.calls, c)
 	}
 	return k, nil
+}
+
+func (k *kernel) prepareLaunch(c *call, launch *codegen.Kernel) error {
+	c.module, c.blocks, c.params = k.gpu.modules.request(launch, k.label), launch.Blocks, launch.Params
+	for i := range c.params {
+		p := &c.params[i]
+		c.slots = append(c.slots, unsafe.Pointer(&p.Bits))
+		if p.Table == nil {
+			continue
+		}
+		block, err := k.gpu.Alloc(8 * len(p.Table))
+		if err != nil {
+			return err
+		}
+		p.Bits, c.table = uint64(block.Addr), table{p.Table, block, make([]int64, len(p.Table))}
+	}
+	return nil
 }
 
 // ready loads new kernels, and reports whether the device takes work.
@@ -78,61 +116,44 @@ func (k *kernel) launch(c *call, step *program.Step) error {
 	if g := c.gemm; g != nil {
 		return k.gpu.blas.Multiply(g, k.address(&g.A.Ref), k.address(&g.B.Ref), k.address(&g.C.Ref), step.Adds(g.Mode))
 	}
-	for i := range c.params {
-		if p := &c.params[i]; p.Ref != nil {
-			p.Bits = uint64(k.address(p.Ref))
-		} else if p.OfStep != nil {
-			p.Bits = p.OfStep(step)
-		}
+	if err := k.refresh(&c.table, step); err != nil {
+		return err
 	}
-	return c.module.function.Launch(c.blocks, 1, 1, codegen.Threads, 1, 1, 0, k.gpu.compute.queue, c.slots)
+	for i := range c.params {
+		c.params[i].Bits = k.value(&c.params[i], step)
+	}
+	return c.module.function.Launch(c.blocks, 1, 1, codegen.Threads, 1, 1, 0, k.queue, c.slots)
+}
+
+// refresh sends a table again if an address in it has moved, which in steady steps none does.
+func (k *kernel) refresh(t *table, step *program.Step) error {
+	moved := false
+	for i := range t.params {
+		value := int64(k.value(&t.params[i], step))
+		t.sent[i], moved = value, moved || value != t.sent[i]
+	}
+	if !moved {
+		return nil
+	}
+	return k.gpu.Upload(device.Arg{Block: t.block}, prim.Bytes(t.sent))
+}
+
+func (k *kernel) value(p *codegen.Param, step *program.Step) uint64 {
+	switch {
+	case p.Ref != nil:
+		return uint64(k.address(p.Ref))
+	case p.OfStep != nil:
+		return p.OfStep(step)
+	}
+	return p.Bits
 }
 
 func (k *kernel) address(ref *codegen.Ref) uintptr {
-	if ref.Operand == codegen.Scratch {
+	switch ref.Operand {
+	case codegen.Scratch:
 		return k.gpu.scratch.Addr + uintptr(ref.Offset)
+	case codegen.Counters:
+		return k.gpu.counters.Addr + uintptr(ref.Offset)
 	}
 	return addressOf(k.args[ref.Operand]) + uintptr(ref.Offset)
-}
-
-// collective is a Start instruction. A group of one has no communicator, and
-// nothing to do.
-type collective struct {
-	gpu          *gpu
-	communicator *nccl.Communicator
-	arg          *device.Arg
-	nccl.Collective
-}
-
-func (d *gpu) Collective(instr *program.Instr, arg *device.Arg, ranks *comm.Comm) (device.Kernel, error) {
-	c := &collective{gpu: d, arg: arg, Collective: nccl.Collective{
-		Label: instr.Collective.Name,
-		Data:  native.Vector{Len: instr.Out[0].Count(), DType: instr.Out[0].DType()},
-	}}
-	c.Kind, c.Op = device.PatternOf(instr.Collective)
-	var err error
-	if ranks.WorldSize() > 1 {
-		c.communicator, err = d.communicator(ranks)
-	}
-	return c, err
-}
-
-func (d *gpu) communicator(ranks *comm.Comm) (*nccl.Communicator, error) {
-	for _, g := range d.groups {
-		if g.ranks == ranks {
-			return g.communicator, nil
-		}
-	}
-	communicator, err := nccl.Join(context.Background(), d.hold, ranks)
-	if err == nil {
-		d.groups = append(d.groups, group{ranks, communicator})
-	}
-	return communicator, err
-}
-
-func (c *collective) Launch(*program.Step) {
-	if c.communicator != nil && c.gpu.ready() {
-		c.Data.Addr = addressOf(c.arg)
-		_ = c.gpu.fail(c.Label, c.communicator.Start(&c.Collective, c.gpu.comm.queue))
-	}
 }

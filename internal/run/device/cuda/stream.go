@@ -22,7 +22,7 @@ func (s *stream) Record(e device.Event) {
 		return
 	}
 	recorded := e.(*event)
-	recorded.known, s.gpu.clock.current = false, false
+	recorded.known = false
 	_ = s.gpu.fail("recording an event", recorded.marker.Record(s.queue))
 }
 
@@ -33,8 +33,11 @@ func (s *stream) Wait(e device.Event) {
 }
 
 func (s *stream) Synchronize() error {
-	s.gpu.clock.current = false
-	return s.gpu.await(native.Point{Stream: s.queue})
+	err := s.gpu.await(native.Point{Stream: s.queue})
+	if s == &s.gpu.compute {
+		s.gpu.staging.deliver(allSlabs, err)
+	}
+	return err
 }
 
 func (s *stream) Err() error { return s.gpu.err() }
@@ -70,23 +73,24 @@ func (e *event) Time() time.Time {
 	if d.setClock() != nil {
 		return time.Time{}
 	}
-	millis, err := e.marker.Elapsed(d.clock.anchor)
+	millis, err := d.clock.anchor.Elapsed(e.marker) // negative for an earlier event
 	if errors.Is(err, cu.NotReady) || d.fail("timing an event", err) != nil {
 		return time.Time{}
 	}
-	e.known, e.fired = true, d.clock.anchored.Add(-time.Duration(millis*float64(time.Millisecond)))
+	e.known, e.fired = true, d.clock.anchored.Add(time.Duration(millis*float64(time.Millisecond)))
 	return e.fired
 }
 
 // clock ties the GPU's time to the host's by an event on an idle stream. The
-// driver gives intervals as float32, so the anchor is renewed for each batch
-// of events that are read, and stays near them.
+// driver gives intervals as float32, so the anchor is renewed often enough
+// to keep them exact to a microsecond, and seldom enough that steps do not wait for it.
 type clock struct {
 	idle     cu.Stream
 	anchor   cu.Event
 	anchored time.Time
-	current  bool
 }
+
+const anchorLife = 5 * time.Second
 
 func (c *clock) open() (err error) {
 	if c.idle, err = native.NewStream(false); err == nil {
@@ -101,13 +105,13 @@ func (c *clock) close() error {
 
 func (d *gpu) setClock() error {
 	c := &d.clock
-	if c.current {
+	if time.Since(c.anchored) < anchorLife {
 		return nil
 	}
 	if err := c.anchor.Record(c.idle); err != nil {
 		return d.fail("reading the clock", err)
 	}
 	err := d.await(native.Point{Event: c.anchor})
-	c.anchored, c.current = time.Now(), err == nil
+	c.anchored = time.Now()
 	return err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
 )
 
 // These tests check plans. The kernels run in testing/gpu.
@@ -17,9 +18,9 @@ func dense(shape ...int) program.Operand {
 	return program.Contiguous(&program.Buffer{Len: prim.Count(shape)}, 0, shape...)
 }
 
-func lower(t *testing.T, instr *program.Instr) *Plan {
+func planOf(t *testing.T, instr *program.Instr) *Plan {
 	t.Helper()
-	plan, err := Lower(instr)
+	plan, err := Lower(instr, device.FullPrecision)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,7 +51,7 @@ func TestSizesAndConstantsShareASource(t *testing.T) {
 	for n := 2; n < 200; n++ {
 		instr := program.NewMap()
 		value := instr.Apply(prim.Mul, instr.Load(dense(1, n).Expand([]int{3 * n, n})), instr.Const(1/float64(n)))
-		sources[lower(t, instr.Yield(dense(3*n, n), value, program.NoReduce)).Calls[0].Kernel.Source] = true
+		sources[planOf(t, instr.Yield(dense(3*n, n), value, program.NoReduce)).Calls[0].Kernel.Source] = true
 	}
 	if len(sources) != 1 {
 		t.Errorf("%d sources", len(sources))
@@ -69,7 +70,7 @@ func TestIndicesAreNarrowWhereTheyFit(t *testing.T) {
 		{program.Copy(dense(2, 2), sparse), "i64"},
 		{sum(dense(1).Expand([]int{1 << 31}), 1), "i64"},
 	} {
-		if !strings.Contains(lower(t, c.instr).Calls[0].Kernel.Source, "typedef "+c.index+" I;") {
+		if !strings.Contains(planOf(t, c.instr).Calls[0].Kernel.Source, "typedef "+c.index+" I;") {
 			t.Errorf("%v is not indexed by %s", c.instr, c.index)
 		}
 	}
@@ -77,15 +78,15 @@ func TestIndicesAreNarrowWhereTheyFit(t *testing.T) {
 
 func TestContiguousAxesNeedNoDivision(t *testing.T) {
 	transposed := func() program.Operand { return dense(4, 5, 6).Select([]int{2, 0, 1}) }
-	if source := lower(t, program.Copy(transposed(), transposed())).Calls[0].Kernel.Source; strings.Contains(source, "PEEL") {
+	if source := planOf(t, program.Copy(transposed(), transposed())).Calls[0].Kernel.Source; strings.Contains(source, "PEEL") {
 		t.Error(source)
 	}
 }
 
 func TestLongReductionsFillTheGPU(t *testing.T) {
 	for _, instr := range []*program.Instr{sum(dense(1<<22), 1), sum(dense(1<<16, 64), 1, 64), sum(dense(64, 8, 1<<13), 1, 8, 1)} {
-		plan := lower(t, instr)
-		if blocks := plan.Calls[0].Kernel.Blocks; len(plan.Calls) != 2 || blocks < enoughBlocks || plan.Scratch > instr.In[0].Buffer.Bytes()/100 {
+		plan := planOf(t, instr)
+		if blocks := plan.Calls[0].Kernel.Blocks; len(plan.Calls) != 1 || blocks < enoughBlocks || plan.Scratch > instr.In[0].Buffer.Bytes()/100 {
 			t.Errorf("%v: %d launches, the first of %d blocks, and %d bytes", instr, len(plan.Calls), blocks, plan.Scratch)
 		}
 	}
@@ -93,7 +94,7 @@ func TestLongReductionsFillTheGPU(t *testing.T) {
 
 func TestHeadsOfAttentionAreStridedBatches(t *testing.T) {
 	heads := func() program.Operand { return dense(8, 10, 2, 6).Select([]int{0, 2, 1, 3}) }
-	plan := lower(t, &program.Instr{
+	plan := planOf(t, &program.Instr{
 		Op: program.MatMul, In: []program.Operand{heads(), heads().Select([]int{0, 1, 3, 2})}, Out: []program.Operand{dense(8, 2, 10, 10)},
 	})
 	want := &Plan{}
@@ -105,7 +106,7 @@ func TestHeadsOfAttentionAreStridedBatches(t *testing.T) {
 			C: Matrix{Ref{2, head * 100 * 4}, false, 10, 200},
 		}})
 	}
-	if difference := cmp.Diff(want, plan); difference != "" {
+	if difference := cmp.Diff(want.Calls, plan.Calls); difference != "" {
 		t.Error(difference)
 	}
 }
@@ -113,7 +114,7 @@ func TestHeadsOfAttentionAreStridedBatches(t *testing.T) {
 func TestConvolutionsBoundTheirMemory(t *testing.T) {
 	window := prim.Window{Size: [2]int{3, 3}, Stride: [2]int{1, 1}, Pad: [2]int{1, 1}, Dilation: [2]int{1, 1}}
 	filter := dense(64, 64, 3, 3)
-	plan := lower(t, &program.Instr{
+	plan := planOf(t, &program.Instr{
 		Op: program.Conv, Window: window, In: []program.Operand{dense(256, 56, 56, 64), filter}, Out: []program.Operand{dense(256, 56, 56, 64)},
 	})
 	rows := 0
@@ -136,7 +137,7 @@ func TestWhatCannotRunIsRefused(t *testing.T) {
 		"smaller batch":           {Op: program.MatMul, In: []program.Operand{dense(1<<31, 2), dense(2, 2)}, Out: []program.Operand{dense(1<<31, 2)}},
 	} {
 		instr.Label = "layer 7"
-		if _, err := Lower(instr); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "layer 7") {
+		if _, err := Lower(instr, device.FullPrecision); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "layer 7") {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -28,14 +28,22 @@ type Kernel struct {
 	Source string
 	Blocks int
 	Params []Param
+
+	builder *builder
 }
 
 // Param is an 8-byte argument: the address Ref if that is set, or the result
-// of OfStep if that is, or else Bits. A narrower argument is in the low bytes.
+// of OfStep if that is, or the address of a copy of Table on the GPU, or else
+// Bits. A narrower argument is in the low bytes.
 type Param struct {
 	Bits   uint64
 	Ref    *Ref
 	OfStep func(*program.Step) uint64
+	Table  []Param
+
+	ctype, name string
+	// key is all that OfStep depends on other than the step.
+	key uint64
 }
 
 // Unit completes a kernel's Source into a translation unit, which includes no
@@ -58,13 +66,12 @@ var cTypes = map[prim.DType]string{
 }
 
 // builder writes a kernel, declaring each parameter together with its value so
-// that the two cannot disagree. In the source, T is the float type and I the
-// index type.
+// that the two cannot disagree. In the source, T is the float type, I the index
+// type, and block the block's number.
 type builder struct {
 	name   string
 	dtype  prim.DType
 	wide   bool
-	decls  []string
 	params []Param
 	body   strings.Builder
 }
@@ -72,7 +79,7 @@ type builder struct {
 func (b *builder) line(format string, args ...any) { fmt.Fprintf(&b.body, format+"\n", args...) }
 
 func (b *builder) param(ctype, name string, value Param) {
-	b.decls = append(b.decls, ctype+" "+name)
+	value.ctype, value.name = ctype, name
 	b.params = append(b.params, value)
 }
 
@@ -105,18 +112,29 @@ func (b *builder) pointer(name string, v view) {
 	b.param(cTypes[v.dtype]+"*", name, Param{Ref: &v.Ref})
 }
 
-// adds declares whether an output in the mode is added to in this step.
-func (b *builder) adds(name string, mode program.Mode) {
-	b.flag(name, func(step *program.Step) bool { return step.Adds(mode) })
+// ofStep declares a value that may change from step to step. Kernels share a
+// launch, and then this value, only if their keys are equal.
+func (b *builder) ofStep(ctype, name string, key uint64, value func(*program.Step) uint64) {
+	b.param(ctype, name, Param{OfStep: value, key: key})
 }
 
-func (b *builder) flag(name string, holds func(*program.Step) bool) {
-	b.param("int", name, Param{OfStep: func(step *program.Step) uint64 {
+// adds declares whether an output in the mode is added to in this step.
+func (b *builder) adds(name string, mode program.Mode) {
+	b.flag(name, uint64(mode), func(step *program.Step) bool { return step.Adds(mode) })
+}
+
+func (b *builder) flag(name string, key uint64, holds func(*program.Step) bool) {
+	b.ofStep("int", name, key, func(step *program.Step) uint64 {
 		if holds(step) {
 			return 1
 		}
 		return 0
-	}})
+	})
+}
+
+// randomKey declares the generator key of a stream.
+func (b *builder) randomKey(stream uint64) {
+	b.ofStep("u64", "key", stream, func(step *program.Step) uint64 { return step.Key(stream) })
 }
 
 // FloatBits returns x as an argument of the given float type.
@@ -129,20 +147,29 @@ func FloatBits(dtype prim.DType, x float64) uint64 {
 
 // launch adds the kernel to the plan.
 func (p *Plan) launch(b *builder, blocks int) {
+	p.Calls = append(p.Calls, Call{Kernel: b.kernel(blocks, b.params, "const u32 block = blockIdx.x;\n")})
+}
+
+// kernel completes the source, as a function of params that begins with opening.
+func (b *builder) kernel(blocks int, params []Param, opening string) *Kernel {
 	index := "int"
 	if b.wide {
 		index = "i64"
 	}
-	source := fmt.Sprintf("typedef %s T;\ntypedef %s I;\nextern \"C\" __global__ void __launch_bounds__(THREADS) %s(%s) {\n%s}\n",
-		cTypes[b.dtype], index, b.name, strings.Join(b.decls, ", "), b.body.String())
-	p.Calls = append(p.Calls, Call{Kernel: &Kernel{Name: b.name, Source: source, Blocks: blocks, Params: b.params}})
+	decls := make([]string, len(params))
+	for i, param := range params {
+		decls[i] = param.ctype + " " + param.name
+	}
+	source := fmt.Sprintf("typedef %s T;\ntypedef %s I;\nextern \"C\" __global__ void __launch_bounds__(THREADS) %s(%s) {\n%s%s}\n",
+		cTypes[b.dtype], index, b.name, strings.Join(decls, ", "), opening, b.body.String())
+	return &Kernel{Name: b.name, Source: source, Blocks: blocks, Params: params, builder: b}
 }
 
 // launchEach runs the file named after the kernel in one thread for each
 // point below count.
 func (p *Plan) launchEach(b *builder, count int) {
 	b.integer("points", count)
-	b.line("I point = (I)blockIdx.x * THREADS + (I)threadIdx.x;")
+	b.line("I point = (I)block * THREADS + (I)threadIdx.x;")
 	b.line("if (point >= points) return;")
 	b.body.WriteString(text(b.name + ".cu"))
 	p.launch(b, prim.CeilDiv(count, Threads))

@@ -32,7 +32,7 @@ func (p *Plan) evaluate(expr *program.Expr, in, out []view) {
 	points := spaceOf(m.views, func(int) bool { return true }).along(m.inputs)
 	m.declare("elementwise")
 	m.integer("end", points.count())
-	m.line("const I first = (I)blockIdx.x * (THREADS * UNROLL) + (I)threadIdx.x, step = THREADS;")
+	m.line("const I first = (I)block * (THREADS * UNROLL) + (I)threadIdx.x, step = THREADS;")
 	m.sweep(points)
 	p.launch(&m.builder, prim.CeilDiv(points.count(), Threads*unroll))
 }
@@ -58,6 +58,9 @@ func (m *mapKernel) result(operand int) program.Result { return m.expr.Results[o
 
 func (m *mapKernel) declare(name string) {
 	m.name, m.dtype = name, m.views[m.inputs].dtype
+	if m.dtype == prim.BFloat16 {
+		m.dtype = prim.Float32
+	}
 	for j, v := range m.views {
 		m.pointer(fmt.Sprint("p", j), v)
 		if j >= m.inputs && v.mode != program.Overwrite {
@@ -123,6 +126,10 @@ func (m *mapKernel) term(i int, term program.Term) string {
 }
 
 func (m *mapKernel) store(j int, at, value string) {
+	if m.views[j].dtype != m.dtype {
+		m.line("assign(p%d[%s], %s);", j, at, value)
+		return
+	}
 	if m.views[j].mode == program.Overwrite {
 		m.line("p%d[%s] = %s;", j, at, value)
 		return

@@ -2,9 +2,9 @@
 // It needs neither cgo nor a GPU.
 //
 // Sizes, strides and constants are kernel parameters, so that the many
-// instructions of a model share a few sources. No kernel uses atomics, and how
-// work is divided depends on shapes and strides alone, so results repeat bit
-// for bit.
+// instructions of a model share a few sources. How work is divided, and the
+// order of every sum, depend on shapes and strides alone, so results repeat
+// bit for bit.
 package codegen
 
 import (
@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
 )
 
 // Plan is the work of one instruction, to be queued in order on one stream.
@@ -19,6 +20,10 @@ type Plan struct {
 	Calls []Call
 	// Scratch is how many bytes of working memory the calls need.
 	Scratch int
+	// Counters is how many bytes they need that are zero before and after each call.
+	Counters int
+
+	precision device.Precision
 }
 
 // Call is either a Kernel or a Gemm.
@@ -27,32 +32,38 @@ type Call struct {
 	Gemm   *Gemm
 }
 
-// Scratch is the Operand of a Ref into working memory.
-const Scratch = -1
+// The Operand of a Ref into working memory, and of one into the counters.
+const (
+	Scratch  = -1
+	Counters = -2
+)
 
 // Ref is an address: Offset bytes past the first element of an operand,
 // counting the instruction's inputs and then its outputs.
 type Ref struct{ Operand, Offset int }
 
 // Lower plans an instruction.
-func Lower(instr *program.Instr) (*Plan, error) {
+func Lower(instr *program.Instr, precision device.Precision) (*Plan, error) {
+	return lower(instr, &Plan{precision: precision}, 0)
+}
+
+// lower adds an instruction to p, numbering its operands from first.
+func lower(instr *program.Instr, p *Plan, first int) (*Plan, error) {
 	var views []view
-	for _, operands := range [][]program.Operand{instr.In, instr.Out} {
-		for _, o := range operands {
-			views = append(views, view{Ref{Operand: len(views)}, o.DType(), o.Shape, o.Strides, o.Mode})
-		}
+	for operand := range instr.Operands() {
+		views = append(views, viewOf(first+len(views), *operand))
 	}
 	in, out := views[:len(instr.In)], views[len(instr.In):]
 	if instr.Op != program.Convert && len(out) > 0 && !out[0].dtype.IsFloat() {
 		return nil, fmt.Errorf("%s: CUDA has no %s on %s", instr.Label, instr.Op, out[0].dtype)
 	}
 
-	p := new(Plan)
 	switch instr.Op {
 	case program.Map:
 		p.evaluate(instr.Expr, in, out)
 	case program.MatMul:
-		p.multiply(in[0], in[1], out[0])
+		left, right := p.roundOperands(in[0], in[1])
+		p.multiply(left, right, out[0])
 		p.finishProduct(out[0], in[2:], instr.ReLU)
 	case program.Conv:
 		p.convolve(instr.Window, in[0], in[1], out[0])
@@ -72,7 +83,7 @@ func Lower(instr *program.Instr) (*Plan, error) {
 	case program.Convert:
 		p.convert(in[0], out[0])
 	case program.Update:
-		p.update(in[0], in[1], out)
+		p.update(instr, in, out)
 	default:
 		return nil, fmt.Errorf("%s: CUDA has no kernel for %s", instr.Label, instr.Op)
 	}
@@ -90,6 +101,10 @@ type view struct {
 	dtype          prim.DType
 	shape, strides []int
 	mode           program.Mode
+}
+
+func viewOf(number int, o program.Operand) view {
+	return view{Ref{Operand: number}, o.DType(), o.Shape, o.Strides, o.Mode}
 }
 
 // temporary reserves a contiguous tensor in working memory.

@@ -16,6 +16,8 @@ const (
 	// A thread of a split reduction takes at least minRun values, to be worth
 	// starting, and at most maxRun, to keep rounding error low.
 	minRun, maxRun = 16, 256
+	// lastRun is the most chunks of a row that one thread combines.
+	lastRun = 64
 )
 
 // division says how the values of one output element, a row, are shared out:
@@ -44,7 +46,9 @@ func acrossRows(rows, length int) division {
 func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(atLeast-1)) }
 
 // reduce plans a Map that reduces over the space summed. Rows of several
-// chunks leave a value for each in working memory, for another Map to reduce.
+// chunks leave a value for each in working memory, and the block that finishes
+// last combines them, in a fixed order. If they are too many for one block,
+// another Map does.
 func (p *Plan) reduce(m *mapKernel, summed space) {
 	largest := 0
 	for j, v := range m.views {
@@ -65,8 +69,8 @@ func (p *Plan) reduce(m *mapKernel, summed space) {
 	}
 	splits := prim.CeilDiv(length, d.chunk)
 	blocks := prim.CeilDiv(rows, Threads/d.lanes) * splits
-	if splits == 1 {
-		m.writeReduction(kept, summed, d, splits)
+	if splits <= lastRun*d.lanes {
+		p.writeReduction(m, kept, summed, d, splits)
 		p.launch(&m.builder, blocks)
 		return
 	}
@@ -79,7 +83,7 @@ func (p *Plan) reduce(m *mapKernel, summed space) {
 		finish.Terms = append(finish.Terms, program.Term{Fn: prim.Load, A: i})
 		finish.Results = append(finish.Results, program.Result{Term: i, Reduce: m.result(j).Reduce})
 	}
-	m.writeReduction(spaceOf(m.views, keptAxis).along(largest), summed, d, splits)
+	p.writeReduction(m, spaceOf(m.views, keptAxis).along(largest), summed, d, splits)
 	p.launch(&m.builder, blocks)
 	p.evaluate(&finish, partials, totals)
 }
@@ -106,7 +110,7 @@ func (p *Plan) divert(out *view, splits int) (partial, total view) {
 	return partial, total
 }
 
-func (m *mapKernel) writeReduction(kept, summed space, d division, splits int) {
+func (p *Plan) writeReduction(m *mapKernel, kept, summed space, d division, splits int) {
 	m.declare("reduce")
 	m.integer("rows", kept.count())
 	m.integer("length", summed.count())
@@ -130,17 +134,57 @@ func (m *mapKernel) writeReduction(kept, summed space, d division, splits int) {
 	m.line("}")
 
 	for _, j := range m.reduced {
-		m.line("__shared__ T tree%[1]d[THREADS];\ntree%[1]d[thread] = total%[1]d;", j)
+		m.line("__shared__ T tree%d[THREADS];", j)
+	}
+	m.combineLanes()
+	p.combineChunks(m, kept.count(), d, splits)
+	m.line("if (live && lane == 0) {")
+	for _, j := range m.reduced {
+		m.store(j, "split", fmt.Sprintf("tree%d[thread]", j))
+	}
+	m.line("}")
+}
+
+// combineLanes leaves the combination of a row's totals in its first thread's place of the tree.
+func (m *mapKernel) combineLanes() {
+	for _, j := range m.reduced {
+		m.line("tree%[1]d[thread] = total%[1]d;", j)
 	}
 	m.line("for (int half = step / 2; half > 0; half /= 2) {\n__syncthreads();\nif (lane < half) {")
 	for _, j := range m.reduced {
 		m.combine(j, fmt.Sprintf("tree%d[thread]", j), fmt.Sprintf("tree%d[thread + (half << lane_shift)]", j))
 	}
-	m.line("}\n}\nif (live && lane == 0) {")
+	m.line("}\n}")
+}
+
+// combineChunks writes the work of the last block. Kernels that do not need it
+// have it too, so that they have the same source and can share a launch.
+func (p *Plan) combineChunks(m *mapKernel, rows int, d division, splits int) {
+	var arrivals Param
+	chunks := make([]Param, len(m.reduced))
+	if 1 < splits && splits <= lastRun*d.lanes {
+		arrivals.Ref = &Ref{Counters, p.Counters}
+		p.Counters += 4 * prim.CeilDiv(rows, Threads/d.lanes)
+		for i := range chunks {
+			memory := p.temporary(m.dtype, splits, rows)
+			chunks[i].Ref = &memory.Ref
+		}
+	}
+	m.param("u32*", "arrivals", arrivals)
+	m.line("if (arrivals) {")
+	for i, j := range m.reduced {
+		m.param("T*", fmt.Sprint("chunks", j), chunks[i])
+		m.line("if (live && lane == 0) chunks%[1]d[split * rows + row] = tree%[1]d[thread];", j)
+	}
+	m.line("if (!arrives_last(arrivals + tile, (u32)splits)) return;")
+	m.startAll("total")
+	m.line("#pragma unroll 8\nfor (I i = live ? lane : splits; i < splits; i += step) {")
 	for _, j := range m.reduced {
-		m.store(j, "split", fmt.Sprintf("tree%d[thread]", j))
+		m.combine(j, fmt.Sprint("total", j), fmt.Sprintf("__ldcg(chunks%d + i * rows + row)", j))
 	}
 	m.line("}")
+	m.combineLanes()
+	m.line("split = 0;\n}")
 }
 
 // startAll declares an empty accumulator for each reduced output.

@@ -11,7 +11,7 @@ func (p *Plan) random(distribution prim.Distribution, stream uint64, out view) {
 		b.name = "draw_normal"
 	}
 	b.pointer("out", out)
-	b.param("u64", "key", Param{OfStep: func(step *program.Step) uint64 { return step.Key(stream) }})
+	b.randomKey(stream)
 	p.launchEach(b, out.count())
 }
 
@@ -22,37 +22,11 @@ func (p *Plan) convert(in, out view) {
 	p.launchEach(b, out.count())
 }
 
-// factors names the fields of prim.Factors in the kernel.
-var factors = []struct {
-	name  string
-	value func(prim.Factors) float64
-}{
-	{"decay", func(k prim.Factors) float64 { return k.Decay }},
-	{"shrink", func(k prim.Factors) float64 { return k.Shrink }},
-	{"rate", func(k prim.Factors) float64 { return k.Rate }},
-	{"gain1", func(k prim.Factors) float64 { return k.First }},
-	{"keep", func(k prim.Factors) float64 { return k.Keep }},
-	{"gain2", func(k prim.Factors) float64 { return k.Second }},
-	{"unbias", func(k prim.Factors) float64 { return k.Unbias }},
-	{"epsilon", func(k prim.Factors) float64 { return k.Epsilon }},
-}
-
-func (p *Plan) update(grad, scale view, state []view) {
-	dtype := state[0].dtype
-	b := &builder{name: "update", dtype: dtype}
-	b.pointer("grads", grad)
-	b.pointer("scale", scale)
-	for i, name := range []string{"weights", "first", "second"} {
-		if i < len(state) {
-			b.pointer(name, state[i])
-		} else {
-			b.param("T*", name, Param{})
-		}
-	}
-	b.flag("adam", func(step *program.Step) bool { return step.Rule.Method == prim.Adam })
-	b.flag("nesterov", func(step *program.Step) bool { return step.Rule.Nesterov })
-	for _, c := range factors {
-		b.param("T", c.name, Param{OfStep: func(step *program.Step) uint64 { return FloatBits(dtype, c.value(step.Rule.Factors())) }})
-	}
-	p.launchEach(b, grad.count())
+// Divide plans the division of a vector of a half type, in place, with one rounding.
+func Divide(vector program.Operand, by int) *Plan {
+	p, b := new(Plan), &builder{name: "divide", dtype: prim.Float32}
+	b.pointer("data", viewOf(0, vector))
+	b.integer("by", by)
+	p.launchEach(b, vector.Count())
+	return p
 }

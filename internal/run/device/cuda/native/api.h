@@ -7,6 +7,8 @@
 #define CONSTANTS(X) \
   X(NVRTC_SUCCESS, 0) \
   X(CUBLAS_STATUS_SUCCESS, 0) X(CUBLAS_OP_N, 0) X(CUBLAS_OP_T, 1) X(CUBLAS_DEFAULT_MATH, 0) \
+  X(CUBLAS_GEMM_DEFAULT, -1) X(CUBLAS_COMPUTE_32F, 68) X(CUBLAS_COMPUTE_64F, 70) X(CUBLAS_COMPUTE_32F_FAST_TF32, 77) \
+  X(CUDA_R_32F, 0) X(CUDA_R_64F, 1) X(CUDA_R_16BF, 14) \
   X(MAJOR_VERSION, 0) X(MINOR_VERSION, 1) \
   X(ncclSuccess, 0) X(ncclInvalidUsage, 5) X(ncclInProgress, 7) \
   X(ncclSum, 0) X(ncclMax, 2) X(ncclMin, 3) X(ncclAvg, 4) \
@@ -30,7 +32,10 @@ typedef struct {
 
 #define NVRTC_FUNCTIONS(X) \
   X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcCompileProgram) \
-  X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+  X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) \
+  X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
+int nvrtcGetNumSupportedArchs(int *count);
+int nvrtcGetSupportedArchs(int *archs);
 int nvrtcVersion(int *major, int *minor);
 const char *nvrtcGetErrorString(int result);
 int nvrtcCreateProgram(uintptr_t *program, const char *source, const char *name, int headers, const char *const *texts, const char *const *names);
@@ -43,19 +48,17 @@ int nvrtcGetCUBIN(uintptr_t program, char *cubin);
 
 #define CUBLAS_FUNCTIONS(X) \
   X(cublasGetProperty) X(cublasGetStatusString) X(cublasCreate_v2) X(cublasDestroy_v2) X(cublasSetStream_v2) \
-  X(cublasSetMathMode) X(cublasSgemmStridedBatched) X(cublasDgemmStridedBatched)
+  X(cublasSetMathMode) X(cublasGemmStridedBatchedEx)
 int cublasGetProperty(int property, int *value);
 const char *cublasGetStatusString(int status);
 int cublasCreate_v2(uintptr_t *handle);
 int cublasDestroy_v2(uintptr_t handle);
 int cublasSetStream_v2(uintptr_t handle, uintptr_t stream);
 int cublasSetMathMode(uintptr_t handle, int mode);
-int cublasSgemmStridedBatched(uintptr_t handle, int op_a, int op_b, int m, int n, int k, const float *alpha,
-                              uintptr_t a, int lead_a, long long stride_a, uintptr_t b, int lead_b, long long stride_b,
-                              const float *beta, uintptr_t c, int lead_c, long long stride_c, int batch);
-int cublasDgemmStridedBatched(uintptr_t handle, int op_a, int op_b, int m, int n, int k, const double *alpha,
-                              uintptr_t a, int lead_a, long long stride_a, uintptr_t b, int lead_b, long long stride_b,
-                              const double *beta, uintptr_t c, int lead_c, long long stride_c, int batch);
+int cublasGemmStridedBatchedEx(uintptr_t handle, int op_a, int op_b, int m, int n, int k, const void *alpha,
+                               uintptr_t a, int type_a, int lead_a, long long stride_a,
+                               uintptr_t b, int type_b, int lead_b, long long stride_b, const void *beta,
+                               uintptr_t c, int type_c, int lead_c, long long stride_c, int batch, int compute, int algorithm);
 
 #define NCCL_FUNCTIONS(X) \
   X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId) X(ncclCommInitRankConfig) \

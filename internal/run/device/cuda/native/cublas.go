@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"unsafe"
 
 	"gorgonia.org/cu"
 
@@ -23,7 +24,7 @@ import (
 var CuBLAS = sync.OnceValues(func() (Library, error) {
 	path, err := wanted{
 		title: "cuBLAS", files: versioned("libcublas"), companions: versioned("libcublasLt"), slots: C.cublas_slots(),
-		advice: "install the CUDA toolkit, conda's libcublas or pip's nvidia-cublas, or add its folder to LD_LIBRARY_PATH",
+		advice: toolkitAdvice("libcublas", "nvidia-cublas"),
 	}.open(toolkitFolders())
 	if err != nil {
 		return Library{}, err
@@ -36,8 +37,8 @@ var CuBLAS = sync.OnceValues(func() (Library, error) {
 // BLAS queues matrix products on one stream.
 type BLAS struct{ handle C.uintptr_t }
 
-// NewBLAS prepares cuBLAS for the current GPU, at full precision: its default
-// mode never rounds to TF32.
+// NewBLAS prepares cuBLAS for the current GPU. Its default mode rounds to TF32
+// only the products that ask for it.
 func NewBLAS(stream cu.Stream) (*BLAS, error) {
 	blas := new(BLAS)
 	if err := blasError(C.cublasCreate_v2(&blas.handle)); err != nil {
@@ -63,16 +64,20 @@ func (blas *BLAS) Multiply(g *codegen.Gemm, a, b, c uintptr, adds bool) error {
 	if adds {
 		beta = 1
 	}
-	opA, opB, m, n, k := operation(g.A), operation(g.B), C.int(g.M), C.int(g.N), C.int(g.K)
-	leadA, leadB, leadC := C.int(g.A.Lead), C.int(g.B.Lead), C.int(g.C.Lead)
-	strideA, strideB, strideC := C.longlong(g.A.Stride), C.longlong(g.B.Stride), C.longlong(g.C.Stride)
-	if g.DType == prim.Float32 {
-		return blasError(C.cublasSgemmStridedBatched(blas.handle, opA, opB, m, n, k, &singles[1],
-			C.uintptr_t(a), leadA, strideA, C.uintptr_t(b), leadB, strideB, &singles[beta], C.uintptr_t(c), leadC, strideC, C.int(g.Batch)))
+	one, kept, compute := unsafe.Pointer(&singles[1]), unsafe.Pointer(&singles[beta]), C.int(C.CUBLAS_COMPUTE_32F)
+	switch {
+	case g.DType == prim.Float64:
+		one, kept, compute = unsafe.Pointer(&doubles[1]), unsafe.Pointer(&doubles[beta]), C.CUBLAS_COMPUTE_64F
+	case g.TF32:
+		compute = C.CUBLAS_COMPUTE_32F_FAST_TF32
 	}
-	return blasError(C.cublasDgemmStridedBatched(blas.handle, opA, opB, m, n, k, &doubles[1],
-		C.uintptr_t(a), leadA, strideA, C.uintptr_t(b), leadB, strideB, &doubles[beta], C.uintptr_t(c), leadC, strideC, C.int(g.Batch)))
+	return blasError(C.cublasGemmStridedBatchedEx(blas.handle, operation(g.A), operation(g.B), C.int(g.M), C.int(g.N), C.int(g.K), one,
+		C.uintptr_t(a), blasTypes[g.Operands], C.int(g.A.Lead), C.longlong(g.A.Stride),
+		C.uintptr_t(b), blasTypes[g.Operands], C.int(g.B.Lead), C.longlong(g.B.Stride), kept,
+		C.uintptr_t(c), blasTypes[g.DType], C.int(g.C.Lead), C.longlong(g.C.Stride), C.int(g.Batch), compute, C.CUBLAS_GEMM_DEFAULT))
 }
+
+var blasTypes = [...]C.int{prim.Float32: C.CUDA_R_32F, prim.Float64: C.CUDA_R_64F, prim.BFloat16: C.CUDA_R_16BF}
 
 func operation(m codegen.Matrix) C.int {
 	if m.Transposed {

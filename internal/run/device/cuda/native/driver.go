@@ -22,7 +22,7 @@ import (
 var Driver = sync.OnceValues(func() (Library, error) {
 	const advice = "install NVIDIA's driver (in a container, pass the GPUs in, as with docker run --gpus all), or train on the CPU"
 	path, err := wanted{
-		title: "NVIDIA driver", files: []string{"libcuda.so.1"}, advice: advice, slots: C.driver_slots(), partial: true,
+		title: "NVIDIA driver", files: []string{"libcuda.so.1"}, advice: advice, slots: C.driver_slots(),
 	}.open([]string{"/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"})
 	if err != nil {
 		return Library{}, err

@@ -27,7 +27,6 @@
 #define FORWARD(name) FORWARD_TO(name, missing)
 #define SLOT(name) SLOT_OF(name)
 
-// A driver may lack a function that cu names and nothing calls.
 static CUresult missing(void) { return CUDA_ERROR_NOT_FOUND; }
 
 // cu's init ends the process if cuInit fails, so until the driver is opened
@@ -35,7 +34,9 @@ static CUresult missing(void) { return CUDA_ERROR_NOT_FOUND; }
 static CUresult postponed(void) { return CUDA_SUCCESS; }
 
 FORWARD_TO(cuInit, postponed)
+FORWARD(cuEventElapsedTime)
 DRIVER_FUNCTIONS(FORWARD)
+UNCALLED_FUNCTIONS(FORWARD)
 NVRTC_FUNCTIONS(FORWARD)
 CUBLAS_FUNCTIONS(FORWARD)
 NCCL_FUNCTIONS(FORWARD)
@@ -45,7 +46,12 @@ NCCL_FUNCTIONS(FORWARD)
     static const slot table[] = {slots{0, 0}}; \
     return table; \
   }
-TABLE(driver_slots, SLOT(cuInit) DRIVER_FUNCTIONS(SLOT))
+// CUDA 13's header means cuEventElapsedTime_v2, which drivers before 12.8 lack.
+// The first version has the same signature, and every driver has it.
+#define TARGET_OF(name) &target_##name
+#define TARGET(name) TARGET_OF(name)
+#define FIRST_VERSION(name) {#name, TARGET(name)},
+TABLE(driver_slots, SLOT(cuInit) FIRST_VERSION(cuEventElapsedTime) DRIVER_FUNCTIONS(SLOT))
 TABLE(nvrtc_slots, NVRTC_FUNCTIONS(SLOT))
 TABLE(cublas_slots, CUBLAS_FUNCTIONS(SLOT))
 TABLE(nccl_slots, NCCL_FUNCTIONS(SLOT))

@@ -32,6 +32,8 @@ import (
 	"slices"
 	"strings"
 	"unsafe"
+
+	"gorgonia.org/cu"
 )
 
 // Library is one that has been opened.
@@ -51,8 +53,6 @@ type wanted struct {
 	// companions are patterns of files, beside it, that it opens by name alone.
 	companions []string
 	slots      *C.slot
-	// partial lets the library lack some of the functions.
-	partial bool
 }
 
 // open finds the library and points the forwarders at its functions.
@@ -92,12 +92,10 @@ func (w wanted) candidates(folders []string) []string {
 func (w wanted) bind(handle unsafe.Pointer, path string) error {
 	for s := w.slots; s.name != nil; s = (*C.slot)(unsafe.Add(unsafe.Pointer(s), C.sizeof_slot)) {
 		function := C.dlsym(handle, s.name)
-		switch {
-		case function != nil:
-			*s.target = function
-		case !w.partial:
+		if function == nil {
 			return fmt.Errorf("%s at %s is too old: it lacks %s; %s", w.title, path, C.GoString(s.name), w.advice)
 		}
+		*s.target = function
 	}
 	return nil
 }
@@ -145,11 +143,39 @@ func matches(folder string, patterns ...string) []string {
 	return paths
 }
 
-// versioned names a toolkit library for each CUDA release that the driver, if
-// there is one, can run.
+// oldestOfCUDA13 is the first compute capability that CUDA 13 still supports.
+const oldestOfCUDA13 = 75
+
+// whyCUDA12 says why CUDA 13's libraries would not work here, if they would not.
+func whyCUDA12() string {
+	driver, err := Driver()
+	if err != nil {
+		return ""
+	}
+	if driver.Major == 12 {
+		return "the driver does not run CUDA 13"
+	}
+	count, _ := cu.NumDevices() // a driver with none does not start
+	for ordinal := range count {
+		if _, arch, err := Describe(ordinal); err == nil && arch < oldestOfCUDA13 {
+			return fmt.Sprintf("CUDA 13 has dropped sm_%d, which GPU %d is", arch, ordinal)
+		}
+	}
+	return ""
+}
+
+// versioned names a toolkit library for each CUDA release that would work here.
 func versioned(name string) []string {
-	if driver, err := Driver(); err == nil && driver.Major == 12 {
+	if whyCUDA12() != "" {
 		return []string{name + ".so.12"}
 	}
 	return []string{name + ".so.13", name + ".so.12"}
+}
+
+func toolkitAdvice(conda, pip string) string {
+	const format = "install the %s, conda's %s or pip's %s, or add its folder to LD_LIBRARY_PATH"
+	if why := whyCUDA12(); why != "" {
+		return why + ", so " + fmt.Sprintf(format, "CUDA 12 toolkit", conda+"=12", pip+"-cu12")
+	}
+	return fmt.Sprintf(format, "CUDA toolkit", conda, pip)
 }

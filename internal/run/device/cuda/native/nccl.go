@@ -28,9 +28,13 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
+// oldestNCCL is 2.26.2. Earlier ones follow a stale pointer when a thread makes
+// a non-blocking communicator after a collective on another.
+const oldestNCCL = 22602
+
 // NCCL opens the collectives library, once.
 var NCCL = sync.OnceValues(func() (Library, error) {
-	const advice = "install NCCL 2.17 or later (libnccl2, conda's nccl or pip's nvidia-nccl-cu13), or add its folder to LD_LIBRARY_PATH"
+	const advice = "install NCCL 2.26.2 or later (libnccl2, conda's nccl or pip's nvidia-nccl-cu13), or add its folder to LD_LIBRARY_PATH"
 	path, err := wanted{title: "NCCL", files: []string{"libnccl.so.2"}, advice: advice, slots: C.nccl_slots()}.open(toolkitFolders())
 	if err != nil {
 		return Library{}, err
@@ -40,7 +44,7 @@ var NCCL = sync.OnceValues(func() (Library, error) {
 		return Library{}, err
 	}
 	library := Library{Path: path, Major: int(version / 10000), Minor: int(version / 100 % 100)}
-	if version < C.CONFIG_VERSION {
+	if version < oldestNCCL {
 		return Library{}, fmt.Errorf("NCCL %s is too old: %s", library, advice)
 	}
 	return library, nil
@@ -90,7 +94,7 @@ func (c Communicator) State() error {
 // Reduction is how NCCL combines elements.
 type Reduction C.int
 
-// Mean scales each element by the number of ranks before it sums.
+// Mean multiplies each element by 1/n, rounded to its type, before it sums.
 const (
 	Sum  Reduction = C.ncclSum
 	Mean Reduction = C.ncclAvg

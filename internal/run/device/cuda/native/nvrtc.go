@@ -11,6 +11,7 @@ import "C"
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"unsafe"
@@ -20,7 +21,7 @@ import (
 var NVRTC = sync.OnceValues(func() (Library, error) {
 	path, err := wanted{
 		title: "NVRTC", files: versioned("libnvrtc"), companions: []string{"libnvrtc-builtins.so.*"}, slots: C.nvrtc_slots(),
-		advice: "install the CUDA toolkit, conda's cuda-nvrtc or pip's nvidia-cuda-nvrtc, or add its folder to LD_LIBRARY_PATH",
+		advice: toolkitAdvice("cuda-nvrtc", "nvidia-cuda-nvrtc"),
 	}.open(toolkitFolders())
 	if err != nil {
 		return Library{}, err
@@ -29,6 +30,26 @@ var NVRTC = sync.OnceValues(func() (Library, error) {
 	err = nvrtcError(C.nvrtcVersion(&major, &minor))
 	return Library{Path: path, Major: int(major), Minor: int(minor)}, err
 })
+
+// CheckArch returns an error unless NVRTC compiles for the compute capability.
+func CheckArch(arch int) error {
+	library, err := NVRTC()
+	if err != nil {
+		return err
+	}
+	var count C.int
+	if err := nvrtcError(C.nvrtcGetNumSupportedArchs(&count)); err != nil {
+		return err
+	}
+	archs := make([]C.int, max(count, 1))
+	if err := nvrtcError(C.nvrtcGetSupportedArchs(&archs[0])); err != nil || slices.Contains(archs, C.int(arch)) {
+		return err
+	}
+	if oldest := int(slices.Min(archs)); arch < oldest {
+		return fmt.Errorf("NVRTC %s has dropped GPUs before sm_%d, and this one is sm_%d: put an older NVRTC first in LD_LIBRARY_PATH, or train on the CPU", library, oldest, arch)
+	}
+	return fmt.Errorf("NVRTC %s is older than this GPU, which is sm_%d: upgrade it", library, arch)
+}
 
 // CompileOptions returns the flags that Compile passes. Without fused
 // multiply-add, an expression rounds alike in whichever kernel it lands; the
@@ -56,7 +77,7 @@ func Compile(source string, arch int) (cubin []byte, err error) {
 		C.nvrtcGetProgramLogSize(program, &size)
 		log := make([]C.char, size+1)
 		C.nvrtcGetProgramLog(program, &log[0])
-		return nil, fmt.Errorf("%w for sm_%d (if NVRTC is older than the GPU, upgrade it): %s", err, arch, strings.TrimSpace(C.GoString(&log[0])))
+		return nil, fmt.Errorf("%w for sm_%d: %s", err, arch, strings.TrimSpace(C.GoString(&log[0])))
 	}
 	if err := nvrtcError(C.nvrtcGetCUBINSize(program, &size)); err != nil {
 		return nil, err

@@ -56,7 +56,8 @@ func (p Point) Done() (bool, error) {
 func (p Point) Await(failure func() error) error {
 	for start := time.Now(); ; Pause(start) {
 		done, err := p.Done()
-		if err = cmp.Or(failure(), err); done || err != nil {
+		err = cmp.Or(failure(), err)
+		if done || err != nil {
 			return err
 		}
 	}

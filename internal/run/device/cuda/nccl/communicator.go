@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/comm/fault"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
 )
 
@@ -102,6 +103,12 @@ type Collective struct {
 	Root  int
 	Data  native.Vector
 	Label string
+}
+
+// MeanIsBiased reports whether NCCL's mean would be off in one direction. It
+// rounds 1/n to the elements' type: a third in bfloat16 is 0.2% too large.
+func MeanIsBiased(dtype prim.DType, ranks int) bool {
+	return (dtype == prim.Float16 || dtype == prim.BFloat16) && ranks&(ranks-1) != 0
 }
 
 var reductions = [...]native.Reduction{comm.Sum: native.Sum, comm.Mean: native.Mean, comm.Max: native.Max, comm.Min: native.Min}

@@ -18,6 +18,34 @@ HELPER i64 peel(i64& index, i64 size, u64) {
   return whole - index * size;
 }
 
+// arrives_last tells a whole block whether it is the last of those that count
+// on arrivals. That one sees what the others wrote, if it loads past its own
+// cache, and leaves the counter at zero.
+HELPER bool arrives_last(u32* arrivals, u32 blocks) {
+  __shared__ bool last;
+  __threadfence();
+  __syncthreads();
+  if (threadIdx.x == 0) last = atomicInc(arrivals, blocks - 1) == blocks - 1;
+  __syncthreads();
+  __threadfence();
+  return last;
+}
+
+// find_item returns this block's row of a batch's table. A row starts with the
+// number of its first block.
+HELPER const u64* find_item(const u64* table, int items, int width) {
+  int low = 0;
+  for (int high = items; high - low > 1;) {
+    const int middle = (low + high) / 2;
+    if (table[middle * width] <= blockIdx.x) low = middle;
+    else high = middle;
+  }
+  return table + low * width;
+}
+template <class A> HELPER A argument(u64 bits) { return (A)bits; }
+template <> HELPER float argument<float>(u64 bits) { return __uint_as_float((u32)bits); }
+template <> HELPER double argument<double>(u64 bits) { return __longlong_as_double((i64)bits); }
+
 // READER gives the output position along an axis whose window reads the input
 // position at through the tap, or -1 if there is none.
 #define READER(at, tap, axis) \

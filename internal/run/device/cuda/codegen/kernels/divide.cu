@@ -1,0 +1,1 @@
+assign(data[point], widen(data[point]) / (T)by);
