@@ -95,6 +95,8 @@ type Block struct {
 type Arg struct {
 	Block  *Block
 	Offset int
+	// Length, of a collective's vector, is where its Start's In[0] lies, if it has one.
+	Length *Arg
 }
 
 // Kernel is a prepared instruction or collective.

@@ -117,3 +117,20 @@ func simultaneous(batches []program.Program) program.Program {
 	}
 	return p
 }
+
+// places returns an index in p for each batch, and they never fall.
+func places(p program.Program, batches []program.Program) []int {
+	unused := make(map[*program.Instr][]int, len(p)) // a program may repeat an instruction
+	for i, in := range p {
+		unused[in] = append(unused[in], i)
+	}
+	indices, latest := make([]int, len(batches)), 0
+	for i, instrs := range batches {
+		latest = max(latest, unused[instrs[0]][0])
+		indices[i] = latest
+		for _, in := range instrs {
+			unused[in] = unused[in][1:]
+		}
+	}
+	return indices
+}

@@ -33,6 +33,9 @@ type External struct {
 // task is an instruction that is ready to run, or a batch of them of one phase.
 type task struct {
 	instr *program.Instr // the first of a batch
+	// index is its place in the program. One that was put off takes that of the task before it.
+	index  int
+	marked device.Event // nil unless Mark asked for it
 	// touched are the mirrors among the operands, and written those that are outputs.
 	touched, written []*mirror
 	kernel           device.Kernel
@@ -45,6 +48,7 @@ type task struct {
 // in use: the next run starts it again before the last one's time is read.
 type transfer struct {
 	start            *program.Instr
+	index            int // of the start
 	ready, done      [2]device.Event
 	current          int
 	launches         int
@@ -76,7 +80,9 @@ func (e *Executor) Load(p program.Program, traced bool) (*Executable, error) {
 		return nil, err
 	}
 	l.begin, l.end = l.event(), l.event()
-	for i, instrs := range batches {
+	for i, index := range places(p, batches) {
+		instrs := batches[i]
+		l.tasks[i].index = index
 		if err := l.prepare(&l.tasks[i], instrs); err != nil {
 			return nil, fmt.Errorf("preparing %v for %s: %w", instrs[0].Op, instrs[0].Label, err)
 		}
@@ -138,7 +144,12 @@ func (l *loader) prepare(t *task, instrs program.Program) error {
 	case program.Wait:
 	case program.Start:
 		t.transfer.start, l.transfers = in, append(l.transfers, t.transfer)
-		t.kernel, err = l.Device.Collective(in, args[0], l.groups[in.Collective.Scope])
+		vector := args[len(args)-1]
+		if len(in.In) > 0 {
+			vector.Length = args[0]
+		}
+		t.transfer.index = t.index
+		t.kernel, err = l.Device.Collective(in, vector, l.groups[in.Collective.Scope])
 	case program.Host:
 		t.host = newHostCall(l.Device, in, args)
 	default:

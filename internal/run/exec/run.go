@@ -42,6 +42,9 @@ func (x *Executable) Run(step *program.Step, kind Kind, moves []int) error {
 	compute.Record(x.begin)
 	for i := range x.tasks {
 		t := &x.tasks[i]
+		if t.marked != nil {
+			compute.Record(t.marked)
+		}
 		if !kind.includes(t.instr) {
 			continue
 		}

@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/program"
@@ -25,6 +26,9 @@ type collective struct {
 }
 
 func (d *gpu) Collective(instr *program.Instr, arg *device.Arg, ranks *comm.Comm) (_ device.Kernel, err error) {
+	if arg.Length != nil {
+		return nil, fmt.Errorf("%s: NCCL needs a collective's length before the step", instr.Label)
+	}
 	vector := instr.Out[0]
 	c := &collective{gpu: d, arg: arg, Collective: nccl.Collective{
 		Label: instr.Collective.Name,
