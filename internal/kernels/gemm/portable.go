@@ -41,10 +41,10 @@ func tileGo[T float32 | float64](upper, lower unsafe.Pointer, steps []int, right
 		u, l := *(*T)(unsafe.Add(upper, step)), *(*T)(unsafe.Add(lower, step))
 		b := (*[portableLanes]T)(unsafe.Add(right, offset))
 		offset += rightStep
-		u0, l0 = u0+u*b[0], l0+l*b[0]
-		u1, l1 = u1+u*b[1], l1+l*b[1]
-		u2, l2 = u2+u*b[2], l2+l*b[2]
-		u3, l3 = u3+u*b[3], l3+l*b[3]
+		u0, l0 = u0+T(u*b[0]), l0+T(l*b[0])
+		u1, l1 = u1+T(u*b[1]), l1+T(l*b[1])
+		u2, l2 = u2+T(u*b[2]), l2+T(l*b[2])
+		u3, l3 = u3+T(u*b[3]), l3+T(l*b[3])
 	}
 	return [portableRows][portableLanes]T{{u0, u1, u2, u3}, {l0, l1, l2, l3}}
 }

@@ -16,9 +16,9 @@ type line[T Float] struct {
 
 func (l line[T]) at(i int) T { return *(*T)(unsafe.Add(l.first, i&l.mask*int(unsafe.Sizeof(T(0))))) }
 
-func lineOf[T Float](tile Tile, row int, scalar Form) line[T] {
+func lineOf[T Float](tile Tile, row int, isScalar Form) line[T] {
 	l := line[T]{first: unsafe.Add(tile.At, row*tile.Step)}
-	if scalar == 0 {
+	if isScalar == 0 {
 		l.mask = -1
 	}
 	return l
@@ -81,15 +81,15 @@ func combineLines[T Float](op Op, dst []T, a, b, c line[T]) {
 	switch op {
 	case MulAdd:
 		for i := range dst {
-			dst[i] = a.at(i)*b.at(i) + c.at(i)
+			dst[i] = T(a.at(i)*b.at(i)) + c.at(i)
 		}
 	case MulSub:
 		for i := range dst {
-			dst[i] = a.at(i)*b.at(i) - c.at(i)
+			dst[i] = T(a.at(i)*b.at(i)) - c.at(i)
 		}
 	case NegMulAdd:
 		for i := range dst {
-			dst[i] = c.at(i) - a.at(i)*b.at(i)
+			dst[i] = c.at(i) - T(a.at(i)*b.at(i))
 		}
 	case AddMul:
 		for i := range dst {
@@ -116,7 +116,7 @@ func reduceLine[T Float](op Op, a, b line[T], initial T, n int) T {
 		}
 	case RowDot:
 		for i := range n {
-			total += float64(a.at(i) * b.at(i))
+			total += float64(T(a.at(i) * b.at(i)))
 		}
 	case RowMax:
 		total = math.Inf(-1)

@@ -4,6 +4,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/kernels/scalar"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -40,7 +41,8 @@ func Update[T Float](rule *prim.Rule, scale T, w, g, m, v []T, clearGrad bool) {
 
 // Update applies the rule in one pass to the weights w and the moments m and
 // v, with the gradient g·scale. Moments that the rule does not keep may be nil.
-// With clearGrad, g is left zero.
+// With clearGrad, g is left zero. In a task of a workers.Pool it is reproducible,
+// in the sense of Reproducible.
 func (k Kernels[T]) Update(rule *prim.Rule, scale T, w, g, m, v []T, clearGrad bool) {
 	method, rates := methodOf(rule), rule.Factors()
 	for done := 0; done < len(w); done += stretch {
@@ -56,29 +58,33 @@ func (k Kernels[T]) Update(rule *prim.Rule, scale T, w, g, m, v []T, clearGrad b
 	}
 }
 
+// portableUpdate repeats the assembly, one rounding for another.
 func portableUpdate[T Float](method method) func(w, g, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool) {
 	return func(w, g, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool) {
-		factor, decay, shrink, rate := T(scale), T(k.Decay), T(k.Shrink), T(k.Rate)
-		first, keep, second, unbias, epsilon := T(k.First), T(k.Keep), T(k.Second), T(k.Unbias), T(k.Epsilon)
+		round := func(x float64) T { return scalar.Flush(T(x)) }
+		factor, decay, shrink, rate := round(scale), round(k.Decay), round(k.Shrink), round(k.Rate)
+		first, keep, second, unbias, epsilon := round(k.First), round(k.Keep), round(k.Second), round(k.Unbias), round(k.Epsilon)
 		weights, grads := unsafe.Slice((*T)(w), n), unsafe.Slice((*T)(g), n)
-		for i, weight := range weights {
-			direction := grads[i]*factor + weight*decay
+		for i := range weights {
+			weight := scalar.Flush(weights[i])
+			direction := scalar.MulAdd(weight, decay, scalar.Mul(scalar.Flush(grads[i]), factor))
 			switch method {
 			case momentum, nesterov:
 				velocity := (*T)(unsafe.Add(m, i*sizeOf[T]()))
-				*velocity = *velocity*first + direction
+				*velocity = scalar.MulAdd(scalar.Flush(*velocity), first, direction)
 				if method == nesterov {
-					direction += *velocity * first
+					direction = scalar.MulAdd(*velocity, first, direction)
 				} else {
 					direction = *velocity
 				}
 			case adam:
 				mean, square := (*T)(unsafe.Add(m, i*sizeOf[T]())), (*T)(unsafe.Add(v, i*sizeOf[T]()))
-				*mean += (direction - *mean) * first
-				*square = *square*keep + direction*second*direction
-				direction = *mean / (T(math.Sqrt(float64(*square)))*unbias + epsilon)
+				former := scalar.Flush(*mean)
+				*mean = scalar.MulAdd(scalar.Flush(direction-former), first, former)
+				*square = scalar.MulAdd(scalar.Mul(direction, second), direction, scalar.Mul(scalar.Flush(*square), keep))
+				direction = scalar.Div(*mean, scalar.MulAdd(T(math.Sqrt(float64(*square))), unbias, epsilon))
 			}
-			weights[i] = weight*shrink - direction*rate
+			weights[i] = scalar.MulAdd(direction, -rate, scalar.Mul(weight, shrink))
 			if clearGrad {
 				grads[i] = 0
 			}

@@ -20,11 +20,13 @@ type Float interface{ ~float32 | ~float64 }
 type Kernels[T Float] struct{ set *Set }
 
 // For returns the kernels of a level that the CPU has.
-func For[T Float](level isa.Level) Kernels[T] {
+func For[T Float](level isa.Level) Kernels[T] { return Kernels[T]{SetFor(dtypeOf[T](), level)} }
+
+func dtypeOf[T Float]() prim.DType {
 	if sizeOf[T]() == 4 {
-		return Kernels[T]{SetFor(prim.Float32, level)}
+		return prim.Float32
 	}
-	return Kernels[T]{SetFor(prim.Float64, level)}
+	return prim.Float64
 }
 
 // Set holds the routines for one float type at one level.
