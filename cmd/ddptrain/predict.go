@@ -19,7 +19,7 @@ func (a *app) predictCommand() *cobra.Command {
 		Use: "predict --checkpoint DIR --data FILE", Short: "Apply a trained model", Args: cobra.NoArgs,
 		Long: `Apply a trained model, with the scaling and the label names of its training data.
 
-A classifier prints CSV: a label and its probability for each sample, in order.
+It prints CSV, with a row for each sample: a label and its probability, or a value.
 Columns are found by name. A language model continues the text in the file.`,
 		Example: "  ddptrain predict --checkpoint run --data new.csv > labels.csv",
 		RunE: a.work(func() error {

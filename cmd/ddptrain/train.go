@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/internal/app/data"
 	"github.com/lockstep/lockstep/internal/app/models"
 	"github.com/lockstep/lockstep/internal/app/report"
 	"github.com/lockstep/lockstep/internal/app/trainer"
@@ -43,15 +45,17 @@ and on Ctrl-C, and the same command resumes it.`,
 	}
 	f := flagsOf(command)
 	f.path(&t.Data, "data", "PATH", "file or folder to train on (default: the embedded digits)")
-	f.StringVar(&t.Label, "label", "", "name or number of a table's label `COLUMN` (default: the one called label, else the last)")
-	f.StringSliceVar(&t.Ignore, "ignore", nil, "comma-separated names or numbers of `COLUMNS` that are not features")
+	f.StringVar(&t.Columns.Label, "label", "", "name or number of a table's label `COLUMN` (default: the one called label, else the last)")
+	f.StringSliceVar(&t.Columns.Ignore, "ignore", nil, "comma-separated names or numbers of `COLUMNS` that are not features")
+	f.StringSliceVar(&t.Columns.Keep, "keep", nil, "`COLUMNS` that are features, though they look like identifiers")
+	f.choice((*string)(&t.Columns.Task), "task", "what the label is (default: chosen from its values)", "", string(data.Classification), string(data.Regression))
 	f.model(&t.model)
 	t.job.define(f, nproc)
-	f.count(&t.Epochs, "epochs", 10, 1, 50_000, "passes over the data")
+	f.count(&t.Epochs, "epochs", 0, 1, 50_000, "passes over the data (default 10; more for a small table)")
 	f.Uint64Var(&t.Seed, "seed", 1, "seed `N` of the first weights and the order of samples")
 	f.choice(&t.Optimizer, "optimizer", "optimizer", "adam", "adamw", "sgd")
-	f.amount(&t.LearningRate, "lr", "highest learning rate of the schedule (default 0.001; 0.05 for sgd)")
-	f.amount(&t.WeightDecay, "weight-decay", "weight decay (default 0; 0.01 for adamw)")
+	f.amount(&t.LearningRate, "lr", "highest learning rate of the schedule (default 0.001; 0.003 for a small table; 0.05 for sgd)")
+	f.amount(&t.WeightDecay, "weight-decay", "weight decay (default 0; 0.01 for adamw or a small table)")
 	f.count(&t.Accumulate, "accumulate", 1, 1, manyUnits, "batches whose gradients make one step")
 	f.amount(&t.Clip, "clip", "largest norm of the gradient (default: no clipping)")
 	f.BoolVar(&t.SyncBatchNorm, "sync-batch-norm", false, "take BatchNorm's statistics over all ranks")
@@ -77,8 +81,8 @@ func (t *trainFlags) resolve(given func(flag string) bool) error {
 	switch text := t.model.Input() == models.Tokens; {
 	case text && t.Data == "":
 		return fmt.Errorf("%s trains on a text file: give one with --data", t.model.Name)
-	case text && (t.Label != "" || t.Ignore != nil):
-		return fmt.Errorf("%s trains on plain text, which has no columns for --label or --ignore", t.model.Name)
+	case text && slices.ContainsFunc([]string{"label", "ignore", "keep", "task"}, given):
+		return fmt.Errorf("%s trains on plain text, which has no columns for --label, --ignore, --keep or --task", t.model.Name)
 	case t.SaveEvery > 0 && t.Checkpoint == "":
 		return errors.New("--checkpoint-every needs --checkpoint")
 	case given("lr") && t.LearningRate == 0:
@@ -86,10 +90,7 @@ func (t *trainFlags) resolve(given func(flag string) bool) error {
 	}
 	t.Model, t.Width, t.Depth, t.Batch = t.model.Name, t.model.Width, t.model.Depth, t.model.Batch
 	t.Compression, t.Machine = t.machine.compression, t.machine.options()
-	t.LearningRate = cmp.Or(t.LearningRate, trainer.DefaultLearningRate(t.Optimizer))
-	if t.Optimizer == "adamw" && !given("weight-decay") {
-		t.WeightDecay = 0.01
-	}
+	t.DecayGiven = given("weight-decay")
 	return cmp.Or(modelErr, t.machine.check())
 }
 
@@ -124,15 +125,15 @@ func (t *trainFlags) dataName() string { return cmp.Or(t.Data, "the embedded dig
 
 // checkPaths refuses, before any work, what would fail or do harm after it.
 func (t *trainFlags) checkPaths(group *allreduce.Group) error {
-	data, err := os.Stat(t.Data)
-	if err == nil && group.WorldSize() > 1 && !data.IsDir() && !data.Mode().IsRegular() {
+	input, err := os.Stat(t.Data)
+	if err == nil && group.WorldSize() > 1 && !input.IsDir() && !input.Mode().IsRegular() {
 		return fmt.Errorf("%s is a pipe or a device, but every rank must read the data: save it in a file", t.Data)
 	}
 	if group.Rank() > 0 {
 		return nil
 	}
 	for _, path := range []string{t.report, t.Trace} {
-		if output, err := os.Stat(path); err == nil && data != nil && os.SameFile(data, output) {
+		if output, err := os.Stat(path); err == nil && input != nil && os.SameFile(input, output) {
 			return fmt.Errorf("%s is the data, and would be overwritten: name another file", path)
 		}
 	}

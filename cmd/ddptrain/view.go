@@ -5,12 +5,14 @@ import (
 	"math"
 	"os"
 	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/internal/app/data"
 	"github.com/lockstep/lockstep/internal/app/trainer"
 )
 
@@ -68,8 +70,8 @@ func (v *textView) Started(s trainer.Start) {
 	if s.World > 1 {
 		ranks = fmt.Sprintf("%d ranks over %s", s.World, s.Transport)
 	}
-	fmt.Printf("Training %s (%s parameters) on %s: %s samples, %s held out; %s.\n\n%s\n\n",
-		s.Recipe.Model, count(s.Params), v.data, count(s.TrainSamples), count(s.TestSamples), ranks, strings.TrimRight(s.Plan.String(), "\n"))
+	fmt.Printf("Training %s (%s parameters) on %s: %s samples, %s held out; %s.\n\n%s%s\n\n",
+		s.Recipe.Model, count(s.Params), v.data, count(s.TrainSamples), count(s.TestSamples), ranks, columnTable(s.Uses), strings.TrimRight(s.Plan.String(), "\n"))
 	if isTerminal(os.Stdout) && s.Step < s.LastStep {
 		// The bar is short, so that the line fits 80 columns.
 		v.bar = progressbar.NewOptions(s.LastStep, progressbar.OptionSetWriter(os.Stdout), progressbar.OptionSetWidth(8),
@@ -96,8 +98,56 @@ func speed(p trainer.Progress) string {
 }
 
 func (v *textView) EpochEnded(e trainer.Epoch) {
+	const mostLines = 20
+	epochs := v.start.Recipe.Epochs
+	if e.Number%((epochs+mostLines-1)/mostLines) != 0 && e.Number != epochs && !v.due() {
+		return
+	}
 	v.clear()
-	fmt.Printf("epoch %d/%d: loss %.4f, held-out loss %.4f, accuracy %.4f\n", e.Number, v.start.Recipe.Epochs, e.Loss, e.TestLoss, e.TestAccuracy)
+	fmt.Printf("epoch %d/%d: loss %.4f, held-out loss %.4f, %s (baseline %s)\n", e.Number, epochs, e.Loss, e.TestLoss, describe(e.Score), describe(v.start.Baseline))
+}
+
+func describe(s trainer.Score) string {
+	if s.Fit != nil {
+		return fmt.Sprintf("R² %.4f, RMSE %.5g", s.TestR2, s.TestRMSE)
+	}
+	return fmt.Sprintf("accuracy %.4f", s.TestAccuracy)
+}
+
+// columnTable stays short for a wide table, by giving neighbours that are used
+// alike one row.
+func columnTable(uses []data.Use) string {
+	const mostRows = 24
+	if uses == nil {
+		return ""
+	}
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "column\tused as\tmissing")
+	for first, rows := 0, 0; first < len(uses); rows++ {
+		if rows == 2*mostRows {
+			fmt.Fprintf(table, "and %d more\n", len(uses)-first)
+			break
+		}
+		use, end := uses[first], first+1
+		for ; len(uses) > mostRows && end < len(uses) && uses[end].As == use.As; end++ {
+			use.Gaps += uses[end].Gaps
+		}
+		name := printable(use.Column)
+		if end > first+1 {
+			name += fmt.Sprintf(" to %s (%d)", printable(uses[end-1].Column), end-first)
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\n", name, use.As, strings.TrimPrefix(count(use.Gaps), "0"))
+		first = end
+	}
+	_ = table.Flush() // a Builder takes any write
+	return text.String() + "\n"
+}
+
+// printable shortens a name, and escapes what a terminal would obey.
+func printable(name string) string {
+	quoted := fmt.Sprintf("%.30q", name)
+	return quoted[1 : len(quoted)-1]
 }
 
 func (v *textView) clear() {
@@ -113,7 +163,12 @@ func (v *textView) finished(r *trainer.Result) error {
 	if r.Step < r.LastStep {
 		fmt.Printf("\n%s steps in %v: %s.", count(r.LastStep-r.Step), r.Elapsed.Round(10*time.Millisecond), speed(r.Final))
 	}
-	_, err := fmt.Printf("\nWeights at step %d: sha256 %s\nHeld-out accuracy %.4f, loss %.4f.\n", r.Last.Steps, r.WeightsSHA256, r.Last.TestAccuracy, r.Last.TestLoss)
+	guess := "the commonest class"
+	if r.Baseline.Fit != nil {
+		guess = "the mean"
+	}
+	_, err := fmt.Printf("\nWeights at step %d: sha256 %s\nHeld-out %s, loss %.4f; the baseline, always %s, has %s, loss %.4f.\n",
+		r.Last.Steps, r.WeightsSHA256, describe(r.Last.Score), r.Last.TestLoss, guess, describe(r.Baseline), r.Baseline.TestLoss)
 	return err
 }
 
@@ -121,6 +176,23 @@ func (v *textView) finished(r *trainer.Result) error {
 type jsonView struct {
 	silentView
 	pacer
+	baseline jsonBaseline
+}
+
+type jsonBaseline struct {
+	Loss     float64  `json:"baseline_loss"`
+	Accuracy *float64 `json:"baseline_accuracy,omitempty"`
+	R2       *float64 `json:"baseline_r2,omitempty"`
+	RMSE     *float64 `json:"baseline_rmse,omitempty"`
+}
+
+func (v *jsonView) Started(s trainer.Start) {
+	v.baseline.Loss = s.Baseline.TestLoss
+	if fit := s.Baseline.Fit; fit != nil {
+		v.baseline.R2, v.baseline.RMSE = &fit.TestR2, &fit.TestRMSE
+	} else {
+		v.baseline.Accuracy = &s.Baseline.TestAccuracy
+	}
 }
 
 type jsonSpeed struct {
@@ -154,7 +226,8 @@ func (v *jsonView) EpochEnded(e trainer.Epoch) {
 	_ = printJSON(struct {
 		Event string `json:"event"`
 		trainer.Epoch
-	}{"epoch", e})
+		jsonBaseline
+	}{"epoch", e, v.baseline})
 }
 
 func (v *jsonView) finished(r *trainer.Result) error {
@@ -166,12 +239,13 @@ func (v *jsonView) finished(r *trainer.Result) error {
 		Transport string `json:"transport"`
 		Buckets   int    `json:"buckets"`
 		trainer.Epoch
+		jsonBaseline
 		Seconds float64 `json:"seconds"`
 		jsonSpeed
 		WeightsSHA256 string `json:"weights_sha256"`
 		Sample        string `json:"sample,omitempty"`
 	}{
-		"result", r.Recipe.Model, r.Params, r.World, r.Transport, len(r.Plan.Buckets), r.Last,
+		"result", r.Recipe.Model, r.Params, r.World, r.Transport, len(r.Plan.Buckets), r.Last, v.baseline,
 		r.Elapsed.Round(time.Millisecond).Seconds(), speedFields(r.Final), r.WeightsSHA256, r.Sample,
 	})
 }

@@ -39,7 +39,7 @@ func TestFailuresExitWithOneAndAreToldOnce(t *testing.T) {
 	table := write(t, "trees.csv", trees())
 	for words, flags := range map[string][]string{
 		"absent.csv":                   {"--data", "absent.csv"},
-		`line 152, column 2 ("girth")`: {"--data", write(t, "gap.csv", trees()+"oak,,1\n"), "--label", "species"},
+		`line 152, column 2 ("girth")`: {"--data", write(t, "gap.csv", trees()+"oak,wide,1\n"), "--label", "species"},
 		"cannot be written":            {"--report", "absent/run.html"},
 		"would be overwritten":         {"--data", table, "--report", table},
 		"no checkpoint can be saved":   {"--checkpoint", table},

@@ -229,7 +229,7 @@ func (s *samples) addNumericLabel(sample int, values []float64) error {
 		label = float64(hot)
 	}
 	if !(math.Abs(label) < exactWholeNumbers) {
-		return fmt.Errorf("the label of sample %d is %v, which cannot name a class", sample+1, label)
+		return fmt.Errorf("the label of sample %d is %v, which is missing or too large", sample+1, label)
 	}
 	return s.labels.add(strconv.FormatFloat(label, 'f', -1, 64), place{"sample", sample + 1})
 }
@@ -242,7 +242,7 @@ func readLoneArray(r *bufio.Reader, pick picker) (*samples, error) {
 	}
 	size, _ := sampleSize(a.shape[1:]) // openArray checked it
 	choice, err := pick(make([]string, size))
-	s := &samples{unused: choice.unused, notes: choice.notes}
+	s := &samples{notes: choice.notes}
 	switch {
 	case len(a.shape) != 2 && (err != nil || choice.label >= 0):
 		return nil, fmt.Errorf("its shape %v does not fit: to train, give the folder or .npz file that holds both features and labels; to predict, give samples shaped as in training", a.shape)
@@ -251,20 +251,20 @@ func readLoneArray(r *bufio.Reader, pick picker) (*samples, error) {
 	case len(a.shape) != 2:
 		return s, s.addFeatures(a)
 	}
-	s.values, s.shape = newMatrix(len(choice.features)), []int{len(choice.features)}
+	s.cells = newCells(choice, make([]string, size), func(column int) string { return fmt.Sprint("column ", column+1) })
 	row := make([]float32, len(choice.features))
 	return s, a.each(func(sample int, values []float64) error {
 		for i, column := range choice.features {
-			if !usable(values[column]) {
+			if !usable(values[column]) && !math.IsNaN(values[column]) {
 				return unusableAt(sample, column, values[column])
 			}
-			row[i] = float32(values[column])
+			row[i] = s.cells.columns[i].addNumber(values[column])
 		}
 		if choice.label >= 0 {
 			if err := s.addNumericLabel(sample, values[choice.label:][:1]); err != nil {
 				return err
 			}
 		}
-		return s.values.add(row)
+		return s.cells.values.add(row)
 	})
 }

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"gorgonia.org/tensor"
 )
 
 func idx(values []byte, shape ...uint32) string {
@@ -41,6 +43,20 @@ func TestEveryArrayFormReadsAlike(t *testing.T) {
 	write(t, folder, "train-labels-idx1-ubyte.gz", gzipped(idx(y, 20)))
 	paths, _ := filepath.Glob("testdata/table*.npy")
 	paths = append(paths, folder, "testdata/named.npz", "testdata/unnamed.npz", "testdata/one_hot.npz", "testdata/strings.npz")
+	var values []float32
+	for i, label := range y {
+		for _, value := range append(x[12*i:12*i+12:12*i+12], label) {
+			values = append(values, float32(value))
+		}
+	}
+	var gorgonias bytes.Buffer
+	if err := tensor.New(tensor.WithShape(20, 13), tensor.WithBacking(values)).WriteNpy(&gorgonias); err != nil {
+		t.Fatal(err)
+	}
+	const head = `{"shape":(20,13),"fortran_order":False,"descr":"<f4"}` + "\n"
+	third, _ := binary.Append(binary.LittleEndian.AppendUint32([]byte("\x93NUMPY\x03\x00"), uint32(len(head))), binary.LittleEndian, []byte(head))
+	third, _ = binary.Append(third, binary.LittleEndian, values)
+	paths = append(paths, file(t, gorgonias.String()), file(t, string(third)))
 	want := load(t, file(t, table.String()), Options{})
 	for _, path := range paths {
 		if got := load(t, path, Options{}); got.Digest != want.Digest {
@@ -105,7 +121,7 @@ func TestFaultyNumPyFilesAreNamed(t *testing.T) {
 	archive.Close()
 	for want, path := range map[string]string{
 		"truncated (unexpected EOF at sample 20": file(t, string(table[:len(table)-8])),
-		"sample 20, value 12 is NaN":             file(t, string(table[:len(table)-16])+strings.Repeat("\xff", 16)),
+		"the label of sample 20 is NaN":          file(t, string(table[:len(table)-16])+strings.Repeat("\xff", 16)),
 		"past the limit of 500000000 samples":    file(t, strings.Replace(string(table), "(20, 13), }          ", "(900000000000, 13), }", 1)),
 		"header claims 4294967295 bytes":         file(t, "\x93NUMPY\x02\x00\xff\xff\xff\xff"),
 		"malformed":                              file(t, "\x93NUMPY\x01\x00\x04\x00abcd"),

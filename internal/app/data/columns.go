@@ -14,9 +14,22 @@ import (
 type choice struct {
 	features, unused []int
 	label            int
-	// named says that the columns were found by name, which proves a header.
-	named bool
-	notes []string
+	// kept are features even if they look like identifiers.
+	kept []int
+	task Task
+	// named says that the columns were found by name, which proves a header, and
+	// isSample that the names are values that the model knows.
+	named, isSample bool
+	notes           []string
+}
+
+// maxWords bounds the different texts to remember of a column. In training, a
+// few spellings of each category are enough.
+func (c choice) maxWords() int {
+	if c.label < 0 {
+		return payload - 1
+	}
+	return 4 * maxCategories
 }
 
 // picker chooses among columns. Those of a table with no header have empty names.
@@ -61,15 +74,26 @@ func findColumn(names []string, wanted string) (column int, err error) {
 	return 0, fmt.Errorf("it has no header, and so no column %q: give a column's number, from 1 to %d", wanted, len(names))
 }
 
+func findColumns(names, wanted []string) (columns []int, err error) {
+	for _, name := range wanted {
+		column, err := findColumn(names, name)
+		if err != nil {
+			return nil, err
+		}
+		columns = append(columns, column)
+	}
+	return columns, nil
+}
+
 // pickColumns picks for training. The label is the given column, else the one
 // called label, else the last that is not ignored.
 func (o Options) pickColumns(names []string) (picked choice, err error) {
-	for _, name := range o.Ignore {
-		column, err := findColumn(names, name)
-		if err != nil {
-			return picked, err
-		}
-		picked.unused = append(picked.unused, column)
+	picked.task = o.Task
+	if picked.unused, err = findColumns(names, o.Ignore); err != nil {
+		return picked, err
+	}
+	if picked.kept, err = findColumns(names, o.Keep); err != nil {
+		return picked, err
 	}
 	kept := allBut(len(names), picked.unused...)
 	if len(kept) < 2 {
@@ -93,25 +117,15 @@ func (o Options) pickColumns(names []string) (picked choice, err error) {
 // pickColumns picks for prediction: by name if both tables have a header, and
 // otherwise by position.
 func (s *Schema) pickColumns(names []string) (choice, error) {
-	size, index := s.size(), byName(names)
+	index := byName(names)
 	if s.Columns == nil || len(index) == 0 {
-		for _, unused := range [][]int{nil, index["label"], s.Unused, {size}} {
-			if len(names) != size+len(unused) {
-				continue
-			}
-			picked := choice{features: allBut(len(names), unused...), label: -1}
-			for _, column := range unused {
-				picked.notes = append(picked.notes, fmt.Sprintf("column %d is taken not to be a feature, and is not used", column+1))
-			}
-			return picked, nil
-		}
-		return choice{}, fmt.Errorf("it has %d columns, but the model was trained on %d features", len(names), size)
+		return s.pickByPosition(names, index["label"])
 	}
 	picked, used := choice{label: -1, named: true}, make([]bool, len(names))
 	for _, name := range s.Columns {
 		key := fold(name)
 		if len(index[key]) == 0 {
-			return choice{}, fmt.Errorf("it has no column %q, which the model was trained on: its columns are %s", name, abbreviate(names))
+			return choice{isSample: s.knows(names)}, fmt.Errorf("it has no column %q, which the model was trained on: its columns are %s", name, abbreviate(names))
 		}
 		picked.features = append(picked.features, index[key][0])
 		used[index[key][0]], index[key] = true, index[key][1:]
@@ -126,6 +140,42 @@ func (s *Schema) pickColumns(names []string) (choice, error) {
 		picked.notes = []string{"columns that are not features of the model, and not used: " + abbreviate(unused)}
 	}
 	return picked, nil
+}
+
+// pickByPosition takes the features alone, or all the training table's columns.
+// With any count between, nothing says which columns were taken away.
+func (s *Schema) pickByPosition(names []string, labelled []int) (choice, error) {
+	size := s.sources()
+	for _, unused := range [][]int{nil, labelled, s.Unused} {
+		if len(names) == size+len(unused) {
+			picked := choice{features: allBut(len(names), unused...), label: -1, isSample: s.knows(names)}
+			for _, column := range unused {
+				picked.notes = append(picked.notes, fmt.Sprintf("column %d is taken not to be a feature, and is not used", column+1))
+			}
+			return picked, nil
+		}
+	}
+	cure := "give those alone"
+	if s.Unused != nil {
+		cure += fmt.Sprintf(", or all %d columns of the training table, where the label may be any value", size+len(s.Unused))
+	}
+	return choice{}, fmt.Errorf("it has %d columns, but the model was trained on %d features, and with no header to match it is ambiguous which they are: %s", len(names), size, cure)
+}
+
+// knows says whether a row has a value of about half of the category columns, or more.
+func (s *Schema) knows(row []string) bool {
+	cells, votes := map[string]bool{}, 0
+	for _, cell := range row {
+		cells[categoryOf(cell)] = true
+	}
+	for _, names := range s.Categories {
+		if slices.ContainsFunc(names, func(name string) bool { return cells[name] }) {
+			votes += 3
+		} else if names != nil {
+			votes -= 2
+		}
+	}
+	return votes > 0
 }
 
 func abbreviate(names []string) string {

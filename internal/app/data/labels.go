@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -24,11 +25,24 @@ type place struct {
 
 func (p place) String() string { return fmt.Sprint(p.unit, " ", p.number) }
 
-// labels collects the label of each sample, as an index into spellings.
+// Task is what a model learns to give: one of some classes, or a number.
+type Task string
+
+// The empty Task is chosen from the labels.
+const (
+	Classification Task = "classification"
+	Regression     Task = "regression"
+)
+
+// labels collects the label of each sample, as an index into spellings and, for
+// as long as all are numbers, as a value.
 type labels struct {
 	ids       []int32
+	values    []float64
 	spellings []spelling
 	index     map[string]int32
+	// overflowed says that there were more spellings than classes may have.
+	overflowed bool
 }
 
 type spelling struct {
@@ -37,9 +51,19 @@ type spelling struct {
 	count int
 }
 
-const labelAdvice = "labels must be classes, not measurements; check the label column (--label)"
+func (s *spelling) note(text string, at place) {
+	if s.count == 0 {
+		s.text, s.first = strings.Clone(text), at
+	}
+	s.count++
+}
+
+const labelAdvice = "check the label column (--label) and the task (--task)"
 
 func (l *labels) add(text string, at place) error {
+	if value, ok := parseNumber(text); ok && l.numeric() {
+		l.values = append(l.values, value)
+	}
 	id, seen := l.index[text]
 	if !seen {
 		switch {
@@ -50,7 +74,8 @@ func (l *labels) add(text string, at place) error {
 		case isMissing(text):
 			return fmt.Errorf("the label is missing (%q): fill it in or remove the sample", text)
 		case len(l.spellings) == maxClasses:
-			return fmt.Errorf("there are more labels than the limit of %d: %s", maxClasses, labelAdvice)
+			l.overflowed, l.ids = true, append(l.ids, 0)
+			return nil
 		case l.index == nil:
 			l.index = map[string]int32{}
 		}
@@ -63,6 +88,36 @@ func (l *labels) add(text string, at place) error {
 	return nil
 }
 
+func (l *labels) numeric() bool { return len(l.values) == len(l.ids) }
+
+// task takes numbers for classes if they are few, or count up from 0 or 1 with
+// a fair share of the samples each, as the codes of many classes do.
+func (l *labels) task(given Task) Task {
+	if given != "" || !l.numeric() {
+		return cmp.Or(given, Classification)
+	}
+	counts, whole := map[float64]int{}, true
+	for _, value := range l.values {
+		counts[value]++
+		whole = whole && value == math.Trunc(value)
+		if len(counts) > maxClasses {
+			return Regression
+		}
+	}
+	few := min(20, len(l.values)/2)
+	if !whole {
+		few = 0
+	}
+	if len(counts) <= max(heldOutEvery, few) {
+		return Classification
+	}
+	low, high, shares := slices.Min(l.values), slices.Max(l.values), slices.Collect(maps.Values(counts))
+	if whole && (low == 0 || low == 1) && high-low+1 == float64(len(counts)) && slices.Min(shares) >= max(heldOutEvery, slices.Max(shares)/30) {
+		return Classification
+	}
+	return Regression
+}
+
 // isMissing knows the marks that spreadsheets and data tools leave in a gap.
 // "NA" and "None" are not among them: both are real names of classes.
 func isMissing(text string) bool {
@@ -73,9 +128,11 @@ func isMissing(text string) bool {
 // resolve sorts the classes, by value if all are numbers, and gives each
 // sample's. It takes over l.ids.
 func (l *labels) resolve() (names []string, classes []int32, err error) {
-	numeric := !slices.ContainsFunc(l.spellings, func(s spelling) bool { return !isNumber(s.text) })
+	if l.overflowed {
+		return nil, nil, fmt.Errorf("there are more labels than the limit of %d classes: %s", maxClasses, labelAdvice)
+	}
 	compare := func(a, b spelling) int {
-		if !numeric {
+		if !l.numeric() {
 			return cmp.Compare(a.text, b.text)
 		}
 		x, _ := parseNumber(a.text)

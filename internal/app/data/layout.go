@@ -34,20 +34,21 @@ func findLayout(head []record, pick picker) (l layout, err error) {
 	}
 
 	// Try the top row as a header: finding the wanted names in it settles the matter.
-	names := l.arrange(top, head[l.first+1:])
-	l.choice, err = pick(names)
-	if texts := top.count(isFilled) - top.count(isNumber); err == nil && l.named || texts == top.count(isFilled) || texts > max(1, len(names)/2) {
+	l.choice, err = pick(l.arrange(top, head[l.first+1:]))
+	switch {
+	case err == nil && l.named || !l.isSample && looksLikeHeader(top, head[l.first+1:]):
 		l.first++
-	} else if len(top.cells) > 2 && countsUp(top.cells) {
+	case len(top.cells) > 2 && countsUp(top.cells):
 		return l, fmt.Errorf("line %d counts up from 0, so it may be a header or a sample: %s", top.line, headerAdvice)
-	} else {
-		l.choice, err = pick(l.arrange(record{}, head[l.first:]))
+	default:
 		// With no header to end them, only a lone text is surely no sample.
-		for _, r := range above {
-			if r.count(isFilled) > 1 || r.count(isNumber) > 0 {
-				return l, fmt.Errorf("line %d has %d cells, but line %d has %d: fill in or remove it, and quote any cell that holds the separator", r.line, r.count(isFilled), top.line, top.count(isFilled))
+		if first := slices.IndexFunc(above, func(r record) bool { return r.count(isFilled) > 1 || r.count(isNumber) > 0 }); first >= 0 {
+			if r := above[first]; r.width < width {
+				return l, fmt.Errorf("line %d has %d cells, but line %d has %d: fill in or remove it, and quote any cell that holds the separator", r.line, r.width, top.line, len(top.cells))
 			}
+			l.first, above = first, above[:first]
 		}
+		err = l.pickByPosition(head[l.first:], pick)
 	}
 	for _, r := range above {
 		l.notes = append(l.notes, fmt.Sprintf("line %d is above the table, and skipped: %s", r.line, abbreviate(r.cells)))
@@ -58,12 +59,54 @@ func findLayout(head []record, pick picker) (l layout, err error) {
 	return l, err
 }
 
+// looksLikeHeader has each column vote on whether the top row is like the rest.
+func looksLikeHeader(top record, rows []record) bool {
+	votes := 0
+	for column, cell := range top.cells {
+		numbers, texts, words := 0, 0, map[string]bool{}
+		for _, r := range rows {
+			if below := r.cell(column); isNumber(below) {
+				numbers++
+			} else if !isGap(below) {
+				texts, words[below] = texts+1, true
+			}
+		}
+		switch {
+		case isGap(cell):
+		case isNumber(cell), words[cell]:
+			votes--
+		case numbers > texts, texts > 0 && 2*len(words) <= texts:
+			votes++
+		}
+	}
+	return votes > 0 || votes == 0 && top.count(isNumber) == 0
+}
+
+// pickByPosition reads a table with no header. In a file to predict for, a
+// blank column may be padding, or a feature that all its rows lack.
+func (l *layout) pickByPosition(rows []record, pick picker) (err error) {
+	l.choice, err = pick(l.arrange(record{}, rows))
+	padded := *l
+	padded.columns = allBut(commonest(rows, func(r record) int { return r.width }))
+	var paddedErr error
+	padded.choice, paddedErr = pick(make([]string, len(padded.columns)))
+	switch {
+	case paddedErr != nil || padded.label >= 0:
+		return err
+	case err != nil:
+		*l = padded
+	case !slices.EqualFunc(l.features, padded.features, func(own, other int) bool { return l.columns[own] == other }):
+		return errors.New("it has no header, and a blank column that may be padding or a missing feature: remove it, or write NA in it")
+	}
+	return nil
+}
+
 // arrange finds the columns that are not blank, and returns their names.
 func (l *layout) arrange(header record, rows []record) (names []string) {
 	l.header, l.columns, l.rowNames = header, nil, -1
 	width := len(header.cells)
 	if header.line == 0 {
-		width = commonest(rows, func(r record) int { return len(r.cells) })
+		width = max(commonest(rows, func(r record) int { return r.width }), len(rows[0].cells))
 	}
 	for column := range width {
 		name := header.cell(column)
@@ -102,10 +145,10 @@ func countsUp(cells []string) bool {
 	return true
 }
 
-// where names a cell in an error.
-func (l *layout) where(line, column int) string {
-	if name := l.header.cell(column); name != "" {
-		return fmt.Sprintf("line %d, column %d (%.40q)", line, column+1, name)
+// title names a column in a message, by its place in the file.
+func (l *layout) title(cell int) string {
+	if name := l.header.cell(cell); name != "" {
+		return fmt.Sprintf("column %d (%.40q)", cell+1, name)
 	}
-	return fmt.Sprintf("line %d, column %d", line, column+1)
+	return fmt.Sprint("column ", cell+1)
 }

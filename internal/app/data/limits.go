@@ -13,10 +13,12 @@ const (
 	// Each column has a name and a scaling, which must fit in a checkpoint's header.
 	maxColumns = 250_000
 	maxClasses = 1 << 16
-	maxLabel   = 1 << 10
-	maxBytes   = 64 << 30
-	maxText    = 4 << 30
-	maxRecord  = 32 << 20
+	// A column of text with more different values is free text.
+	maxCategories = 256
+	maxLabel      = 1 << 10
+	maxBytes      = 64 << 30
+	maxText       = 4 << 30
+	maxRecord     = 32 << 20
 
 	// Compressed data may expand maxRatio times, or to freeExpansion if that is more.
 	maxRatio      = 250

@@ -55,12 +55,24 @@ func (m *matrix) seal() {
 	m.open = m.open[:0]
 }
 
-func (m *matrix) read(row int, dst []float32) {
-	from := block{floats: m.open}
+func (m *matrix) locate(row int) (from block, start int) {
+	from = block{floats: m.open}
 	if index := row / m.perBlock; index < len(m.blocks) {
 		from = m.blocks[index]
 	}
-	start := row % m.perBlock * m.width
+	return from, row % m.perBlock * m.width
+}
+
+func (m *matrix) at(row, column int) float32 {
+	from, start := m.locate(row)
+	if from.bytes == nil {
+		return from.floats[start+column]
+	}
+	return float32(from.bytes[start+column])
+}
+
+func (m *matrix) read(row int, dst []float32) {
+	from, start := m.locate(row)
 	if from.bytes == nil {
 		copy(dst, from.floats[start:][:m.width])
 		return

@@ -1,7 +1,7 @@
 package data
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -23,18 +23,15 @@ func isNumber(text string) bool {
 	return ok
 }
 
-func notANumber(text string) error {
-	if text == "" {
-		return errors.New("the value is missing: fill it in or remove the row")
-	}
+func notANumber(text string) string {
 	if value, _ := parseNumber(text); math.Abs(value) > largestValue {
-		return fmt.Errorf("%.40q is not a number within ±%g: correct it or remove the row", text, largestValue)
+		return fmt.Sprintf("%.40q is not a number within ±%g", text, largestValue)
 	}
-	return fmt.Errorf("%.40q is not a number: write it like -1234.5, with no unit or thousands separator, or leave the column out (--ignore)", text)
+	return fmt.Sprintf("%.40q is not a number", text)
 }
 
-// marks watches a table's decimal marks, since 1,234 may be a fraction or a
-// thousand, and only other cells can tell.
+// marks watches decimal marks, since 1,234 may be a fraction or a thousand,
+// and only other cells can tell.
 type marks struct{ point, comma mark }
 
 type mark struct {
@@ -43,31 +40,39 @@ type mark struct {
 	certain bool
 }
 
-func (m *marks) observe(number string, where func() string) error {
+func (m *marks) observe(number string, at place) {
 	index := strings.IndexAny(number, ".,")
 	if index < 0 {
-		return nil
+		return
 	}
-	this, other := &m.point, &m.comma
+	this := &m.point
 	if number[index] == ',' {
-		this, other = other, this
-	}
-	if other.first != "" {
-		return fmt.Errorf("%q and %q (%s) use different marks: write all numbers with one decimal mark and no thousands separator", number, other.first, other.at)
+		this = &m.comma
 	}
 	if this.first == "" {
-		this.first, this.at = strings.Clone(number), where()
+		this.first, this.at = strings.Clone(number), at.String()
 	}
 	if !this.certain {
 		whole, fraction := strings.TrimLeft(number[:index], "+-"), number[index+1:]
 		this.certain = whole == "" || len(whole) > 3 || whole[0] == '0' || len(fraction) != 3 || strings.ContainsAny(fraction, "eE")
 	}
-	return nil
 }
 
-// check refuses a mark that was never certain, unless it is the usual one:
-// a comma between semicolons, and a point elsewhere.
+// merge adds the marks of the named column to those of its table.
+func (m *marks) merge(column marks, name string) {
+	for this, other := range map[*mark]mark{&m.point: column.point, &m.comma: column.comma} {
+		if other.first != "" {
+			*this = mark{cmp.Or(this.first, other.first), cmp.Or(this.at, other.at+", "+name), this.certain || other.certain}
+		}
+	}
+}
+
+// check refuses two marks, and one that was never certain unless it is the
+// usual one: a comma between semicolons, and a point elsewhere.
 func (m *marks) check(separator rune) error {
+	if m.point.first != "" && m.comma.first != "" {
+		return fmt.Errorf("%s: %q and %q (%s) use different marks: write all numbers with one decimal mark and no thousands separator", m.comma.at, m.comma.first, m.point.first, m.point.at)
+	}
 	unusual := m.comma
 	if separator == ';' {
 		unusual = m.point

@@ -2,9 +2,12 @@ package data
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -33,7 +36,7 @@ func halfElement(order binary.ByteOrder) element {
 // for IDX, because npyio reads those that a truncated file lacks as zeros.
 func openNumPy(r *bufio.Reader) (*array, error) {
 	source := &counter{r: r}
-	reader, err := readNumPyHeader(r, source)
+	reader, err := readNumPyHeader(source)
 	if err != nil {
 		return nil, err
 	}
@@ -66,27 +69,42 @@ func openNumPy(r *bufio.Reader) (*array, error) {
 	return nil, fmt.Errorf("its type is %.60s: save features with astype(\"float32\"), and labels as numbers or with astype(str)", dtype)
 }
 
-// readNumPyHeader guards npyio, which allocates whatever length a header
-// claims and panics on some malformed ones.
-func readNumPyHeader(r *bufio.Reader, source io.Reader) (reader *npy.Reader, err error) {
-	head, err := r.Peek(12)
+var (
+	numPyType  = regexp.MustCompile(`['"]descr['"]\s*:\s*(?:['"]([^'"]*)['"]|(\[))`)
+	numPyOrder = regexp.MustCompile(`['"]fortran_order['"]\s*:\s*(True|False)`)
+	numPyShape = regexp.MustCompile(`['"]shape['"]\s*:\s*(\([\d,\s]*\))`)
+)
+
+// readNumPyHeader spells the header again as numpy.save does, which is the
+// only way that npyio knows. Gorgonia's WriteNpy has another, and format 3.0
+// differs from 2.0 only in allowing UTF-8.
+func readNumPyHeader(r io.Reader) (*npy.Reader, error) {
+	var start [12]byte // the magic, the version, and a length of two or four bytes
+	_, err := io.ReadFull(r, start[:10])
+	if version := start[6]; err == nil && version > 3 {
+		return nil, fmt.Errorf("it is in NumPy's format %d, and only 1 to 3 are known", version)
+	} else if err == nil && version > 1 {
+		_, err = io.ReadFull(r, start[10:])
+	}
 	if err != nil {
 		return nil, inHeader(err)
 	}
-	length := uint32(binary.LittleEndian.Uint16(head[8:]))
-	if head[6] > 1 {
-		length = binary.LittleEndian.Uint32(head[8:])
-	}
+	length := binary.LittleEndian.Uint32(start[8:])
 	if length > maxNumPyHeader {
 		return nil, fmt.Errorf("its header claims %d bytes, past the limit of %d", length, maxNumPyHeader)
 	}
-	defer func() {
-		if recover() != nil {
-			reader, err = nil, fmt.Errorf("its NumPy header of %d bytes is malformed or truncated", length)
-		}
-	}()
-	if reader, err = npy.NewReader(source); err != nil {
+	text := make([]byte, length)
+	if _, err := io.ReadFull(r, text); err != nil {
 		return nil, inHeader(err)
 	}
-	return reader, nil
+	dtype, order, shape := numPyType.FindSubmatch(text), numPyOrder.FindSubmatch(text), numPyShape.FindSubmatch(text)
+	switch {
+	case dtype == nil || order == nil || shape == nil || bytes.ContainsAny(dtype[1], "{}:"):
+		return nil, fmt.Errorf("its NumPy header of %d bytes is malformed", length)
+	case dtype[2] != nil:
+		return nil, errors.New("it is a structured array: save it as CSV, or as a plain matrix")
+	}
+	text = fmt.Appendf(nil, "{'descr': '%s', 'fortran_order': %s, 'shape': %s, }\n", dtype[1], order[1], shape[1])
+	usual := binary.LittleEndian.AppendUint32(append(npy.Magic[:], 2, 0), uint32(len(text)))
+	return npy.NewReader(io.MultiReader(bytes.NewReader(append(usual, text...)), r))
 }

@@ -22,6 +22,8 @@ const (
 type record struct {
 	line  int
 	cells []string
+	// width counts the empty cells at the end too.
+	width int
 }
 
 func (r record) cell(column int) string {
@@ -79,7 +81,7 @@ func (r *records) next() (record, error) {
 		}
 		if end > 0 {
 			line, _ := r.csv.FieldPos(0)
-			return record{line, cells[:end]}, nil
+			return record{line, cells[:end], len(cells)}, nil
 		}
 	}
 }
@@ -93,7 +95,7 @@ func (r *records) head() (head []record, err error) {
 		} else if err != nil {
 			return head, err
 		}
-		head = append(head, record{next.line, append([]string(nil), next.cells...)})
+		head = append(head, record{next.line, append([]string(nil), next.cells...), next.width})
 	}
 	return head, nil
 }

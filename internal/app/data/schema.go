@@ -2,6 +2,7 @@ package data
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 )
@@ -14,11 +15,56 @@ type Schema struct {
 	Columns []string `json:"columns,omitempty"`
 	// Unused are a table's other columns, the label's among them, counted from 0.
 	Unused []int `json:"unused,omitempty"`
-	// Classes are the label names.
-	Classes []string `json:"classes"`
+	// Categories has an entry for each column of features, if any is text: its
+	// sorted values, each of which is a feature, or nil for a column of numbers.
+	Categories [][]string `json:"categories,omitempty"`
+	// Classes are the label names, unless the label is a Quantity.
+	Classes  []string  `json:"classes,omitempty"`
+	Quantity *Quantity `json:"quantity,omitempty"`
 	// Mean and Deviation have one value for each feature, or for each channel.
 	Mean      []float32 `json:"mean"`
 	Deviation []float32 `json:"deviation"`
+}
+
+// Quantity is the scale of a label that is a number. The model learns the
+// label less its Mean, in units of its Deviation.
+type Quantity struct {
+	Mean      float64 `json:"mean"`
+	Deviation float64 `json:"deviation"`
+}
+
+// Task returns what the model gives.
+func (s *Schema) Task() Task {
+	if s.Quantity != nil {
+		return Regression
+	}
+	return Classification
+}
+
+// Outputs returns how many numbers the model gives for a sample.
+func (s *Schema) Outputs() int { return max(1, len(s.Classes)) }
+
+func (s *Schema) describeLabel() string {
+	if s.Quantity != nil {
+		return "a number (regression)"
+	}
+	return fmt.Sprintf("one of %d classes", len(s.Classes))
+}
+
+// sources counts the columns that the features come from.
+func (s *Schema) sources() int {
+	if s.Categories != nil {
+		return len(s.Categories)
+	}
+	return s.size()
+}
+
+// encodedSize counts the features that some columns become.
+func (s *Schema) encodedSize(columns int) int {
+	for _, names := range s.Categories {
+		columns += max(1, len(names)) - 1
+	}
+	return columns
 }
 
 // Check reports a schema, read back from a file, whose parts do not fit.
@@ -27,53 +73,73 @@ func (s *Schema) Check() error {
 	if err != nil {
 		return err
 	}
-	if len(s.Shape) == 0 || len(s.Mean) != s.Shape[0] || len(s.Deviation) != s.Shape[0] ||
-		len(s.Classes) < 2 || len(allBut(size+len(s.Unused), s.Unused...)) != size || s.Columns != nil && len(s.Columns) != size || slices.Min(s.Deviation) <= 0 {
+	scaled := len(s.Shape) > 0 && len(s.Mean) == s.Shape[0] && len(s.Deviation) == s.Shape[0] && slices.Min(s.Deviation) > 0
+	labelled := s.Quantity == nil && len(s.Classes) > 1 || s.Quantity != nil && s.Classes == nil && s.Quantity.Deviation > 0
+	columns := s.sources()
+	if !scaled || !labelled || s.encodedSize(columns) != size || s.Columns != nil && len(s.Columns) != columns ||
+		len(allBut(columns+len(s.Unused), s.Unused...)) != columns ||
+		slices.ContainsFunc(s.Categories, func(names []string) bool { return names != nil && len(names) == 0 }) {
 		return errors.New("its scaling, columns and classes do not fit its shape")
 	}
 	return nil
 }
 
-// Standardize scales one sample in place.
+// Standardize scales one sample in place, and fills its gaps with the mean.
 func (s *Schema) Standardize(sample []float32) {
 	span := len(sample) / len(s.Mean)
 	for i, mean := range s.Mean {
 		group, factor := sample[i*span:][:span], 1/s.Deviation[i]
 		for j, value := range group {
 			group[j] = (value - mean) * factor
+			if isNaN(value) {
+				group[j] = 0
+			}
 		}
 	}
 }
 
-// fit measures the training part. Sums are taken about the first sample, so
+// fit measures the training part. Sums are taken about the first value, so
 // that a large mean does not swamp a small variance.
 func (s *Schema) fit(train Part) {
-	groups, size := s.Shape[0], train.values.width
-	span := size / groups
-	first, sample := make([]float32, size), make([]float32, size)
-	sums, squares := make([]float64, groups), make([]float64, groups)
-	train.Read(0, first)
+	type moments struct{ origin, count, sum, squares float64 }
+	groups, sample := make([]moments, s.Shape[0]), make([]float32, train.values.width)
+	span := len(sample) / len(groups)
 	for row := range train.Len() {
 		train.Read(row, sample)
 		for i := range groups {
-			origin, sum, square := float64(first[i*span]), 0.0, 0.0
+			group, sum, square := &groups[i], 0.0, 0.0
 			for _, value := range sample[i*span:][:span] {
-				offset := float64(value) - origin
+				if isNaN(value) {
+					continue
+				}
+				if group.count == 0 {
+					group.origin = float64(value)
+				}
+				offset := float64(value) - group.origin
+				group.count++
 				sum += offset
 				square += float64(offset * offset) // the conversion forbids a fused multiply-add
 			}
-			sums[i] += sum
-			squares[i] += square
+			group.sum += sum
+			group.squares += square
 		}
 	}
-	s.Mean, s.Deviation = make([]float32, groups), make([]float32, groups)
-	count := float64(train.Len()) * float64(span)
-	for i := range groups {
-		offset := sums[i] / count
-		s.Mean[i], s.Deviation[i] = float32(float64(first[i*span])+offset), 1
-		if deviation := math.Sqrt(squares[i]/count - float64(offset*offset)); deviation > smallestDeviation {
+	s.Mean, s.Deviation = make([]float32, len(groups)), make([]float32, len(groups))
+	for i, group := range groups {
+		count := max(1, group.count)
+		offset := group.sum / count
+		s.Mean[i], s.Deviation[i] = float32(group.origin+offset), 1
+		if deviation := math.Sqrt(group.squares/count - float64(offset*offset)); deviation > smallestDeviation {
 			s.Deviation[i] = float32(deviation)
 		}
+	}
+	// Scaled like a number, a rare category would outweigh all else in its rows.
+	next := 0
+	for _, names := range s.Categories {
+		for i := next; i < next+len(names) && len(s.Shape) == 1; i++ {
+			s.Deviation[i] = 1
+		}
+		next += max(1, len(names))
 	}
 }
 

@@ -106,8 +106,6 @@ func TestSpreadsheetFormsReadAlike(t *testing.T) {
 func TestFaultyTablesAreNamed(t *testing.T) {
 	lines := func(line string) string { return header + rows() + line + "\n" }
 	for want, content := range map[string]string{
-		`line 62, column 2 ("width"): the value is missing`: lines("1,,3,oak"),
-		`line 62, column 1 ("length"): "NaN" is not`:        lines("NaN,2,3,oak"),
 		`line 62, column 3 ("count"): "3 kg" is not`:        lines("1,2,3 kg,oak"),
 		`line 62, column 3 ("count"): "1e300" is not`:       lines("1,2,1e300,oak"),
 		`line 62, column 4 ("label"): the label is missing`: lines("1,2,3"),
@@ -116,15 +114,14 @@ func TestFaultyTablesAreNamed(t *testing.T) {
 		`line 62: extraneous or missing "`:                  lines(`1,2,3,"oak`),
 		`"Oak" (line 62) and "oak" (line 2)`:                lines("1,2,3,Oak"),
 		"is not UTF-8":                                      lines("1,2,3,Z\xfcrich"),
-		`line 1, column 2: "n/a" is not`:                    "1,n/a,3,oak\n" + rows(),
 		"line 1 has 3 cells, but line 2 has 4":              "1,2,3\n" + rows(),
 		`only line 1 has the label "tree"`:                  "400,500,600,tree\n" + rows(),
-		"line 1 has a label but no numbers":                 "?,?,?,oak\n" + rows(),
+		"line 1 has a label but no numbers":                 "a,b,c,oak\n" + rows(),
 		"line 1 counts up from 0":                           "0,1,2,3\n" + rows(),
 		`line 2, column 1 ("length"): "cm" is not`:          header + "cm,cm,n,\n" + rows(),
 		`"1,234" may be a fraction`:                         strings.Repeat("\"1,234\",a\n\"2,000\",b\n", 9),
 		`"1.234" may be a fraction`:                         strings.Repeat("1.234;a\n15;b\n", 9),
-		"60 different labels":                               regexp.MustCompile(`(?m),[^,]*$`).ReplaceAllString(header+rows(), ""),
+		"60 different labels":                               header + regexp.MustCompile(`(?m),(\d+),[^,]*$`).ReplaceAllString(rows(), ",1,tree $1 x"),
 		"two classes or more":                               strings.Repeat("1,oak\n", 9),
 		"too few to hold some out":                          header + "1,2,3,a\n1,2,3,b\n",
 		"no rows of data":                                   header,

@@ -114,13 +114,20 @@ func (b *builder) pair() {
 	b.Columns, b.Rows = append(b.Columns, latest[0]), append(b.Rows, latest[2])
 }
 
-// classify ends the graph with a linear head and the loss.
+// classify ends the graph with a linear head and the loss: cross-entropy or, for
+// a single output, the squared error.
 func (b *builder) classify(x *G.Node) {
 	b.Logits = b.linear("head", x, b.Classes)
 	rows := x.Shape()[0]
 	targets := b.floats("targets", func(values []float32) { b.targets = values }, rows, b.Classes)
-	likelihood := must(G.Sum(must(G.HadamardProd(must(G.LogSoftMax(b.Logits)), targets))))
-	b.Loss = scale(likelihood, -1/float64(rows))
+	if b.Classes == 1 {
+		weights := b.floats("weights", func(values []float32) { b.weights = values }, rows, 1)
+		squares := must(G.Square(must(G.Sub(b.Logits, targets))))
+		b.Loss = scale(must(G.Sum(must(G.HadamardProd(squares, weights)))), 1/float64(rows))
+	} else {
+		likelihood := must(G.Sum(must(G.HadamardProd(must(G.LogSoftMax(b.Logits)), targets))))
+		b.Loss = scale(likelihood, -1/float64(rows))
+	}
 	G.Read(b.Loss, &b.loss)
 }
 

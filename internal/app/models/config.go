@@ -26,7 +26,8 @@ type Config struct {
 	Width, Depth, Batch int
 	// Sample is the shape of one input: features, or channels, height and
 	// width, or for a language model the number of tokens.
-	Sample  []int
+	Sample []int
+	// Classes is 1 for a regression.
 	Classes int
 	Seed    uint64
 }

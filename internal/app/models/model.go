@@ -25,6 +25,7 @@ type Model struct {
 	features []float32
 	tokens   []int
 	targets  []float32
+	weights  []float32
 	loss     G.Value
 	// positionMajor puts the rows of one position together, not of one sample.
 	positionMajor bool
@@ -75,6 +76,11 @@ func (m *Model) SetTarget(sample, position, class int, weight float32) {
 	row := m.targets[m.row(sample, position)*m.Classes:][:m.Classes]
 	clear(row)
 	row[class] = weight
+}
+
+// SetNumber is SetTarget for a regression.
+func (m *Model) SetNumber(sample int, number, weight float32) {
+	m.targets[sample], m.weights[sample] = number, weight
 }
 
 // Scores returns one prediction's logits. The machine must keep m.Logits.

@@ -75,13 +75,15 @@ func toSVG(p *plot.Plot, width, height vg.Length) ([]byte, error) {
 	return regexp.MustCompile(`font-family:[^;]*`).ReplaceAll(element, []byte("$0,Arial,Helvetica,sans-serif")), nil
 }
 
+const chartWidth, chartHeight = 360, 240
+
 type series struct {
 	name   string
 	color  color.Color
 	points plotter.XYs
 }
 
-func curves(title string, lastStep int, all ...series) ([]byte, error) {
+func curves(title string, lastStep int, all ...series) (*plot.Plot, error) {
 	const mostMarkedPoints = 40
 	p := newPlot(title, "step")
 	grid := plotter.NewGrid()
@@ -98,12 +100,10 @@ func curves(title string, lastStep int, all ...series) ([]byte, error) {
 		if p.Add(line); len(s.points) <= mostMarkedPoints {
 			p.Add(marks)
 		}
-		if len(all) > 1 {
-			p.Legend.Add(s.name, line)
-		}
+		p.Legend.Add(s.name, line)
 	}
 	p.X.Min, p.X.Max = 0, float64(lastStep)
-	return toSVG(p, 360, 240)
+	return p, nil
 }
 
 func lossChart(history trainer.History, epochs []trainer.Epoch) ([]byte, error) {
@@ -114,13 +114,27 @@ func lossChart(history trainer.History, epochs []trainer.Epoch) ([]byte, error) 
 	for _, epoch := range epochs {
 		heldOut.points = append(heldOut.points, plotter.XY{X: float64(epoch.Steps), Y: epoch.TestLoss})
 	}
-	return curves("Loss", history.Steps, training, heldOut)
+	p, err := curves("Loss", history.Steps, training, heldOut)
+	if err != nil {
+		return nil, err
+	}
+	return toSVG(p, chartWidth, chartHeight)
 }
 
-func accuracyChart(history trainer.History, epochs []trainer.Epoch) ([]byte, error) {
-	heldOut := series{color: orange}
-	for _, epoch := range epochs {
-		heldOut.points = append(heldOut.points, plotter.XY{X: float64(epoch.Steps), Y: 100 * epoch.TestAccuracy})
+func scoreChart(history trainer.History, epochs []trainer.Epoch, baseline trainer.Score) ([]byte, error) {
+	title, value := "Held-out accuracy, %", func(s trainer.Score) float64 { return 100 * s.TestAccuracy }
+	if baseline.Fit != nil {
+		title, value = "Held-out R²", func(s trainer.Score) float64 { return s.TestR2 }
 	}
-	return curves("Held-out accuracy, %", history.Steps, heldOut)
+	heldOut := series{name: "model", color: orange}
+	for _, epoch := range epochs {
+		heldOut.points = append(heldOut.points, plotter.XY{X: float64(epoch.Steps), Y: value(epoch.Score)})
+	}
+	level := plotter.XYs{{Y: value(baseline)}, {X: float64(history.Steps), Y: value(baseline)}}
+	p, err := curves(title, history.Steps, heldOut, series{"baseline", slate, level})
+	if err != nil {
+		return nil, err
+	}
+	p.Legend.Top, p.Legend.YOffs = false, 20
+	return toSVG(p, chartWidth, chartHeight)
 }

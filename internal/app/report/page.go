@@ -19,10 +19,10 @@ var pageSource string
 
 type page struct {
 	*trainer.Result
-	Data                     string
-	Epochs                   []trainer.Epoch
-	Hidden                   string
-	Loss, Accuracy, Timeline template.HTML
+	Data                  string
+	Epochs                []trainer.Epoch
+	Hidden                string
+	Loss, Score, Timeline template.HTML
 }
 
 // Page returns a self-contained HTML page about a run on the named data.
@@ -40,7 +40,7 @@ func Page(result *trainer.Result, data string) ([]byte, error) {
 		failure = errors.Join(failure, err)
 		return template.HTML(svg)
 	}
-	p.Loss, p.Accuracy = inline(lossChart(result.History, p.Epochs)), inline(accuracyChart(result.History, p.Epochs))
+	p.Loss, p.Score = inline(lossChart(result.History, p.Epochs)), inline(scoreChart(result.History, p.Epochs, result.Baseline))
 	if spans := result.Final.Stats.Timeline; len(spans) > 0 {
 		p.Timeline = inline(Timeline("The last step on rank 0, as measured", spans))
 	}

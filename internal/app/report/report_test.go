@@ -13,8 +13,10 @@ import (
 
 func TestUsersTextStaysText(t *testing.T) {
 	const markup = "</text></svg><script>"
+	score := trainer.Score{Accuracy: &trainer.Accuracy{}}
 	result := &trainer.Result{
-		Start:   trainer.Start{Plan: &ddp.Plan{Buckets: []ddp.Bucket{{Params: []string{markup}}}}},
+		Last:    trainer.Epoch{Score: score},
+		Start:   trainer.Start{Baseline: score, Plan: &ddp.Plan{Buckets: []ddp.Bucket{{Params: []string{markup}}}}},
 		History: trainer.History{Steps: 1, Stride: 1, Current: trainer.Mean{Samples: 1}, Curve: []trainer.Mean{{Samples: 1}}},
 		Final:   trainer.Progress{Stats: ddp.Stats{Timeline: []ddp.Span{{Name: markup, Comm: true, End: time.Millisecond}}}},
 		Sample:  markup,

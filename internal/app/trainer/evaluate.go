@@ -4,20 +4,80 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 )
 
-// evaluate scores every held-out prediction once. All ranks make the same
-// number of runs, as sharded weights require.
+// Score is how well a model predicts the held-out data. A regression has a
+// Fit, and all else an Accuracy.
+type Score struct {
+	TestLoss float64 `json:"test_loss"`
+	*Accuracy
+	*Fit
+}
+
+// Accuracy is the share of predictions that are right.
+type Accuracy struct {
+	TestAccuracy float64 `json:"test_accuracy"`
+}
+
+// Fit is the share of the labels' variance that a regression explains, and its
+// root mean square error in their own units.
+type Fit struct {
+	TestR2   float64 `json:"test_r2"`
+	TestRMSE float64 `json:"test_rmse"`
+}
+
+// totals are sums over predictions.
+type totals struct{ loss, right, count float64 }
+
+func (t *totals) addClass(scores []float32, class int) {
+	best, logTotal := softmax(scores)
+	t.loss += logTotal - float64(scores[class])
+	t.count++
+	if best == class {
+		t.right++
+	}
+}
+
+func classScore(sums totals) Score {
+	return Score{TestLoss: sums.loss / sums.count, Accuracy: &Accuracy{sums.right / sums.count}}
+}
+
+// classBaseline scores a model that knows only how common each class is in
+// training. It adds one to each count, so that no class is impossible.
+func classBaseline(train, test []float64) Score {
+	sums, all := totals{right: test[slices.Index(train, slices.Max(train))]}, 0.0
+	for _, count := range train {
+		all += count + 1
+	}
+	for class, count := range test {
+		sums.loss -= count * math.Log((train[class]+1)/all)
+		sums.count += count
+	}
+	return classScore(sums)
+}
+
+// evaluate is measure for a run that cannot go on without a score.
 func (r *Run) evaluate() (Score, error) {
+	score, err := r.measure()
+	if err == nil && !isFinite(score.TestLoss) {
+		err = &SharedError{fmt.Sprintf("the held-out loss is %v: look for extreme values in the data, or %s", score.TestLoss, divergenceAdvice)}
+	}
+	return score, err
+}
+
+// measure scores every held-out prediction once. All ranks make the same
+// number of runs, as sharded weights require.
+func (r *Run) measure() (Score, error) {
 	m, test := r.model, r.task.test
 	sampler, err := ddp.NewSampler(test.Len(), r.group.Rank(), r.group.WorldSize(), 0, ddp.WithBatchSize(m.Batch), ddp.WithoutShuffle())
 	if err != nil {
 		return Score{}, err
 	}
-	var loss, right, count float64
+	var own totals
 	for range sampler.Steps() {
 		samples := sampler.Next()
 		fill(m, test, samples, 1)
@@ -25,29 +85,15 @@ func (r *Run) evaluate() (Score, error) {
 			return Score{}, err
 		}
 		for slot, sample := range samples {
-			for position := range m.Positions {
-				class, found := test.answer(sample, position)
-				if !found {
-					break
-				}
-				scores := m.Scores(slot, position)
-				best, logTotal := softmax(scores)
-				loss += logTotal - float64(scores[class])
-				if count++; best == class {
-					right++
-				}
-			}
+			test.score(m, slot, sample, &own)
 		}
 		r.machine.Reset()
 	}
-	totals := []float64{loss, right, count}
-	if err := allreduce.AllReduce(context.Background(), r.group, totals, allreduce.Sum); err != nil {
+	sums := []float64{own.loss, own.right, own.count}
+	if err := allreduce.AllReduce(context.Background(), r.group, sums, allreduce.Sum); err != nil {
 		return Score{}, err
 	}
-	if !isFinite(totals[0]) {
-		return Score{}, &SharedError{fmt.Sprintf("the held-out loss is %v: look for extreme values in the data, or %s", totals[0], divergenceAdvice)}
-	}
-	return Score{totals[0] / totals[2], totals[1] / totals[2]}, nil
+	return r.task.scoreOf(totals{sums[0], sums[1], sums[2]}), nil
 }
 
 // softmax returns the first best class, and what to subtract from a score to

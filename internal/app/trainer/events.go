@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/internal/app/data"
 )
 
 // Observer is told how a run goes.
@@ -24,6 +25,11 @@ type Start struct {
 	// Step is 0 unless the run resumes. It ends at LastStep.
 	Step, LastStep int
 	Plan           *ddp.Plan
+	// Uses says how each column is used, if the data is a table.
+	Uses []data.Use
+	// Baseline is the score of a model that ignores its input: it gives the
+	// commonest class of the training part, or its mean.
+	Baseline Score
 }
 
 // Progress is the state of a run. Rates cover the steps of this process's run.

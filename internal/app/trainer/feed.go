@@ -8,78 +8,65 @@ import (
 // feed is one part of the data, as a model reads it.
 type feed interface {
 	Len() int
-	// load puts a sample's input in a slot of the model's batch.
-	load(m *models.Model, slot, sample int)
-	// answer returns the right prediction, unless the sample ends before position.
-	answer(sample, position int) (class int, found bool)
+	// load puts a sample in a slot of the model's batch, with a weight for its loss.
+	load(m *models.Model, slot, sample int, weight float32)
+	// score adds the predictions in a slot to the totals.
+	score(m *models.Model, slot, sample int, sums *totals)
 }
 
-// task is the data of a run, and the model that fits it.
-type task struct {
-	config      models.Config
-	train, test feed
-	// schema is nil for text, and prompt is nil for all else.
-	schema *data.Schema
-	prompt []byte
-	digest string
-	notes  []string
-}
-
-func loadTask(s Settings) (*task, error) {
-	config := models.Config{Name: s.Model, Width: s.Width, Depth: s.Depth, Batch: s.Batch, Seed: s.Seed}
-	if config.Input() == models.Tokens {
-		return loadText(config, s.Data)
-	}
-	set, err := data.Load(s.Data, data.Options{Label: s.Label, Ignore: s.Ignore, Images: config.Input() == models.Images})
-	if err != nil {
-		return nil, err
-	}
-	config.Sample, config.Classes = set.Schema.Shape, len(set.Schema.Classes)
-	return &task{
-		config: config, train: labelled{set.Train, &set.Schema}, test: labelled{set.Test, &set.Schema},
-		schema: &set.Schema, digest: set.Digest, notes: set.Notes,
-	}, nil
-}
-
-func loadText(config models.Config, path string) (*task, error) {
-	config, err := config.Resolve()
-	if err != nil {
-		return nil, err
-	}
-	text, err := data.LoadText(path)
-	if err != nil {
-		return nil, err
-	}
-	length := min(config.Sample[0], len(text.Train)-1)
-	config.Sample = []int{length}
-	t := &task{config: config, train: windows{text.Train, length, true}, test: windows{text.Test, length, false}, digest: text.Digest}
-	t.prompt = text.Test[1:][:min(promptBytes, len(text.Test)-1)]
-	return t, nil
-}
-
-type labelled struct {
+// classes are samples that have a class each.
+type classes struct {
 	data.Part
 	schema *data.Schema
 }
 
-func (l labelled) load(m *models.Model, slot, sample int) {
-	l.Read(sample, m.Features(slot))
-	l.schema.Standardize(m.Features(slot))
+func (c classes) load(m *models.Model, slot, sample int, weight float32) {
+	c.Read(sample, m.Features(slot))
+	c.schema.Standardize(m.Features(slot))
+	m.SetTarget(slot, 0, c.Class(sample), weight)
 }
 
-func (l labelled) answer(sample, _ int) (int, bool) { return l.Class(sample), true }
+func (c classes) score(m *models.Model, slot, sample int, sums *totals) {
+	sums.addClass(m.Scores(slot, 0), c.Class(sample))
+}
 
-// windows cuts a text into samples, in which each byte predicts the next.
-type windows struct {
-	text   []byte
+func (c classes) counts() []float64 {
+	counts := make([]float64, len(c.schema.Classes))
+	for sample := range c.Len() {
+		counts[c.Class(sample)]++
+	}
+	return counts
+}
+
+// quantities are samples that have a number each.
+type quantities struct {
+	data.Part
+	schema *data.Schema
+}
+
+func (q quantities) load(m *models.Model, slot, sample int, weight float32) {
+	q.Read(sample, m.Features(slot))
+	q.schema.Standardize(m.Features(slot))
+	m.SetNumber(slot, float32(q.Number(sample)), weight)
+}
+
+func (q quantities) score(m *models.Model, slot, sample int, sums *totals) {
+	miss := float64(m.Scores(slot, 0)[0]) - q.Number(sample)
+	sums.loss += miss * miss
+	sums.count++
+}
+
+// windows cuts a text into samples, in which each token predicts the next.
+type windows[T byte | int32] struct {
+	text   []T
 	length int
 	// full moves the last window back, so that it is as long as the others.
 	full bool
 }
 
-func (w windows) Len() int { return (len(w.text) - 1 + w.length - 1) / w.length }
+func (w windows[T]) Len() int { return (len(w.text) - 1 + w.length - 1) / w.length }
 
-func (w windows) from(sample int) []byte {
+func (w windows[T]) from(sample int) []T {
 	start := sample * w.length
 	if w.full {
 		start = min(start, len(w.text)-1-w.length)
@@ -87,18 +74,36 @@ func (w windows) from(sample int) []byte {
 	return w.text[start:]
 }
 
-func (w windows) load(m *models.Model, slot, sample int) { loadTokens(m, slot, w.from(sample)) }
-
-func (w windows) answer(sample, position int) (int, bool) {
-	if text := w.from(sample); position+1 < len(text) {
-		return int(text[position+1]), true
-	}
-	return 0, false
+// answers returns the right prediction at each position that the text reaches.
+func (w windows[T]) answers(sample int) []T {
+	text := w.from(sample)[1:]
+	return text[:min(w.length, len(text))]
 }
 
-// loadTokens repeats the last byte of a short text. What comes after a
+func (w windows[T]) load(m *models.Model, slot, sample int, weight float32) {
+	loadTokens(m, slot, w.from(sample))
+	for position, token := range w.answers(sample) {
+		m.SetTarget(slot, position, int(token), weight)
+	}
+}
+
+func (w windows[T]) score(m *models.Model, slot, sample int, sums *totals) {
+	for position, token := range w.answers(sample) {
+		sums.addClass(m.Scores(slot, position), int(token))
+	}
+}
+
+func (w windows[T]) counts(vocabulary int) []float64 {
+	counts := make([]float64, vocabulary)
+	for _, token := range w.text[1:] {
+		counts[token]++
+	}
+	return counts
+}
+
+// loadTokens repeats the last token of a short text. What comes after a
 // position does not change its prediction.
-func loadTokens(m *models.Model, slot int, text []byte) {
+func loadTokens[T byte | int32](m *models.Model, slot int, text []T) {
 	for position := range m.Positions {
 		m.SetToken(slot, position, int(text[min(position, len(text)-1)]))
 	}
@@ -115,10 +120,6 @@ func fill(m *models.Model, from feed, samples []int, weight float32) {
 		if slot == len(samples) {
 			weight = 0
 		}
-		from.load(m, slot, sample)
-		for position := range m.Positions {
-			class, _ := from.answer(sample, position)
-			m.SetTarget(slot, position, class, weight)
-		}
+		from.load(m, slot, sample, weight)
 	}
 }

@@ -22,12 +22,6 @@ type Epoch struct {
 	Score
 }
 
-// Score is how well the model predicts the held-out data.
-type Score struct {
-	TestLoss     float64 `json:"test_loss"`
-	TestAccuracy float64 `json:"test_accuracy"`
-}
-
 // Mean is a loss summed over samples.
 type Mean struct {
 	Sum     float64 `json:"sum"`

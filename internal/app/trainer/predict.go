@@ -25,8 +25,8 @@ type Prediction struct {
 	Machine          []ddp.Option
 }
 
-// Predict applies a saved model in a group of one. A classifier writes a CSV
-// row for each sample; a language model continues the text.
+// Predict applies a saved model in a group of one. A language model continues
+// the text, and any other writes a CSV row for each sample.
 func Predict(p Prediction, group *allreduce.Group, log zerolog.Logger, out io.Writer) error {
 	text, err := readRecord(p.Checkpoint)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -60,7 +60,7 @@ func Predict(p Prediction, group *allreduce.Group, log zerolog.Logger, out io.Wr
 	for _, note := range inputs.Notes {
 		log.Info().Msg(note)
 	}
-	return classify(machine, m, saved.Schema, inputs, out)
+	return predictRows(machine, m, saved.Schema, inputs, out)
 }
 
 func (r *record) model() (*models.Model, error) {
@@ -69,7 +69,7 @@ func (r *record) model() (*models.Model, error) {
 	case tokens && len(r.Sample) == 1 && r.Sample[0] > 1:
 		config.Sample, config.Batch = r.Sample, 1
 	case !tokens && r.Schema != nil:
-		config.Sample, config.Classes, config.Batch = r.Schema.Shape, len(r.Schema.Classes), r.Recipe.Batch
+		config.Sample, config.Classes, config.Batch = r.Schema.Shape, r.Schema.Outputs(), r.Recipe.Batch
 	default:
 		return nil, errors.New("its record does not say what the model reads")
 	}
@@ -91,9 +91,13 @@ func continueText(machine *ddp.Machine, m *models.Model, path string, out io.Wri
 	return err
 }
 
-func classify(machine *ddp.Machine, m *models.Model, schema *data.Schema, inputs *data.Inputs, out io.Writer) error {
+func predictRows(machine *ddp.Machine, m *models.Model, schema *data.Schema, inputs *data.Inputs, out io.Writer) error {
 	rows := csv.NewWriter(out)
-	_ = rows.Write([]string{"label", "probability"}) // rows.Error has any failure
+	header := []string{"label", "probability"}
+	if schema.Task() == data.Regression {
+		header = []string{"value"}
+	}
+	_ = rows.Write(header) // rows.Error has any failure
 	for first := 0; first < inputs.Len() && rows.Error() == nil; first += m.Batch {
 		count := min(m.Batch, inputs.Len()-first)
 		for slot := range count {
@@ -109,6 +113,10 @@ func classify(machine *ddp.Machine, m *models.Model, schema *data.Schema, inputs
 			if !isFinite(logTotal) {
 				return fmt.Errorf("sample %d is so far from the training data that its scores overflow", first+slot+1)
 			}
+			if scale := schema.Quantity; scale != nil {
+				_ = rows.Write([]string{formatValue(scale.Mean+scale.Deviation*float64(scores[0]), scale.Deviation)})
+				continue
+			}
 			probability := strconv.FormatFloat(math.Exp(float64(scores[best])-logTotal), 'f', 4, 64)
 			_ = rows.Write([]string{asText(schema.Classes[best]), probability})
 		}
@@ -116,6 +124,11 @@ func classify(machine *ddp.Machine, m *models.Model, schema *data.Schema, inputs
 	}
 	rows.Flush()
 	return rows.Error()
+}
+
+// formatValue shows five digits of the labels' spread, wherever their mean lies.
+func formatValue(value, deviation float64) string {
+	return strconv.FormatFloat(value, 'f', max(0, 4-int(math.Floor(math.Log10(deviation)))), 64)
 }
 
 // asText keeps a spreadsheet from running a label as a formula.

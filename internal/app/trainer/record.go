@@ -4,8 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/lockstep/lockstep/ddp/checkpoint"
@@ -13,9 +12,10 @@ import (
 )
 
 const (
-	checkpointName = "checkpoint.safetensors"
-	recordKey      = "ddptrain"
-	recordVersion  = 1
+	recordKey = "ddptrain"
+	// A run of version 1 keeps it when it resumes, and with it the way that it
+	// read a table: every column a feature, and every label a class.
+	recordVersion = 2
 )
 
 // record is what the trainer keeps in a checkpoint's metadata.
@@ -59,25 +59,9 @@ func parseRecord(text, path string) (*record, error) {
 	return r, nil
 }
 
-// CheckpointPath returns the file that the run saves to, or "" if it does not save.
-func (s Settings) CheckpointPath() string {
-	if s.Checkpoint == "" {
-		return ""
-	}
-	return filepath.Join(s.Checkpoint, checkpointName)
-}
-
-// openFolder returns the record of the checkpoint in a folder, or "" if it has none.
-func openFolder(folder string) (string, error) {
-	text, err := readRecord(folder)
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	return text, err
-}
-
 // differences lists what forbids continuing the saved run as this one. The
-// number of epochs may change, and so may that of ranks, with the batch.
+// number of epochs may change, and so may that of ranks, with the batch. A run
+// that diverged may go on with a lower rate or a tighter clip.
 func (r *record) differences(saved *record) string {
 	var found []string
 	differ := func(flag string, then, now any) {
@@ -89,13 +73,20 @@ func (r *record) differences(saved *record) string {
 	if differ("model", then.Model, now.Model); found != nil {
 		return found[0]
 	}
+	if r.Schema != nil && saved.Schema != nil {
+		differ("task", saved.Schema.Task(), r.Schema.Task())
+	}
 	differ("width", then.Width, now.Width)
 	differ("depth", then.Depth, now.Depth)
 	differ("seed", then.Seed, now.Seed)
 	differ("optimizer", then.Optimizer, now.Optimizer)
-	differ("lr", then.LearningRate, now.LearningRate)
+	if now.LearningRate > then.LearningRate {
+		differ("lr", then.LearningRate, now.LearningRate)
+	}
 	differ("weight-decay", then.WeightDecay, now.WeightDecay)
-	differ("clip", then.Clip, now.Clip)
+	if then.Clip > 0 && (now.Clip == 0 || now.Clip > then.Clip) {
+		differ("clip", then.Clip, now.Clip)
+	}
 	differ("compress", then.Compression.Method, now.Compression.Method)
 	differ("powersgd-rank", then.Compression.Rank, now.Compression.Rank)
 	differ("sync-batch-norm", then.SyncBatchNorm, now.SyncBatchNorm)
@@ -103,7 +94,7 @@ func (r *record) differences(saved *record) string {
 		differ("batch", then.Batch, now.Batch)
 		differ("accumulate", then.Accumulate, now.Accumulate)
 	}
-	if saved.Digest != r.Digest {
+	if saved.Digest != r.Digest || r.Schema != nil && saved.Schema != nil && !slices.EqualFunc(r.Schema.Categories, saved.Schema.Categories, slices.Equal) {
 		found = append(found, "other data")
 	}
 	return strings.Join(found, ", ")

@@ -5,6 +5,7 @@ package trainer
 import (
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/internal/app/data"
 )
 
 // Recipe is what decides the weights, apart from the data and the number of ranks.
@@ -47,12 +48,14 @@ func (c Compression) Option(plainSteps int) ddp.Option {
 	return ddp.WithCompression(ddp.Compression(c.Method))
 }
 
-// Settings describe one call of Train.
+// Settings describe one call of Train. Sizes, epochs and a learning rate of 0
+// are chosen for the data, and so is the weight decay unless DecayGiven.
 type Settings struct {
 	Recipe
-	// Data is a path, or empty for the embedded digits. Label and Ignore name its columns.
-	Data, Label string
-	Ignore      []string
+	DecayGiven bool
+	// Data is a path, or empty for the embedded digits.
+	Data    string
+	Columns data.Options
 	// Checkpoint is a folder that exists, or empty. It is saved to after each epoch, and
 	// after every SaveEvery steps unless that is 0.
 	Checkpoint string
@@ -72,14 +75,6 @@ const (
 	// PowerSGD harms the first steps, whose gradients change fastest.
 	plainSteps = 20
 )
-
-// DefaultLearningRate returns a rate that suits the named optimizer.
-func DefaultLearningRate(optimizer string) float64 {
-	if optimizer == "sgd" {
-		return 0.05
-	}
-	return 1e-3
-}
 
 func (r Recipe) newOptimizer(totalSteps int) (*optim.Optimizer, error) {
 	opts := []optim.Option{optim.WithWeightDecay(r.WeightDecay), optim.WithCosineSchedule(totalSteps/warmupShare, totalSteps, 0)}

@@ -2,27 +2,33 @@ package trainer
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/gofrs/flock"
 	"github.com/rs/zerolog"
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
+	"github.com/lockstep/lockstep/ddp/optim"
 	"github.com/lockstep/lockstep/internal/app/models"
 )
 
 // Run is one rank's part in a training run. Its methods are collective.
 type Run struct {
-	settings Settings
-	group    *allreduce.Group
-	log      zerolog.Logger
-	task     *task
-	model    *models.Model
-	sampler  *ddp.Sampler
-	machine  *ddp.Machine
-	record   record
+	settings  Settings
+	group     *allreduce.Group
+	log       zerolog.Logger
+	task      *task
+	model     *models.Model
+	sampler   *ddp.Sampler
+	machine   *ddp.Machine
+	optimizer *optim.Optimizer
+	record    record
+	// lock is rank 0's claim on the checkpoint folder.
+	lock *flock.Flock
 	// totalSteps is the length of the schedule, whatever StopAt says.
 	totalSteps int
 }
@@ -31,35 +37,87 @@ type Run struct {
 // if there is one. The caller must close the run.
 func Prepare(s Settings, group *allreduce.Group, log zerolog.Logger) (*Run, error) {
 	r := &Run{settings: s, group: group, log: log}
-	savedText, err := r.prepareLocally()
-	if err := Agree(group, err); err != nil {
+	if err := r.prepare(); err != nil {
+		_ = r.Close() // the first failure matters more
 		return nil, err
-	}
-	if err := r.checkRanksAlike(); err != nil {
-		return nil, err
-	}
-	if savedText, err = broadcastText(group, savedText, 0); err != nil {
-		return nil, err
-	}
-	if savedText != "" {
-		if err := Agree(group, r.adopt(savedText)); err != nil {
-			return nil, err
-		}
-	}
-	if err := Agree(group, r.buildMachine()); err != nil {
-		return nil, err
-	}
-	if savedText != "" {
-		if _, err := checkpoint.Load(s.Checkpoint, r.parts()); err != nil {
-			_ = r.Close() // the failure to load matters more
-			return nil, Agree(group, err)
-		}
 	}
 	return r, nil
 }
 
-// Close frees the machine, and writes the trace if one was asked for.
-func (r *Run) Close() error { return r.machine.Close() }
+func (r *Run) prepare() error {
+	savedText, err := r.openFolder()
+	if err := Agree(r.group, err); err != nil {
+		return err
+	}
+	if savedText, err = broadcastText(r.group, savedText, 0); err != nil {
+		return err
+	}
+	if savedText == "" {
+		return r.build(recordVersion, nil)
+	}
+	saved, err := parseRecord(savedText, r.settings.Checkpoint)
+	if err := Agree(r.group, err); err != nil {
+		return err
+	}
+	if err := r.build(saved.Version, saved); err != nil {
+		return err
+	}
+	return r.resume(saved)
+}
+
+// build makes all parts of a run, which continues the saved one unless that is nil.
+func (r *Run) build(version int, saved *record) error {
+	if err := Agree(r.group, r.prepareLocally(version)); err != nil {
+		return err
+	}
+	if err := r.checkRanksAlike(); err != nil {
+		return err
+	}
+	if saved != nil {
+		if err := Agree(r.group, r.adopt(saved)); err != nil {
+			return err
+		}
+	}
+	return Agree(r.group, r.buildMachine())
+}
+
+// resume loads the checkpoint. If the user has followed the advice for a run
+// that diverged, but the saved weights are already ruined, it starts again.
+func (r *Run) resume(saved *record) error {
+	if _, err := checkpoint.Load(r.settings.Checkpoint, r.parts()); err != nil {
+		return Agree(r.group, err)
+	}
+	then, now := saved.Recipe, r.record.Recipe
+	if then.LearningRate == now.LearningRate && then.Clip == now.Clip {
+		return nil
+	}
+	r.lead().Warn().Msgf("the checkpoint was trained with --lr %v and --clip %v, and goes on with %v and %v", then.LearningRate, then.Clip, now.LearningRate, now.Clip)
+	if err := r.optimizer.SetLearningRate(now.LearningRate); err != nil {
+		return err
+	}
+	const ruined = 20 // times the loss of knowing nothing
+	score, err := r.measure()
+	if err != nil || score.TestLoss < ruined*max(1, r.task.baseline.TestLoss) {
+		return err
+	}
+	r.lead().Warn().Msgf("its weights had already diverged, to a held-out loss of %.3g, so the run starts again from step 0", score.TestLoss)
+	if err := r.machine.Close(); err != nil {
+		return err
+	}
+	r.machine = nil
+	return r.build(saved.Version, nil)
+}
+
+// Close frees the machine and the folder, and writes the trace if one was asked for.
+func (r *Run) Close() (err error) {
+	if r.machine != nil {
+		err = r.machine.Close()
+	}
+	if r.lock != nil {
+		err = errors.Join(err, r.lock.Unlock())
+	}
+	return err
+}
 
 func (r *Run) parts() checkpoint.Run { return checkpoint.Run{Machine: r.machine, Sampler: r.sampler} }
 
@@ -72,26 +130,23 @@ func (r *Run) lead() *zerolog.Logger {
 	return &log
 }
 
-// prepareLocally does all that can fail on one rank alone. On rank 0 it returns
-// the checkpoint's record, if there is one.
-func (r *Run) prepareLocally() (savedText string, err error) {
+// prepareLocally does all that can fail on one rank alone.
+func (r *Run) prepareLocally(version int) (err error) {
 	s := r.settings
-	if r.task, err = loadTask(s); err != nil {
-		return "", err
+	if r.task, err = loadTask(s, r.group.WorldSize(), version); err != nil {
+		return err
 	}
 	for _, note := range r.task.notes {
 		r.lead().Info().Msg(note)
 	}
 	if r.model, err = models.New(r.task.config); err != nil {
-		return "", err
+		return err
 	}
+	s.Recipe = r.task.recipe
 	s.Width, s.Depth, s.Batch = r.model.Width, r.model.Depth, r.model.Batch
-	r.record = record{recordVersion, s.Recipe, r.group.WorldSize(), r.task.digest, r.model.Sample, r.task.schema, History{Stride: 1}}
+	r.record = record{version, s.Recipe, r.group.WorldSize(), r.task.digest, r.model.Sample, r.task.schema, History{Stride: 1}}
 	r.sampler, err = ddp.NewSampler(r.task.train.Len(), r.group.Rank(), r.group.WorldSize(), s.Seed, ddp.WithBatchSize(s.Batch*s.Accumulate))
-	if err != nil || s.Checkpoint == "" || r.group.Rank() > 0 {
-		return "", err
-	}
-	return openFolder(s.Checkpoint)
+	return err
 }
 
 // checkRanksAlike catches hosts that were given different files or flags.
@@ -117,12 +172,8 @@ func (r *Run) checkRanksAlike() error {
 }
 
 // adopt takes over the history of a saved run, if this run may continue it.
-func (r *Run) adopt(savedText string) error {
+func (r *Run) adopt(saved *record) error {
 	folder := r.settings.Checkpoint
-	saved, err := parseRecord(savedText, folder)
-	if err != nil {
-		return err
-	}
 	if differences := r.record.differences(saved); differences != "" {
 		return fmt.Errorf("the checkpoint in %s was trained with %s: repeat its settings to resume it, or give another --checkpoint folder", folder, differences)
 	}
@@ -137,18 +188,17 @@ func (r *Run) adopt(savedText string) error {
 // perStep returns the samples that all ranks together take in a full step.
 func (r *Run) perStep() int { return r.model.Batch * r.settings.Accumulate * r.group.WorldSize() }
 
-func (r *Run) buildMachine() error {
+func (r *Run) buildMachine() (err error) {
 	history := &r.record.History
 	r.totalSteps = history.Steps
-	if epochsLeft := r.settings.Epochs - len(history.Epochs); epochsLeft > 0 {
+	if epochsLeft := r.record.Recipe.Epochs - len(history.Epochs); epochsLeft > 0 {
 		samplesLeft := r.task.train.Len() - history.Current.Samples
 		r.totalSteps += (samplesLeft+r.perStep()-1)/r.perStep() + (epochsLeft-1)*r.sampler.Steps()
 	}
-	optimizer, err := r.record.Recipe.newOptimizer(r.totalSteps)
-	if err != nil {
+	if r.optimizer, err = r.record.Recipe.newOptimizer(r.totalSteps); err != nil {
 		return err
 	}
-	opts := slices.Concat(baseOptions(r.model, r.group, r.log), r.settings.Machine, r.record.Recipe.machineOptions(), []ddp.Option{ddp.WithOptimizer(optimizer)})
+	opts := slices.Concat(baseOptions(r.model, r.group, r.log), r.settings.Machine, r.record.Recipe.machineOptions(), []ddp.Option{ddp.WithOptimizer(r.optimizer)})
 	if r.settings.Trace != "" {
 		opts = append(opts, ddp.WithTrace(r.settings.Trace))
 	}

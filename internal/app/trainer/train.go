@@ -34,6 +34,7 @@ func (r *Run) Train(ctx context.Context, observer Observer) (*Result, error) {
 	result := &Result{Start: Start{
 		Recipe: r.record.Recipe, Params: r.model.ParamCount(), TrainSamples: r.task.train.Len(), TestSamples: r.task.test.Len(),
 		World: r.group.WorldSize(), Transport: r.group.Transport(), Step: history.Steps, LastStep: r.totalSteps, Plan: r.machine.Plan(),
+		Uses: r.task.uses, Baseline: r.task.baseline,
 	}}
 	if stop := r.settings.StopAt; stop > 0 {
 		result.LastStep = max(history.Steps, min(stop, r.totalSteps))

@@ -23,19 +23,15 @@ func TestTheCurveThinsWithoutLosingSteps(t *testing.T) {
 func TestWindowsPredictEveryByteOnce(t *testing.T) {
 	const text, length = "abcdefghijklm", 4
 	for end := 2; end <= len(text); end++ {
-		w, predicted := windows{text: []byte(text[:end]), length: length}, ""
+		w, predicted := windows[byte]{text: []byte(text[:end]), length: length}, ""
 		for sample := range w.Len() {
-			for position := range length {
-				if class, found := w.answer(sample, position); found {
-					predicted += string(rune(class))
-				}
-			}
+			predicted += string(w.answers(sample))
 		}
 		if predicted != text[1:end] {
 			t.Errorf("of %q, %q is predicted", text[:end], predicted)
 		}
 		if w.full = true; end > length {
-			if class, _ := w.answer(w.Len()-1, length-1); class != int(text[end-1]) {
+			if class := w.answers(w.Len() - 1)[length-1]; class != text[end-1] {
 				t.Errorf("the last full window of %q ends with %q", text[:end], rune(class))
 			}
 		}

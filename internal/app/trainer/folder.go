@@ -1,0 +1,49 @@
+package trainer
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+)
+
+const (
+	checkpointName = "checkpoint.safetensors"
+	lockName       = ".lock"
+)
+
+// CheckpointPath returns the file that the run saves to, or "" if it does not save.
+func (s Settings) CheckpointPath() string {
+	if s.Checkpoint == "" {
+		return ""
+	}
+	return filepath.Join(s.Checkpoint, checkpointName)
+}
+
+// openFolder claims the checkpoint folder until the run is closed or its
+// process dies. It returns the record there, or "" if there is none.
+func (r *Run) openFolder() (string, error) {
+	folder := r.settings.Checkpoint
+	if folder == "" || r.group.Rank() > 0 {
+		return "", nil
+	}
+	// NFS locks only files that are open for writing.
+	r.lock = flock.New(filepath.Join(folder, lockName), flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(0o666))
+	locked, err := r.lock.TryLock()
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+		r.log.Warn().Msgf("the file system of %s has no locks: make sure that no other job saves there", folder)
+	case err != nil:
+		return "", fmt.Errorf("%s cannot be locked against other jobs: %w", folder, err)
+	case !locked:
+		return "", fmt.Errorf("another job is using the checkpoint folder %s: wait for it to end, or give another --checkpoint folder", folder)
+	}
+	text, err := readRecord(folder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return text, err
+}
