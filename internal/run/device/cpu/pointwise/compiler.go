@@ -49,6 +49,9 @@ func newMap(instr *program.Instr, at site, level isa.Level) (device.Kernel, erro
 	defer compilers.Put(c)
 	dtype := instr.Out[0].DType()
 	k := &mapKernel{site: at, set: vec.SetFor(dtype, level)}
+	if instr.Reproducible {
+		k.set = vec.Reproducible(dtype, level)
+	}
 	expr := composed(instr.Expr, dtype)
 	*c = compiler{
 		kernel: k, expr: expr, outputs: instr.Out, inputs: len(instr.In), dtype: dtype,
