@@ -25,10 +25,9 @@ type input struct {
 	memory  []byte // as bound for this run
 	staging []byte // a row-major copy of a strided value
 	strided bool
-	// settled values are not expected to change, so a device with memory of its
-	// own is sent them again only when the node is given another value.
-	settled bool
-	sent    gorgonia.Value
+	// frozen values seldom change, so a GPU is sent them only when they have.
+	frozen bool
+	value  gorgonia.Value // as bound for this run
 }
 
 type output struct {
@@ -50,7 +49,7 @@ func newBindings(executor *exec.Executor, model *importer.Model) *bindings {
 		b.outputs[result.Port.Buffer] = &output{Result: result}
 	}
 	for _, leaf := range model.Frozen {
-		b.inputs[leaf.Port.Buffer] = &input{Leaf: leaf, settled: !executor.Device.Traits().HostMemory}
+		b.inputs[leaf.Port.Buffer] = &input{Leaf: leaf, frozen: true}
 	}
 	return b
 }
@@ -65,19 +64,13 @@ func (b *bindings) portsOf(externals []exec.External) (p ports) {
 			p.outputs = append(p.outputs, out)
 		} else if leaf := b.model.LeafOf(buffer); leaf != nil {
 			b.inputs[buffer] = cmp.Or(b.inputs[buffer], &input{Leaf: leaf})
-			if p.inputs = append(p.inputs, b.inputs[buffer]); external.Written {
+			p.inputs = append(p.inputs, b.inputs[buffer])
+			if external.Written {
 				p.written = append(p.written, b.inputs[buffer])
 			}
 		}
 	}
 	return p
-}
-
-// resend makes the next run send every value to the device.
-func (b *bindings) resend() {
-	for _, in := range b.inputs {
-		in.sent = nil
-	}
 }
 
 // bind reads every input anew, since Let may have given it another value. An
@@ -105,9 +98,6 @@ func (b *bindings) bindInput(in *input) error {
 	if err := in.Spec.Check(value); err != nil {
 		return fmt.Errorf("the input %q %w", in.Name, err)
 	}
-	if in.settled && in.sent == value {
-		return nil
-	}
 	memory, whole := values.Memory(value)
 	if !whole {
 		if in.staging == nil {
@@ -121,23 +111,22 @@ func (b *bindings) bindInput(in *input) error {
 			return err
 		}
 	}
-	in.memory, in.strided, in.sent = memory, !whole, value
+	in.memory, in.strided, in.value = memory, !whole, value
+	if in.frozen {
+		return b.executor.BindSteady(in.Port.Buffer, memory)
+	}
 	return b.executor.Bind(in.Port.Buffer, memory)
 }
 
-// collect publishes what a run has made.
+// collect publishes what a run has left in the memory that was bound.
 func (b *bindings) collect(p ports, idle bool) error {
 	for _, in := range p.written {
-		if err := b.executor.Fetch(in.Port.Buffer, in.memory); err != nil {
-			return err
-		}
 		if in.strided {
-			values.Write(in.sent, in.memory)
+			values.Write(in.value, in.memory)
 		}
 	}
 	for i := 0; i < len(p.outputs) && !idle; i++ {
-		out := p.outputs[i]
-		if err := cmp.Or(b.executor.Fetch(out.Port.Buffer, out.memory), out.publish()); err != nil {
+		if err := p.outputs[i].publish(); err != nil {
 			return err
 		}
 	}

@@ -10,14 +10,22 @@ import (
 )
 
 // DeviceConfig holds the options that choose the hardware.
-type DeviceConfig struct{ CUDA bool }
+type DeviceConfig struct {
+	CUDA      bool
+	Precision device.Precision
+}
 
 // fact states the settings that ranks must share.
-func (c *DeviceConfig) fact() string { return fmt.Sprintf("the device with CUDA %t", c.CUDA) }
+func (c *DeviceConfig) fact() string {
+	if c.CUDA {
+		return fmt.Sprintf("the device cuda, with %v products", c.Precision)
+	}
+	return "the device cpu"
+}
 
 func (c *Config) openDevice(localRank, localRanks int) (device.Device, error) {
 	if c.CUDA {
-		return cuda.Open(localRank, localRanks)
+		return cuda.Open(localRank, localRanks, c.Precision)
 	}
 	if err := isa.Check(); err != nil {
 		return nil, err

@@ -23,7 +23,6 @@ func (m *Machine) Position() state.Position { return m.progress.Position }
 func (m *Machine) Resume(position state.Position) error {
 	return m.do(func() error {
 		m.progress.Position = position
-		m.bindings.resend()
 		return nil
 	})
 }

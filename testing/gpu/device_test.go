@@ -161,7 +161,7 @@ func TestKernelsAreCompiledOnce(t *testing.T) {
 func TestCloseFreesEverything(t *testing.T) {
 	needStandIn(t)
 	before := count(liveObjects)
-	d, err := cuda.Open(1, 2)
+	d, err := cuda.Open(1, 2, device.FullPrecision)
 	must(t, err)
 	d.Enter()
 	arg := &device.Arg{Block: upload(t, d, make([]float32, 9))}

@@ -68,7 +68,7 @@ var keepContext = sync.OnceFunc(func() {
 func open(t testing.TB, rank, world int) device.Device {
 	t.Helper()
 	needGPU(t)
-	d, err := cuda.Open(rank, world)
+	d, err := cuda.Open(rank, world, device.FullPrecision)
 	must(t, err)
 	d.Enter()
 	t.Cleanup(func() {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/device/cuda"
 )
 
@@ -26,9 +27,9 @@ func TestNoNVIDIALibraryIsLinked(t *testing.T) {
 
 func TestTooFewGPUs(t *testing.T) {
 	needStandIn(t)
-	_, err := cuda.Open(0, 5)
+	_, err := cuda.Open(0, 5, device.FullPrecision)
 	wantError(t, err, "5 ranks", "has 4", "start at most")
-	_, err = cuda.Open(2, 2)
+	_, err = cuda.Open(2, 2, device.FullPrecision)
 	wantError(t, err, "LOCAL_RANK")
 }
 
@@ -75,7 +76,7 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			alone(t, func() {
-				d, err := cuda.Open(0, 1)
+				d, err := cuda.Open(0, 1, device.FullPrecision)
 				if err == nil {
 					must(t, d.Close())
 					t.Skip("this machine has a real", c.name)

@@ -13,6 +13,22 @@ type mirror struct {
 	host  []byte
 	// stale means that the host's side is the newer, and dirty the device's.
 	stale, dirty bool
+	// steady memory is sent only if its digest differs from the device's, or that is 0 for unknown.
+	steady bool
+	digest uint64
+}
+
+// needsSending reports, once for each binding, whether the device lacks what is bound.
+func (m *mirror) needsSending() bool {
+	if !m.stale {
+		return false
+	}
+	held := m.digest
+	m.stale, m.digest = false, 0
+	if m.steady {
+		m.digest = digest(m.host)
+	}
+	return m.digest == 0 || m.digest != held
 }
 
 // read is a copy to the host that the end of a run makes.
@@ -34,13 +50,23 @@ func (e *Executor) Bind(buffer *program.Buffer, memory []byte) error {
 	return e.attach(buffer, memory, true)
 }
 
+// BindSteady is Bind for memory that seldom changes. An accelerator is sent it
+// only if it has, which the host finds out while earlier instructions run.
+func (e *Executor) BindSteady(buffer *program.Buffer, memory []byte) error {
+	err := e.Bind(buffer, memory)
+	if m := e.mirrors[buffer]; m != nil {
+		m.steady = true
+	}
+	return err
+}
+
 func (e *Executor) attach(buffer *program.Buffer, memory []byte, isInput bool) error {
 	block, err := e.Block(buffer)
 	switch m := e.mirrors[buffer]; {
 	case err != nil:
 		return err
 	case m != nil:
-		m.host, m.stale, m.dirty = memory, isInput, false
+		m.host, m.stale, m.dirty, m.steady = memory, isInput, false, false
 	case e.accelerator == nil:
 		block.Host = memory
 	case isInput:
@@ -49,14 +75,10 @@ func (e *Executor) attach(buffer *program.Buffer, memory []byte, isInput bool) e
 	return nil
 }
 
-// Fetch does nothing: Run fills the memory that is bound.
-func (e *Executor) Fetch(*program.Buffer, []byte) error { return nil }
-
 // address returns where an element of a buffer is, once the device has all that was bound to it.
 func (e *Executor) address(buffer *program.Buffer, offset int) (device.Arg, error) {
 	block, err := e.Block(buffer)
-	if m := e.mirrors[buffer]; m != nil && m.stale {
-		m.stale = false
+	if m := e.mirrors[buffer]; m != nil && m.needsSending() {
 		err = e.Device.Upload(device.Arg{Block: block}, m.host)
 	}
 	return device.Arg{Block: block, Offset: offset * buffer.DType.Size()}, err
@@ -91,6 +113,9 @@ func (e *Executor) Write(buffer *program.Buffer, offset int, src []byte) error {
 	if err != nil {
 		return err
 	}
+	if m := e.mirrors[buffer]; m != nil {
+		m.digest = 0
+	}
 	return e.Device.Upload(dst, src)
 }
 
@@ -109,16 +134,15 @@ func (e *Executor) Clear(buffer *program.Buffer) error {
 // queued by then, so they compute while the copy travels.
 func (x *Executable) sendInputs(t *task) error {
 	for _, m := range t.touched {
-		if !m.stale {
+		if !m.needsSending() {
 			continue
 		}
-		m.stale = false
 		if err := x.accelerator.UploadAhead(device.Arg{Block: m.block}, m.host, x.begin); err != nil {
 			return err
 		}
 	}
 	for _, m := range t.written {
-		m.dirty = true
+		m.dirty, m.digest = true, 0
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/device/cuda"
 	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
 )
@@ -103,7 +104,7 @@ func TestNCCLFailsCleanlyWithoutADriver(t *testing.T) {
 
 func TestOpenWithoutADriverSaysWhatToDo(t *testing.T) {
 	withoutDriver(t)
-	if _, err := cuda.Open(0, 1); err == nil || !strings.Contains(err.Error(), "or train on the CPU") {
+	if _, err := cuda.Open(0, 1, device.FullPrecision); err == nil || !strings.Contains(err.Error(), "or train on the CPU") {
 		t.Error(err)
 	}
 }

@@ -8,10 +8,7 @@ import (
 )
 
 // Open says how to build a program that can use GPUs.
-func Open(localRank, localWorldSize int) (device.Device, error) { return nil, nccl.ErrNotBuilt }
-
-// OpenWith does the same.
-func OpenWith(int, int, device.Precision) (device.Device, error) { return nil, nccl.ErrNotBuilt }
+func Open(int, int, device.Precision) (device.Device, error) { return nil, nccl.ErrNotBuilt }
 
 // Probe says the same in a line for a report.
 func Probe() []string { return []string{"CUDA: " + nccl.ErrNotBuilt.Error()} }

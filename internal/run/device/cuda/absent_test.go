@@ -7,10 +7,11 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/internal/run/device"
 )
 
 func TestABuildWithoutTheTagSaysHowToBuild(t *testing.T) {
-	if _, err := Open(0, 1); err == nil || !strings.Contains(err.Error(), "-tags gpu") {
+	if _, err := Open(0, 1, device.FullPrecision); err == nil || !strings.Contains(err.Error(), "-tags gpu") {
 		t.Error(err)
 	}
 	if _, err := allreduce.Join(t.Context(), allreduce.WithBackend(allreduce.NCCL)); err == nil || !strings.Contains(err.Error(), "-tags gpu") {

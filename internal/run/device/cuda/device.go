@@ -43,17 +43,12 @@ type group struct {
 	communicator *nccl.Communicator
 }
 
-// Open returns the GPU of the rank that is number localRank among the
-// localWorldSize on this host. NCCL is not needed until a collective is.
-func Open(localRank, localWorldSize int) (device.Device, error) {
-	return OpenWith(localRank, localWorldSize, device.FullPrecision)
-}
-
 // firstWithTensorCores is the first compute capability that has TF32 and bfloat16.
 const firstWithTensorCores = 80
 
-// OpenWith is Open for products of the given precision.
-func OpenWith(localRank, localWorldSize int, precision device.Precision) (device.Device, error) {
+// Open returns the GPU of the rank that is number localRank among the
+// localWorldSize on this host. NCCL is not needed until a collective is.
+func Open(localRank, localWorldSize int, precision device.Precision) (device.Device, error) {
 	hold, err := native.OpenGPU(localRank, localWorldSize)
 	if err != nil {
 		return nil, err
@@ -99,7 +94,7 @@ func (d *gpu) start() error {
 	return d.fail("starting", errors.Join(d.clock.open(), d.staging.open(d.compute.queue), d.ahead.open(d.uploads)))
 }
 
-func (d *gpu) Traits() device.Traits  { return device.Traits{Name: "cuda"} }
+func (d *gpu) Traits() device.Traits  { return device.Traits{Name: "cuda", FusesAttention: true} }
 func (d *gpu) Compute() device.Stream { return &d.compute }
 func (d *gpu) Comm() device.Stream    { return &d.comm }
 func (d *gpu) Enter()                 { _ = d.fail("making the context current", d.hold.Enter()) }

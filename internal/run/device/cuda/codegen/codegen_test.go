@@ -132,9 +132,9 @@ func TestWhatCannotRunIsRefused(t *testing.T) {
 	bytes := dense(3)
 	bytes.Buffer.DType = prim.Byte
 	for want, instr := range map[string]*program.Instr{
-		"no kernel for attention": {Op: program.Attention, Out: []program.Operand{dense(1)}},
-		"no map on u8":            program.Fill(bytes, 0),
-		"smaller batch":           {Op: program.MatMul, In: []program.Operand{dense(1<<31, 2), dense(2, 2)}, Out: []program.Operand{dense(1<<31, 2)}},
+		"no kernel for host": {Op: program.Host, Out: []program.Operand{dense(1)}},
+		"no map on u8":       program.Fill(bytes, 0),
+		"smaller batch":      {Op: program.MatMul, In: []program.Operand{dense(1<<31, 2), dense(2, 2)}, Out: []program.Operand{dense(1<<31, 2)}},
 	} {
 		instr.Label = "layer 7"
 		if _, err := Lower(instr, device.FullPrecision); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "layer 7") {

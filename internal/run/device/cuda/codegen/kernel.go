@@ -112,6 +112,15 @@ func (b *builder) pointer(name string, v view) {
 	b.param(cTypes[v.dtype]+"*", name, Param{Ref: &v.Ref})
 }
 
+// optionalPointer declares a pointer to floats, which is null if v is nil.
+func (b *builder) optionalPointer(name string, v *view) {
+	if v == nil {
+		b.param(cTypes[b.dtype]+"*", name, Param{})
+		return
+	}
+	b.pointer(name, *v)
+}
+
 // ofStep declares a value that may change from step to step. Kernels share a
 // launch, and then this value, only if their keys are equal.
 func (b *builder) ofStep(ctype, name string, key uint64, value func(*program.Step) uint64) {

@@ -74,6 +74,18 @@ func lower(instr *program.Instr, p *Plan, first int) (*Plan, error) {
 		p.convolveFilterGrad(instr.Window, in[0], in[1], out[0])
 	case program.MaxPool, program.MaxPoolGrad, program.AvgPool, program.AvgPoolGrad:
 		p.pool(instr.Op, instr.Window, in, out[0])
+	case program.Depthwise:
+		p.depthwise(instr.Window, in[0], in[1], out[0])
+	case program.DepthwiseImageGrad:
+		p.depthwiseImageGrad(instr.Window, in[0], in[1], out[0])
+	case program.DepthwiseFilterGrad:
+		p.depthwiseFilterGrad(instr.Window, in[0], in[1], out[0])
+	case program.Attention:
+		p.attend(instr, in, out)
+	case program.AttentionGrad:
+		p.attendGrad(instr, in, out)
+	case program.Iota:
+		p.iota(out[0])
 	case program.Gather:
 		p.gather(in[0], in[1], out[0])
 	case program.ScatterAdd:

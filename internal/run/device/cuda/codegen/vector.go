@@ -15,8 +15,17 @@ func (p *Plan) random(distribution prim.Distribution, stream uint64, out view) {
 	p.launchEach(b, out.count())
 }
 
+func (p *Plan) iota(out view) {
+	b := &builder{name: "iota", dtype: out.dtype}
+	b.pointer("out", out)
+	p.launchEach(b, out.count())
+}
+
 func (p *Plan) convert(in, out view) {
 	b := &builder{name: "convert", dtype: prim.Float32}
+	if in.dtype == prim.Int64 {
+		b.name, b.dtype = "convert_index", out.dtype
+	}
 	b.pointer("in", in)
 	b.pointer("out", out)
 	p.launchEach(b, out.count())

@@ -1,1 +1,1 @@
-out[point] = (T)(u32)(random_bits(key, (u64)point) >> 40) / (T)16777216;
+out[point] = uniform<T>(key, (u64)point);

@@ -76,6 +76,7 @@ LIBRARY(log1p, log1p)
 LIBRARY(sin, sin)
 LIBRARY(cos, cos)
 LIBRARY(tanh, tanh)
+LIBRARY(erfc, erfc)
 HELPER float fn_pow(float a, float b) { return powf(a, b); }
 HELPER double fn_pow(double a, double b) { return pow(a, b); }
 BINARY(add, a + b)
@@ -99,6 +100,7 @@ template <class T> HELPER T fn_geluslope(T a) {
 	const T u = gelu_gate(a, (T)1);
 	return fn_sigmoid(u) * (1 + fn_sigmoid(-u) * gelu_gate(a, (T)3));
 }
+UNARY(normalcdf, (T)0.5 * fn_erfc(a * (T)-0.7071067811865476))
 UNARY(softplus, fn_max(a, (T)0) + fn_log1p(fn_exp(-fn_abs(a))))
 UNARY(relu, a < 0 ? (T)__uint_as_float(0x80000000u) : fn_abs(a))
 
@@ -109,6 +111,7 @@ HELPER u64 random_bits(u64 key, u64 i) {
   z = (z ^ z >> 27) * 0x94D049BB133111EBull;
   return z ^ z >> 31;
 }
+template <class T> HELPER T uniform(u64 key, u64 i) { return (T)(u32)(random_bits(key, i) >> 40) / (T)16777216; }
 
 // The half types, without cuda_fp16.h, which an installed NVRTC may lack.
 struct Half { unsigned short bits; };

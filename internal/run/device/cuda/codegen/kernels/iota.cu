@@ -1,0 +1,1 @@
+out[point] = (T)point;
