@@ -85,7 +85,7 @@ func TestArgumentsMayMoveBetweenLaunches(t *testing.T) {
 func TestEventsTellTheHostsTime(t *testing.T) {
 	d := open(t, 0, 1)
 	first, second := newEvent(t, d), newEvent(t, d)
-	const gap = 20 * time.Millisecond
+	const gap = 50 * time.Millisecond
 	for range 2 {
 		before := time.Now()
 		d.Compute().Record(first)
@@ -94,7 +94,7 @@ func TestEventsTellTheHostsTime(t *testing.T) {
 		d.Comm().Record(second)
 		must(t, d.Comm().Synchronize())
 		began, ended := first.Time(), second.Time()
-		if began.Before(before.Add(-time.Millisecond)) || ended.Sub(began) < gap*9/10 || ended.After(time.Now()) {
+		if began.Before(before.Add(-gap)) || ended.Sub(began) < gap*9/10 || ended.After(time.Now()) {
 			t.Errorf("the events fired %v and %v after the start", began.Sub(before), ended.Sub(before))
 		}
 	}

@@ -94,6 +94,32 @@ func TestConvolution(t *testing.T) {
 	})
 }
 
+func TestDepthwiseConvolution(t *testing.T) {
+	inBothTypes(t, func(b *bench) {
+		for range 25 {
+			w, image, result := b.window(2, 0)
+			result[3] = image[3]
+			filter := []int{image[3], 1, w.Size[0], w.Size[1]}
+			step, mode := b.anyMode()
+			check := func(op program.Op, terms int, out program.Operand, in ...program.Operand) {
+				b.Helper()
+				b.check(&program.Instr{Op: op, Window: w, In: in, Out: operands(out)}, step, terms)
+			}
+			check(program.Depthwise, 9, b.dense(result...), b.dense(image...), b.dense(filter...))
+			check(program.DepthwiseImageGrad, 9, b.dense(image...), b.dense(result...), b.dense(filter...))
+			check(program.DepthwiseFilterGrad, prim.Count(result[:3]), b.inMode(b.dense(filter...), mode, step), b.dense(image...), b.dense(result...))
+		}
+	})
+}
+
+func TestCountingAndIndicesAsFloats(t *testing.T) {
+	inBothTypes(t, func(b *bench) {
+		b.check(&program.Instr{Op: program.Iota, Out: operands(b.dense(700))}, &program.Step{}, 0)
+		indices := vectorOf(b, prim.Int64, []int64{0, -100, 7, 1<<24 + 1, 1<<40 + 3})
+		b.check(&program.Instr{Op: program.Convert, In: operands(indices), Out: operands(b.dense(5))}, &program.Step{}, 0)
+	})
+}
+
 func TestPooling(t *testing.T) {
 	inBothTypes(t, func(b *bench) {
 		for range 30 {

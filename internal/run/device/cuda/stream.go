@@ -22,7 +22,7 @@ func (s *stream) Record(e device.Event) {
 		return
 	}
 	recorded := e.(*event)
-	recorded.known = false
+	recorded.known, s.gpu.clock.inUse = false, false
 	_ = s.gpu.fail("recording an event", recorded.marker.Record(s.queue))
 }
 
@@ -88,6 +88,8 @@ type clock struct {
 	idle     cu.Stream
 	anchor   cu.Event
 	anchored time.Time
+	// inUse means that times were read since the latest record. They are compared, so they keep one anchor.
+	inUse bool
 }
 
 const anchorLife = 5 * time.Second
@@ -105,13 +107,18 @@ func (c *clock) close() error {
 
 func (d *gpu) setClock() error {
 	c := &d.clock
-	if time.Since(c.anchored) < anchorLife {
-		return nil
+	fresh := c.inUse || time.Since(c.anchored) < anchorLife
+	c.inUse = true
+	// The anchor fires some time during the wait, so a long wait is tried again.
+	for tries := 0; !fresh && tries < 8; tries++ {
+		c.anchored = time.Now()
+		if err := c.anchor.Record(c.idle); err != nil {
+			return d.fail("reading the clock", err)
+		}
+		if err := d.await(native.Point{Event: c.anchor}); err != nil {
+			return err
+		}
+		fresh = time.Since(c.anchored) < 500*time.Microsecond
 	}
-	if err := c.anchor.Record(c.idle); err != nil {
-		return d.fail("reading the clock", err)
-	}
-	err := d.await(native.Point{Event: c.anchor})
-	c.anchored = time.Now()
-	return err
+	return nil
 }
