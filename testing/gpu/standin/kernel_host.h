@@ -34,6 +34,7 @@ STANDIN_MATH(log) STANDIN_MATH(log1p) STANDIN_MATH(sin) STANDIN_MATH(cos) STANDI
 double pow(double, double);
 float powf(float, float);
 }
+static inline float normcdff(float x) { return 0.5 * erfc(-x / 1.4142135623730951); }
 
 template <class A> static inline A standin_argument(unsigned long long *slot) {
   A value;

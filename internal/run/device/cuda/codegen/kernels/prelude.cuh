@@ -76,7 +76,8 @@ LIBRARY(log1p, log1p)
 LIBRARY(sin, sin)
 LIBRARY(cos, cos)
 LIBRARY(tanh, tanh)
-LIBRARY(erfc, erfc)
+HELPER float fn_normalcdf(float a) { return normcdff(a); }
+HELPER double fn_normalcdf(double a) { return 0.5 * erfc(-a / 1.4142135623730951); }
 HELPER float fn_pow(float a, float b) { return powf(a, b); }
 HELPER double fn_pow(double a, double b) { return pow(a, b); }
 BINARY(add, a + b)
@@ -100,7 +101,6 @@ template <class T> HELPER T fn_geluslope(T a) {
 	const T u = gelu_gate(a, (T)1);
 	return fn_sigmoid(u) * (1 + fn_sigmoid(-u) * gelu_gate(a, (T)3));
 }
-UNARY(normalcdf, (T)0.5 * fn_erfc(a * (T)-0.7071067811865476))
 UNARY(softplus, fn_max(a, (T)0) + fn_log1p(fn_exp(-fn_abs(a))))
 UNARY(relu, a < 0 ? (T)__uint_as_float(0x80000000u) : fn_abs(a))
 
