@@ -6,10 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
-	"github.com/rs/zerolog"
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
@@ -312,21 +310,6 @@ func TestGorgoniasSolversTrainAsOnTheTape(t *testing.T) {
 	}
 }
 
-func TestWarnsOfMergedSlices(t *testing.T) {
-	for width, merged := range map[int]bool{256: true, 512: true, 100: false} {
-		w := zeros(2, 2*width).leaf(G.NewGraph(), tensor.Float32, "w")
-		left, right := must(G.Slice(w, nil, G.S(0, width))), must(G.Slice(w, nil, G.S(width, 2*width)))
-		if (left == right) != merged {
-			t.Fatalf("at width %d Gorgonia's merging is not as documented", width)
-		}
-		var logged bytes.Buffer
-		newMachine(t, G.Nodes{w}, ddp.WithLoss(dot(left, right)), ddp.WithLogger(zerolog.New(&logged).Level(zerolog.WarnLevel)))
-		if warned := logged.Len() > 0; warned != merged || merged && !strings.Contains(logged.String(), "256") {
-			t.Errorf("at width %d, merged is %v but the log is %q", width, merged, &logged)
-		}
-	}
-}
-
 func TestDefaultLoggerHeedsTheEnvironment(t *testing.T) {
 	stderr := os.Stderr
 	defer func() { os.Stderr = stderr }()
@@ -336,7 +319,8 @@ func TestDefaultLoggerHeedsTheEnvironment(t *testing.T) {
 		noError(t, err)
 		os.Stderr = log
 		w := zeros(2, 512).leaf(G.NewGraph(), tensor.Float32, "w")
-		newMachine(t, G.Nodes{w}, ddp.WithLoss(dot(must(G.Slice(w, nil, G.S(0, 256))), must(G.Slice(w, nil, G.S(256, 512))))))
+		large := G.NewConstant(zeros(2, 512).value(tensor.Float32)) // which Gorgonia may have merged
+		newMachine(t, G.Nodes{w}, ddp.WithLoss(dot(must(G.Add(w, large)), large)))
 		noError(t, log.Close())
 		logged, err := os.ReadFile(log.Name())
 		noError(t, err)

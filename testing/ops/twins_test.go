@@ -206,12 +206,11 @@ func im2col(w window) twin {
 
 type poolOp = func(x *G.Node, kernel tensor.Shape, pad, stride []int) (*G.Node, error)
 
-// pool takes two or four pads. Four are top, bottom, left and right, as Gorgonia
-// documents them; its own kernels swap each pair.
+// pool takes two or four pads. Four are bottom, top, right and left, as on the tape.
 func pool(op poolOp, f func([]float64) float64, padding float64, size, stride pair, pad ...int) twin {
 	w := padded(size, pair(pad), stride, pair{})
 	if len(pad) == 4 {
-		w.before, w.after = pair{pad[0], pad[2]}, pair{pad[1], pad[3]}
+		w.after, w.before = pair{pad[0], pad[2]}, pair{pad[1], pad[3]}
 	}
 	return whole(func(x *G.Node) (*G.Node, error) { return op(x, size[:], pad, stride[:]) }, func(x array) array {
 		pooled := w.patches(x, padding).reduced(f, 4, 5)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/front/inspect"
+	"github.com/lockstep/lockstep/internal/front/layer"
 	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
@@ -48,6 +49,7 @@ func (m *Model) Import(evaluate bool) (*ir.Graph, error) {
 	if evaluate {
 		return im.Graph(), nil
 	}
+	im.Origin.Block = 0
 	err := im.mark(m.objectives, ir.Trained)
 	if len(im.tapped) > 0 {
 		err = cmp.Or(err, m.innerErr, im.mark(m.inner, ir.Inner))
@@ -61,7 +63,7 @@ type importer struct {
 	evaluate bool
 	imported map[*gorgonia.Node]*ir.Node
 	tapped   map[*gorgonia.Node]bool
-	streams  int
+	built    *layer.Builder // made on first need
 }
 
 func (m *Model) newImporter(b *ir.Builder) *importer {
@@ -110,7 +112,7 @@ func (im *importer) value(n *gorgonia.Node) (*ir.Node, error) {
 		}
 	}
 	if !im.Origin.Backward {
-		im.Origin.Label = label(n, args)
+		im.Origin.Label, im.Origin.Block = label(n, args), im.model.blockOf(n)
 	}
 	value, err := im.convert(n, args)
 	if err != nil {
@@ -167,7 +169,7 @@ func (im *importer) convert(n *gorgonia.Node, args []*ir.Node) (*ir.Node, error)
 		if err != nil {
 			return nil, err
 		}
-		value = im.Input(leaf.Port)
+		value = im.input(leaf)
 	default:
 		if value, err = im.operation(op); err != nil {
 			return nil, err
@@ -204,9 +206,12 @@ func (im *importer) fit(x *ir.Node, shape []int) *ir.Node {
 // operationName tells one kind of operation from another, whatever its shapes.
 func operationName(n *gorgonia.Node) string {
 	kind := inspect.Kind(n)
-	if kind == kindUnary || kind == kindBinary {
+	if kind == inspect.KindUnary || kind == inspect.KindBinary {
 		name, _, _ := strings.Cut(n.Op().String(), " ")
 		return name
+	}
+	if op, ok := n.Op().(*layer.Op); ok {
+		return op.Name
 	}
 	return kind
 }

@@ -37,9 +37,10 @@ func unfold(im *importer, op operation) *ir.Node {
 
 func pool(kind ir.Op) native {
 	return func(im *importer, op operation) (*ir.Node, error) {
+		// Of four pads, the tape puts those that it calls south and east first.
 		w := &prim.Window{
 			Size: op.Pair("h", "w"), Stride: op.Pair("strideH", "strideW"),
-			Pad: op.Pair("padNorth", "padWest"), Dilation: [2]int{1, 1},
+			Pad: op.Pair("padSouth", "padEast"), Dilation: [2]int{1, 1},
 		}
 		for side := range 2 {
 			lastStart := (op.shape[2+side]-1)*w.Stride[side] - w.Pad[side]
@@ -120,8 +121,7 @@ func groupNorm(im *importer, op operation) (*ir.Node, error) {
 }
 
 func (im *importer) draw(distribution prim.Distribution, dtype prim.DType, shape []int) *ir.Node {
-	im.streams++
-	return im.Add(ir.Node{Op: ir.Random, DType: dtype, Shape: shape, Attrs: ir.Attrs{Distribution: distribution, Index: im.streams}})
+	return im.layers().Draw(distribution, dtype, shape)
 }
 
 func dropout(im *importer, op operation) (*ir.Node, error) {

@@ -14,10 +14,17 @@ import (
 type objective struct{ node, seed *gorgonia.Node }
 
 // findLosses decides what is trained, and what the graph's gradient nodes are gradients of.
-func (m *Model) findLosses(all gorgonia.Nodes) error {
-	found, err := differentiated(all)
-	m.objectives = found
-	if loss := m.Config.Loss; loss != nil {
+// own is the part of the whole graph that the machine was given.
+func (m *Model) findLosses(whole, own gorgonia.Nodes) error {
+	found, err := differentiated(whole)
+	m.objectives = slices.DeleteFunc(slices.Clone(found), func(o objective) bool { return !slices.Contains(own, o.node) })
+	switch loss := m.Config.Loss; {
+	case loss == nil && len(m.objectives) == len(found):
+	case loss == nil && len(m.objectives) == 0:
+		err = errors.New("the subgraph holds no loss that gorgonia.Grad was called on: pass ddp.WithLoss(cost), or use ddp.NewPredictor to run it forward only")
+	case loss == nil && len(m.objectives) == 1:
+		m.inner, m.innerErr, err = found, err, nil
+	case loss != nil:
 		m.objectives = []objective{{node: loss}}
 		if len(found) != 1 || found[0].node != loss || inspect.Kind(found[0].seed) != inspect.KindScalarConstant {
 			m.inner, m.innerErr = found, err
@@ -90,7 +97,7 @@ func (m *Model) findGradients(all gorgonia.Nodes) {
 	// Gorgonia merges the gradients of a Concat's parts if their bounds differ by a multiple of 256.
 	m.mixedUp = map[*gorgonia.Node]bool{}
 	for _, n := range all {
-		if inspect.Kind(n) != kindConcat {
+		if inspect.Kind(n) != inspect.KindConcat {
 			continue
 		}
 		owners := map[*gorgonia.Node]*gorgonia.Node{}
@@ -110,7 +117,7 @@ func (m *Model) findGradients(all gorgonia.Nodes) {
 
 // findResults lists the losses, the kept nodes, the targets of statements, and
 // the nodes that would hold a value after a run of the tape.
-func (m *Model) findResults(all gorgonia.Nodes) error {
+func (m *Model) findResults(all gorgonia.Nodes, isSubgraph bool) error {
 	backward, hasUser := map[*gorgonia.Node]bool{}, map[*gorgonia.Node]bool{}
 	var lastGradient int64
 	for _, n := range all {
@@ -152,12 +159,18 @@ func (m *Model) findResults(all gorgonia.Nodes) error {
 			}
 			result := publish(children[1])
 			result.Sets = append(result.Sets, children[0])
+		case backward[n]:
+			if !hasUser[n] && n.ID() > lastGradient && !inspect.MadeByGrad(n) && m.inner == nil {
+				publish(n)
+			}
+		case isSubgraph && !hasUser[n] && !inspect.IsLeaf(n):
+			publish(n)
 		case m.Config.Loss != nil: // the graph's other roots belong to other machines
 		case kind == inspect.KindInput:
 			if m.GradientNode(n) != nil && (m.leaves[n] == nil || m.leaves[n].Port.Gradient == nil) {
 				publish(n.Deriv())
 			}
-		case hasUser[n] || backward[n] || inspect.IsLeaf(n) || kind == inspect.KindSize:
+		case hasUser[n] || inspect.IsLeaf(n) || kind == inspect.KindSize:
 		case n.ID() < m.Losses[0].ID() || n.ID() > lastGradient: // between them lie Grad's leftovers
 			publish(n)
 		}

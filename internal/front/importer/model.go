@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/front/inspect"
+	"github.com/lockstep/lockstep/internal/front/layer"
+	"github.com/lockstep/lockstep/internal/front/merges"
 	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
@@ -27,6 +29,9 @@ type Config struct {
 	SyncBatchNorm bool
 	// Weighted multiplies the loss's gradient by Model.Weight.
 	Weighted bool
+	// Base, if not nil, is the same model at other shapes. Its leaves stand for
+	// this graph's parameters, frozen weights and statistics, in order.
+	Base *Model
 }
 
 // Model is what every program made from one graph shares: its ports, and the
@@ -38,7 +43,9 @@ type Model struct {
 	// DType is the type of every parameter.
 	DType          prim.DType
 	Params, Frozen []*Leaf
-	Results        []*Result
+	// Inputs are the input nodes in use that are neither parameters nor frozen.
+	Inputs  []*Leaf
+	Results []*Result
 	// Statistics are the running means and variances of BatchNorm.
 	Statistics []*Leaf
 	// Weight is a scalar that the machine sets before each step.
@@ -59,6 +66,10 @@ type Model struct {
 	slices    []*movableSlice
 	modes     []*bool
 	trainable []gorgonia.TrainModeOp
+	scalars   []*steadyScalar
+	tables    map[string]*Leaf
+	blocks    []block
+	warnings  []string
 }
 
 // Leaf is an input, a weight or a constant tensor.
@@ -73,6 +84,20 @@ type Leaf struct {
 	Ignored bool
 	// Limit, if not zero, is what every element must be below, as an index.
 	Limit int
+
+	ranges []layer.Range
+}
+
+// CheckIndices fails if an element of the leaf's memory is used as an index
+// and is out of range. A machine calls it before a run, so that no kernel reads
+// outside a table.
+func (l *Leaf) CheckIndices(memory []byte) error {
+	for _, r := range l.ranges {
+		if err := r.Check(l.Name, memory); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Result is a value that leaves the machine after a run.
@@ -87,32 +112,69 @@ type Result struct {
 	NeedsBackward bool
 }
 
-// norm holds a BatchNorm's running statistics.
-type norm struct{ mean, variance *Leaf }
-
 // Analyse finds the losses, the forward nodes and what must be published.
 func Analyse(g *gorgonia.ExprGraph, config Config) (*Model, error) {
 	if err := config.check(g); err != nil {
 		return nil, err
 	}
-	m := &Model{
-		Config: config, leaves: map[*gorgonia.Node]*Leaf{}, byBuffer: map[*program.Buffer]*Leaf{},
-		norms: map[*gorgonia.Node]*norm{}, slots: map[*gorgonia.Node]int{},
-	}
+	m := newModel(config)
 	if err := m.addWeights(); err != nil {
 		return nil, err
 	}
-	all := inspect.Ancestors(g.AllNodes()...)
-	if err := m.findLosses(all); err != nil {
+	whole := inspect.Ancestors(inspect.Whole(g).AllNodes()...)
+	own := whole
+	if inspect.Whole(g) != g {
+		own = inspect.Ancestors(g.AllNodes()...)
+	}
+	if err := m.findLosses(whole, own); err != nil {
 		return nil, err
 	}
-	m.findGradients(all)
-	if err := m.findResults(all); err != nil {
+	m.findGradients(whole)
+	if err := m.findResults(own, inspect.Whole(g) != g); err != nil {
 		return nil, err
 	}
 	m.forward = m.forwardNodes()
-	return m, m.watchOps()
+	if err := m.survey(whole); err != nil {
+		return nil, err
+	}
+	m.watchScalars()
+	return m, nil
 }
+
+func newModel(config Config) *Model {
+	return &Model{
+		Config: config, leaves: map[*gorgonia.Node]*Leaf{}, byBuffer: map[*program.Buffer]*Leaf{},
+		norms: map[*gorgonia.Node]*norm{}, slots: map[*gorgonia.Node]int{}, tables: map[string]*Leaf{},
+	}
+}
+
+// survey finds the inputs, state and faults of the forward nodes.
+func (m *Model) survey(whole gorgonia.Nodes) error {
+	for _, n := range m.forward {
+		if inspect.Kind(n) != inspect.KindInput || m.leaves[n] != nil {
+			continue
+		}
+		leaf, err := m.leaf(n)
+		if err != nil {
+			return err
+		}
+		m.Inputs = append(m.Inputs, leaf)
+	}
+	if err := m.watchOps(); err != nil {
+		return err
+	}
+	if base := m.Config.Base; base != nil && len(m.Statistics) != len(base.Statistics) {
+		return fmt.Errorf("the graph has %d BatchNorms, but the machine's first has %d", len(m.Statistics)/2, len(base.Statistics)/2)
+	}
+	var err error
+	m.warnings, err = merges.Find(whole, slices.DeleteFunc(slices.Clone(m.forward), m.isGradient))
+	return err
+}
+
+func (m *Model) isGradient(n *gorgonia.Node) bool { return m.gradients[n] != nil }
+
+// Warnings names the nodes that Gorgonia may have merged without leaving a trace.
+func (m *Model) Warnings() []string { return m.warnings }
 
 func (c Config) check(g *gorgonia.ExprGraph) error {
 	switch {
@@ -137,6 +199,9 @@ func (c Config) check(g *gorgonia.ExprGraph) error {
 }
 
 func (m *Model) addWeights() error {
+	if m.Config.Base != nil {
+		return m.shareWeights()
+	}
 	for _, n := range slices.Concat(m.Config.Params, m.Config.Frozen) {
 		if m.leaves[n] != nil {
 			return fmt.Errorf("%q is both a parameter and frozen", n.Name())
@@ -166,6 +231,25 @@ func (m *Model) addWeights() error {
 		m.leaves[n].Ignored = true
 	}
 	m.Weight = ir.NewPort("step weight", m.DType)
+	return nil
+}
+
+func (m *Model) shareWeights() error {
+	base := m.Config.Base
+	m.DType, m.Weight, m.Params, m.Frozen = base.DType, base.Weight, base.Params, base.Frozen
+	if len(m.Config.Params) != len(m.Params) || len(m.Config.Frozen) != len(m.Frozen) {
+		return fmt.Errorf("the graph has %d parameters and %d frozen weights, but the machine's first has %d and %d",
+			len(m.Config.Params), len(m.Config.Frozen), len(m.Params), len(m.Frozen))
+	}
+	leaves := slices.Concat(m.Params, m.Frozen)
+	for i, n := range slices.Concat(m.Config.Params, m.Config.Frozen) {
+		leaf := leaves[i]
+		if n.Name() != leaf.Name || n.Dtype() != leaf.Spec.Dtype || !slices.Equal(n.Shape(), leaf.Spec.Shape) {
+			return fmt.Errorf("weight %d of the graph is %q, %v%v, but that of the machine's first is %q, %v%v",
+				i, n.Name(), n.Dtype(), n.Shape(), leaf.Name, leaf.Spec.Dtype, leaf.Spec.Shape)
+		}
+		m.leaves[n], m.byBuffer[leaf.Port.Buffer] = leaf, leaf
+	}
 	return nil
 }
 
@@ -207,15 +291,3 @@ func newPort(name string, spec values.Spec) (*ir.Port, error) {
 
 // LeafOf returns the leaf that a buffer holds, or nil.
 func (m *Model) LeafOf(buffer *program.Buffer) *Leaf { return m.byBuffer[buffer] }
-
-// Structure lists the kinds of the operations behind the losses. Shapes are
-// left out, since ranks may have batches of different sizes.
-func (m *Model) Structure() []string {
-	var kinds []string
-	for _, n := range inspect.Ancestors(m.Losses...) {
-		if !inspect.IsLeaf(n) {
-			kinds = append(kinds, operationName(n))
-		}
-	}
-	return kinds
-}

@@ -7,17 +7,14 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/front/inspect"
+	"github.com/lockstep/lockstep/internal/front/layer"
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
 	"gorgonia.org/gorgonia"
 )
 
 const (
-	kindUnary  = "elemUnaryOp"
-	kindBinary = "elemBinOp"
-	kindRandom = "randomOp"
 	kindGather = "byIndicesOp"
-	kindConcat = "concatOp"
 	kindCTC    = "ctcLossOp"
 )
 
@@ -35,8 +32,8 @@ type operation struct {
 type native func(im *importer, op operation) (*ir.Node, error)
 
 var natives = map[string]native{
-	kindUnary:             infallible(unary),
-	kindBinary:            infallible(binary),
+	inspect.KindUnary:     infallible(unary),
+	inspect.KindBinary:    infallible(binary),
 	"minBetween":          elementwise(prim.Min),
 	"maxBetween":          elementwise(prim.Max),
 	"linAlgBinOp":         product,
@@ -48,10 +45,10 @@ var natives = map[string]native{
 	"transposeOp":         infallible(func(im *importer, op operation) *ir.Node { return im.Permute(op.args[0], op.Ints("pattern")...) }),
 	"repeatOp":            infallible(repeat),
 	inspect.KindSlice:     infallible(slice),
-	kindConcat:            concat,
+	inspect.KindConcat:    concat,
 	"atOp":                at,
 	kindGather:            gather,
-	"softmaxOp":           softmax,
+	inspect.KindSoftmax:   softmax,
 	"sparsemaxOp":         sparsemax,
 	kindCTC:               ctcLoss,
 	"im2colOp":            infallible(unfold),
@@ -61,8 +58,8 @@ var natives = map[string]native{
 	"upsampleOp":          infallible(upsample),
 	kindBatchNorm:         batchNorm,
 	"GroupNormOp":         groupNorm,
-	kindDropout:           dropout,
-	kindRandom:            random,
+	inspect.KindDropout:   dropout,
+	inspect.KindRandom:    random,
 }
 
 func infallible(build func(im *importer, op operation) *ir.Node) native {
@@ -70,6 +67,10 @@ func infallible(build func(im *importer, op operation) *ir.Node) native {
 }
 
 func (im *importer) operation(op operation) (*ir.Node, error) {
+	if own, ok := op.node.Op().(*layer.Op); ok {
+		value := own.Build(im.layers(), op.args)
+		return value, value.Verify()
+	}
 	kind := inspect.Kind(op.node)
 	floats := op.args
 	if kind == kindGather || kind == kindCTC { // the rest are integers

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lockstep/lockstep/internal/front/layer"
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
 )
@@ -64,31 +65,11 @@ func gather(im *importer, op operation) (*ir.Node, error) {
 	if indices.DType != prim.Int64 {
 		return nil, fmt.Errorf("the indices are %v; make them tensor.Int", indices.DType)
 	}
-	limit, source := table.Shape[axis], indices
-	for source.Op == ir.Reshape {
-		source = source.Args[0]
-	}
-	if source.Op == ir.Input {
-		if leaf := im.model.byBuffer[source.Port.Buffer]; leaf.Limit == 0 || limit < leaf.Limit {
-			leaf.Limit = limit
-		}
-	} else {
-		name := op.node.Name()
-		check := func(in, out [][]byte) error {
-			copy(out[0], in[0])
-			return CheckIndices(name, in[0], limit)
-		}
-		indices = im.Op(ir.Host, indices.Shape, ir.Attrs{Host: &ir.HostOp{Run: check, Flows: []bool{false}}}, indices)
-	}
+	indices = im.CheckedIndices(op.node.Name(), indices, layer.Range{Limit: table.Shape[axis]})
 	return im.Op(ir.Gather, ir.Resized(table.Shape, axis, indices.Count()), ir.Attrs{Axes: []int{axis}}, table, indices), nil
 }
 
 // CheckIndices fails unless every Int64 in memory is from 0 to limit-1.
 func CheckIndices(name string, memory []byte, limit int) error {
-	for position, index := range prim.As[int64](memory) {
-		if index < 0 || index >= int64(limit) {
-			return fmt.Errorf("%q has the index %d at position %d, out of the range 0 to %d", name, index, position, limit-1)
-		}
-	}
-	return nil
+	return layer.Range{Limit: limit}.Check(name, memory)
 }

@@ -2,19 +2,15 @@ package importer
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/lockstep/lockstep/internal/front/inspect"
-	"github.com/lockstep/lockstep/internal/front/values"
+	"github.com/lockstep/lockstep/internal/front/layer"
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 )
 
-const (
-	kindBatchNorm = "BatchNormOp"
-	kindDropout   = "dropoutOp"
-)
+const kindBatchNorm = "BatchNormOp"
 
 // movableSlice is a Slice node, whose bounds UnsafeLet may replace between steps.
 type movableSlice struct {
@@ -51,12 +47,15 @@ func (m *Model) watchOps() error {
 			err = m.watchSlice(n)
 		case kindBatchNorm:
 			err = m.watchNorm(n)
-		case kindDropout:
+		case inspect.KindDropout:
 			fields := inspect.FieldsOf(n)
 			m.modes = append(m.modes, inspect.Watch[bool](fields, "isTraining"))
 			err = fields.Err()
 		default:
-			if op, ok := n.Op().(gorgonia.TrainModeOp); ok {
+			switch op := n.Op().(type) {
+			case *layer.Op:
+				m.watchBlock(n, op)
+			case gorgonia.TrainModeOp:
 				m.trainable = append(m.trainable, op)
 			}
 		}
@@ -81,29 +80,6 @@ func (m *Model) watchSlice(n *gorgonia.Node) error {
 	return err
 }
 
-func (m *Model) watchNorm(n *gorgonia.Node) error {
-	fields, op := inspect.FieldsOf(n), n.Op().(*gorgonia.BatchNormOp)
-	m.modes = append(m.modes, inspect.Watch[bool](fields, "training"))
-	mean, variance := op.Stats()
-	// A new op's variance is zero until a machine resets it. Loaded statistics stay.
-	if memory, _ := values.Memory(variance); !slices.ContainsFunc(memory, func(b byte) bool { return b != 0 }) {
-		if err := op.Reset(); err != nil {
-			return err
-		}
-	}
-	norm := &norm{}
-	var err error
-	name := fmt.Sprint("batchnorm", len(m.norms))
-	if norm.mean, err = m.addLeaf(name+"/running_mean", values.Like(mean), func() gorgonia.Value { return mean }); err != nil {
-		return err
-	}
-	if norm.variance, err = m.addLeaf(name+"/running_var", values.Like(variance), func() gorgonia.Value { return variance }); err != nil {
-		return err
-	}
-	m.norms[n], m.Statistics = norm, append(m.Statistics, norm.mean, norm.variance)
-	return fields.Err()
-}
-
 // Slots returns the length of the slice that Moves fills.
 func (m *Model) Slots() int { return len(m.slices) + 1 }
 
@@ -115,8 +91,12 @@ func (s *movableSlice) origin(step int) extent {
 	return extent{0, step, s.built.count}
 }
 
-// Moves writes, by slot, how far each slice lies from where Import puts it.
+// Moves writes, by slot, how far each slice lies from where Import puts it. It
+// also notes which scalar inputs have changed.
 func (m *Model) Moves(moves []int) error {
+	for _, s := range m.scalars {
+		s.look()
+	}
 	for i, s := range m.slices {
 		now, err := s.extent()
 		if err != nil {
@@ -131,14 +111,17 @@ func (m *Model) Moves(moves []int) error {
 }
 
 // AppendModes appends all that can change between steps and needs another
-// program: whether each BatchNorm and dropout is training, and the steps that
-// Moves last found slices to have. Import builds the graph for the present modes.
+// program: whether each BatchNorm and dropout is training, and what Moves
+// last found of slices' steps and scalar inputs. Import builds the graph for the present modes.
 func (m *Model) AppendModes(modes []byte) []byte {
 	for _, training := range m.modes {
 		modes = strconv.AppendBool(modes, *training)
 	}
 	for _, s := range m.slices {
 		modes = append(strconv.AppendInt(modes, int64(s.step), 10), ' ')
+	}
+	for _, s := range m.scalars {
+		modes = strconv.AppendBool(modes, s.changed)
 	}
 	return modes
 }

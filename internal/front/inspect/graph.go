@@ -4,7 +4,6 @@ package inspect
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -15,21 +14,54 @@ import (
 
 const gorgoniaPath = "gorgonia.org/gorgonia"
 
-var childrenField, hasChildren = reflect.TypeFor[gorgonia.Node]().FieldByName("children")
+// field is an unexported field, of type T, of Gorgonia's struct S.
+type field[S, T any] struct {
+	offset uintptr
+	err    error
+}
 
-// CheckLayout fails if the linked Gorgonia keeps a node's children elsewhere.
-func CheckLayout() error {
-	if !hasChildren || childrenField.Type != reflect.TypeFor[gorgonia.Nodes]() {
-		return errors.New("this Gorgonia's Node has no children field; use gorgonia.org/gorgonia v0.9.18")
+func fieldOf[S, T any](name string) field[S, T] {
+	found, ok := reflect.TypeFor[S]().FieldByName(name)
+	if !ok || found.Type != reflect.TypeFor[T]() {
+		return field[S, T]{err: fmt.Errorf("this Gorgonia's %v has no usable field %s; use gorgonia.org/gorgonia v0.9.18", reflect.TypeFor[S](), name)}
 	}
-	return nil
+	return field[S, T]{offset: found.Offset}
+}
+
+func (f field[S, T]) of(s *S) (value T) {
+	if f.err != nil {
+		return value
+	}
+	return *(*T)(unsafe.Add(unsafe.Pointer(s), f.offset))
+}
+
+var (
+	nodeChildren = fieldOf[gorgonia.Node, gorgonia.Nodes]("children")
+	nodeName     = fieldOf[gorgonia.Node, string]("name")
+	nodeGroup    = fieldOf[gorgonia.Node, string]("group")
+	graphLeaves  = fieldOf[gorgonia.ExprGraph, gorgonia.Nodes]("leaves")
+	graphUsers   = fieldOf[gorgonia.ExprGraph, map[*gorgonia.Node]gorgonia.Nodes]("to")
+)
+
+// CheckLayout fails if the linked Gorgonia lacks a field that this package reads.
+func CheckLayout() error {
+	return cmp.Or(nodeChildren.err, nodeName.err, nodeGroup.err, graphLeaves.err, graphUsers.err)
+}
+
+// Whole returns the graph that g's nodes were made in: g itself, unless it
+// came from SubgraphRoots.
+func Whole(g *gorgonia.ExprGraph) *gorgonia.ExprGraph {
+	for _, n := range g.AllNodes() {
+		if n.Graph() != nil {
+			return n.Graph()
+		}
+	}
+	return g
 }
 
 // Children returns a node's operands, which the caller must not change. The
 // graph's own From gives wrong nodes after a stabilising rewrite.
-func Children(n *gorgonia.Node) gorgonia.Nodes {
-	return *(*gorgonia.Nodes)(unsafe.Add(unsafe.Pointer(n), childrenField.Offset))
-}
+func Children(n *gorgonia.Node) gorgonia.Nodes { return nodeChildren.of(n) }
 
 // Ancestors returns the nodes and all that they depend on, in trace order.
 func Ancestors(nodes ...*gorgonia.Node) gorgonia.Nodes { return Reach(nodes, Children) }
@@ -66,7 +98,7 @@ func CheckNodes(g *gorgonia.ExprGraph, role string, nodes gorgonia.Nodes) error 
 		if n == nil {
 			return fmt.Errorf("%s %d is nil", role, i)
 		}
-		if n.Graph() != g {
+		if n.Graph() != Whole(g) {
 			return fmt.Errorf("%s %q belongs to another graph", role, n.Name())
 		}
 	}

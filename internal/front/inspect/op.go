@@ -3,6 +3,7 @@ package inspect
 import (
 	"fmt"
 	"reflect"
+	"strings"
 
 	"gorgonia.org/gorgonia"
 )
@@ -16,6 +17,12 @@ const (
 	KindTensorConstant = "constantTensor"
 	KindSize           = "sizeOp"
 	KindSlice          = "sliceOp"
+	KindUnary          = "elemUnaryOp"
+	KindBinary         = "elemBinOp"
+	KindRandom         = "randomOp"
+	KindDropout        = "dropoutOp"
+	KindConcat         = "concatOp"
+	KindSoftmax        = "softmaxOp"
 	KindRead           = "readOp"
 	KindSet            = "letOp"
 )
@@ -124,4 +131,14 @@ func (f *Fields) ReadTarget() *gorgonia.Value {
 		return nil
 	}
 	return (*gorgonia.Value)(field.UnsafePointer())
+}
+
+// Describe prints the named fields, which hold numbers, flags or lists of integers.
+func (f *Fields) Describe(names []string) string {
+	parts := make([]string, len(names))
+	for i, name := range names {
+		field, _ := f.find(name, reflect.Value.IsValid)
+		parts[i] = fmt.Sprintf("%s: %v", name, field)
+	}
+	return strings.Join(parts, ", ")
 }

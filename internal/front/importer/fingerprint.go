@@ -1,0 +1,279 @@
+package importer
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"gorgonia.org/gorgonia"
+
+	"github.com/lockstep/lockstep/internal/front/inspect"
+	"github.com/lockstep/lockstep/internal/front/layer"
+	"github.com/lockstep/lockstep/internal/front/values"
+)
+
+// Ranks compare their graphs in two parts. Structure holds what no batch size
+// can change, and must be equal. Figures holds the constants, bounds and shapes,
+// which may differ by as much as the ranks' batch sizes explain.
+
+// settings names the fields of each kind of op that its result depends on.
+var settings = map[string][]string{
+	"linAlgBinOp":       {"transA", "transB"},
+	"tensordotOp":       {"aAxes", "bAxes"},
+	"sumOp":             {"along"},
+	"maxOp":             {"along"},
+	"transposeOp":       {"pattern"},
+	"sparsemaxOp":       {"axis"},
+	"upsampleOp":        {"stride"},
+	"im2colOp":          {"h", "w", "padH", "padW", "strideH", "strideW", "dilationH", "dilationW"},
+	"maxPoolOp":         {"h", "w", "padNorth", "padSouth", "padWest", "padEast", "strideH", "strideW"},
+	"avgPoolOp":         {"h", "w", "padNorth", "padSouth", "padWest", "padEast", "strideH", "strideW"},
+	"GroupNormOp":       {"numGroups", "epsilon"},
+	kindBatchNorm:       {"momentum", "epsilon", "training"},
+	kindGather:          {"axis"},
+	kindCTC:             {"reduction"},
+	inspect.KindConcat:  {"axis"},
+	inspect.KindSoftmax: {"axis", "isLog"},
+	inspect.KindDropout: {"probability", "isTraining"},
+	inspect.KindRandom:  {"which", "a", "b"},
+}
+
+// isTransparent reports whether the node only changes a shape. Gorgonia leaves
+// some of these out for a batch of one.
+func isTransparent(n *gorgonia.Node) bool {
+	kind := inspect.Kind(n)
+	return kind == "reshapeOp" || kind == "repeatOp"
+}
+
+// operations lists the nodes that compute the losses.
+func (m *Model) operations() gorgonia.Nodes {
+	nodes := inspect.Reach(nodesOf(m.objectives), func(n *gorgonia.Node) gorgonia.Nodes {
+		switch {
+		case m.isGradient(n):
+			return append(nodesOf(m.inner), m.gradients[n])
+		case inspect.Kind(n) == inspect.KindSize:
+			return nil
+		}
+		return operands(n)
+	})
+	return slices.DeleteFunc(nodes, func(n *gorgonia.Node) bool {
+		return inspect.IsLeaf(n) || isTransparent(n) || inspect.Kind(n) == inspect.KindSize
+	})
+}
+
+func operands(n *gorgonia.Node) gorgonia.Nodes {
+	children := slices.Clone(inspect.Children(n))
+	if isTransparent(n) {
+		children = children[:1]
+	}
+	for i := range children {
+		for isTransparent(children[i]) {
+			children[i] = inspect.Children(children[i])[0]
+		}
+	}
+	return children
+}
+
+// Structure describes each operation behind the losses, with its settings and operands.
+func (m *Model) Structure() []string {
+	names := map[*gorgonia.Node]string{}
+	for _, n := range slices.Concat(m.Config.Params, m.Config.Frozen) {
+		names[n] = fmt.Sprintf("%q", n.Name())
+	}
+	inputs := 0
+	name := func(n *gorgonia.Node) string {
+		switch {
+		case names[n] != "":
+		case inspect.Kind(n) == inspect.KindInput: // its name may hold the rank
+			names[n] = fmt.Sprint("input ", inputs)
+			inputs++
+		case inspect.Kind(n) == inspect.KindSize:
+			return "a size"
+		default:
+			return "a constant"
+		}
+		return names[n]
+	}
+	var lines []string
+	for i, n := range m.operations() {
+		names[n] = fmt.Sprint("operation ", i)
+		if m.isGradient(n) {
+			lines = append(lines, "the gradient of "+name(m.gradients[n]))
+			continue
+		}
+		var args []string
+		for _, operand := range operands(n) {
+			args = append(args, name(operand))
+		}
+		lines = append(lines, fmt.Sprintf("%s(%s)", describe(n), strings.Join(args, ", ")))
+	}
+	return lines
+}
+
+func describe(n *gorgonia.Node) string {
+	if op, ok := n.Op().(*layer.Op); ok {
+		return op.String()
+	}
+	kind := inspect.Kind(n)
+	if kind == inspect.KindForeign {
+		return fmt.Sprintf("%T", n.Op())
+	}
+	if settings[kind] == nil {
+		return operationName(n)
+	}
+	return fmt.Sprintf("%s{%s}", kind, inspect.FieldsOf(n).Describe(settings[kind]))
+}
+
+// figure is a fact about one operation that may follow the batch size.
+type figure struct {
+	What string
+	// Text must be equal wherever Shape is.
+	Text  string
+	Shape []int
+	// Number is set for a constant whose elements are all alike.
+	Number *float64
+	// OfData marks what a rank may choose for itself, as its share of the data.
+	OfData bool
+}
+
+type figures struct {
+	Inputs  [][]int
+	Figures []figure
+}
+
+// Figures encodes the constants, bounds and shapes, for another rank's CompareFigures.
+func (m *Model) Figures() ([]byte, error) { return json.Marshal(m.figures()) }
+
+func (m *Model) figures() (all figures) {
+	behind := map[*gorgonia.Node]bool{}
+	for i, n := range m.operations() {
+		if m.isGradient(n) {
+			continue
+		}
+		where := fmt.Sprintf("operation %d, %s", i, operationName(n))
+		for _, operand := range operands(n) {
+			if inspect.IsLeaf(operand) && inspect.Kind(operand) != inspect.KindInput {
+				all.Figures = append(all.Figures, constantFigure("a constant in "+where, operand.Value()))
+			} else if inspect.Kind(operand) == inspect.KindInput && !behind[operand] && !m.isWeight(operand) {
+				behind[operand], all.Inputs = true, append(all.Inputs, operand.Shape())
+			}
+		}
+		all.Figures = append(all.Figures, m.ownFigure(where, n))
+	}
+	for i, f := range all.Figures { // with no input, the constant tensors are the data
+		all.Figures[i].OfData = f.OfData || len(all.Inputs) == 0 && f.Number == nil
+	}
+	return all
+}
+
+func (m *Model) isWeight(n *gorgonia.Node) bool {
+	leaf := m.leaves[n]
+	return leaf != nil && (leaf.Port.Gradient != nil || slices.Contains(m.Frozen, leaf))
+}
+
+func (m *Model) ownFigure(where string, n *gorgonia.Node) figure {
+	op, isOwn := n.Op().(*layer.Op)
+	if isOwn && op.Value != nil {
+		return constantFigure("the value of "+where, op.Value)
+	}
+	if isOwn && op.Factor != nil {
+		return constantFigure("the factor of "+where, gorgonia.NewF64(*op.Factor))
+	}
+	f := figure{What: where, Text: fmt.Sprint("the shape ", n.Shape()), Shape: n.Shape()}
+	var bounds string
+	switch kind := inspect.Kind(n); {
+	case isOwn:
+		bounds = op.Bounds
+	case kind == inspect.KindSlice:
+		s := m.slices[m.slots[n]-1]
+		bounds = fmt.Sprintf("%d positions from %d by %d on axis %d", s.built.count, s.built.start, s.built.step, s.axis)
+	case kind == "atOp":
+		bounds = inspect.FieldsOf(n).Describe([]string{"coordinates"})
+	case kind == inspect.KindForeign:
+		if text := n.Op().String(); !strings.Contains(text, "0x") { // an address differs between processes
+			f.Text = text
+		}
+	}
+	if bounds != "" {
+		source := operands(n)[0]
+		f.Text, f.Shape, f.OfData = bounds, slices.Concat(source.Shape(), n.Shape()), inspect.IsLeaf(source) && !m.isWeight(source)
+	}
+	return f
+}
+
+func constantFigure(what string, value gorgonia.Value) figure {
+	spec, memory := values.Like(value), values.Flat(value)
+	f := figure{What: what, Shape: spec.Shape, Text: fmt.Sprintf("a tensor %v with the digest %.8x", spec.Shape, sha256.Sum256(memory))}
+	dtype, err := spec.Element()
+	size := int(spec.Dtype.Size())
+	if err != nil || !dtype.IsFloat() || !slices.Equal(memory[size:], memory[:len(memory)-size]) {
+		return f
+	}
+	number := dtype.Get(memory, 0)
+	f.Text = fmt.Sprint(number)
+	if !math.IsNaN(number) && !math.IsInf(number, 0) {
+		f.Number = &number
+	}
+	return f
+}
+
+// CompareFigures says how this rank's graph differs from that of rank 0, whose
+// Structure is the same, by more than their batch sizes explain.
+func (m *Model) CompareFigures(ofRank0 []byte) error {
+	var theirs figures
+	if err := json.Unmarshal(ofRank0, &theirs); err != nil {
+		return err
+	}
+	ours := m.figures()
+	if len(ours.Figures) != len(theirs.Figures) || len(ours.Inputs) != len(theirs.Inputs) {
+		return fmt.Errorf("this rank's graph has %d operations and constants, and rank 0's has %d", len(ours.Figures), len(theirs.Figures))
+	}
+	ratios := sizeRatios(ours.Inputs, theirs.Inputs)
+	for i, f := range ours.Figures {
+		if other := theirs.Figures[i]; !f.agrees(other, ratios, len(ours.Inputs) > 0) {
+			return fmt.Errorf("%s has %s on this rank and %s on rank 0; every rank must build the same graph, "+
+				"and a value that is meant to differ must be an input", f.What, f.Text, other.Text)
+		}
+	}
+	return nil
+}
+
+// sizeRatios lists the factors by which a count of examples or elements differs
+// between two ranks: by axis, by axis less one as in a variance, and by input.
+func sizeRatios(ours, theirs [][]int) (ratios []float64) {
+	for i, shape := range ours {
+		if slices.Equal(shape, theirs[i]) {
+			continue
+		}
+		whole := 1.0
+		for axis := range min(len(shape), len(theirs[i])) {
+			a, b := float64(shape[axis]), float64(theirs[i][axis])
+			whole *= a / b
+			ratios = append(ratios, a/b, (a-1)/(b-1))
+		}
+		ratios = append(ratios, whole)
+	}
+	return ratios
+}
+
+func (f figure) agrees(other figure, ratios []float64, hasInputs bool) bool {
+	switch {
+	case f.Text == other.Text, f.OfData, other.OfData:
+		return true
+	case f.Number == nil || other.Number == nil:
+		return len(ratios) > 0 && !slices.Equal(f.Shape, other.Shape)
+	case !hasInputs && !slices.Equal(f.Shape, other.Shape):
+		return true
+	}
+	for _, ratio := range ratios {
+		for _, power := range []float64{1, -1, 2, -2, 0.5, -0.5} {
+			if math.Abs(*f.Number / *other.Number / math.Pow(ratio, power) - 1) < 1e-5 {
+				return true
+			}
+		}
+	}
+	return false
+}
