@@ -52,21 +52,26 @@ func (b *Builder) Dropout(x *Node, rate float64, stream int) *Node {
 	return b.Mul(x, b.With(prim.Mul, b.With(prim.Less, draws, 1-rate), 1/(1-rate)))
 }
 
-// InverseDeviation is 1/√(variance + epsilon).
-func (b *Builder) InverseDeviation(variance *Node, epsilon float64) *Node {
-	return b.Apply(prim.Div, b.Fill(variance, 1), b.Apply(prim.Sqrt, b.With(prim.Add, variance, epsilon)))
-}
-
 // RMSNorm divides x by its root mean square over axes.
 func (b *Builder) RMSNorm(x *Node, epsilon float64, axes ...int) *Node {
-	return b.Mul(x, b.InverseDeviation(b.Mean(b.Mul(x, x), axes...), epsilon))
+	return b.Norm(x, b.Const(x.DType, epsilon), false, axes...)
 }
 
 // LayerNorm gives x a mean of 0 and a variance of 1 over axes.
 func (b *Builder) LayerNorm(x *Node, epsilon float64, axes ...int) *Node {
-	mean := b.Mean(x, axes...)
-	centred := b.Apply(prim.Sub, x, mean)
-	scale := b.InverseDeviation(b.Mean(b.Mul(centred, centred), axes...), epsilon)
+	return b.Norm(x, b.Const(x.DType, epsilon), true, axes...)
+}
+
+// Norm is LayerNorm if centre is set, and otherwise RMSNorm. Epsilon gets no gradient.
+func (b *Builder) Norm(x, epsilon *Node, centre bool, axes ...int) *Node {
+	mean, centred := b.Mean(x, axes...), x
+	if centre {
+		centred = b.Apply(prim.Sub, x, mean)
+	} else {
+		mean = b.Fill(mean, 0)
+	}
+	deviation := b.Apply(prim.Sqrt, b.Apply(prim.Add, b.Mean(b.Mul(centred, centred), axes...), epsilon))
+	scale := b.Apply(prim.Div, b.Fill(deviation, 1), deviation)
 	return b.Op(Normalize, x.Shape, Attrs{Axes: slices.Sorted(slices.Values(axes))}, x, mean, scale)
 }
 
@@ -123,7 +128,9 @@ type AttentionOptions struct {
 	Causal bool
 	Offset *Node
 	// Masks are added to the scores [B, H, T, S], and may have axes of size 1.
-	Masks   []*Node
+	Masks []*Node
+	// Gate, if not nil, is like a mask, but multiplies the scores before those are added.
+	Gate    *Node
 	Dropout float64
 	Stream  int
 }
@@ -133,6 +140,12 @@ func (b *Builder) Attention(q, k, v *Node, opts AttentionOptions) *Node {
 	if opts.Dropout == 1 {
 		opts.Dropout = 0
 		return b.With(prim.Mul, b.Attention(q, k, v, opts), 0)
+	}
+	if opts.Gate != nil && len(opts.Masks) == 0 {
+		opts.Masks = []*Node{b.Const(q.DType, 0)}
+	}
+	if opts.Gate != nil {
+		opts.Masks = slices.Insert(slices.Clone(opts.Masks), 0, opts.Gate)
 	}
 	args := []*Node{q, k, v}
 	for _, mask := range opts.Masks {
@@ -144,7 +157,7 @@ func (b *Builder) Attention(q, k, v *Node, opts AttentionOptions) *Node {
 	case opts.Causal:
 		args = append(args, b.Detach(b.Reshape(opts.Offset)))
 	}
-	settings := &prim.Attention{Scale: opts.Scale, Masks: len(opts.Masks), Causal: opts.Causal, Dropout: opts.Dropout}
+	settings := &prim.Attention{Scale: opts.Scale, Masks: len(opts.Masks), Gated: opts.Gate != nil, Causal: opts.Causal, Dropout: opts.Dropout}
 	return b.Op(Attention, Resized(q.Shape, 3, v.Shape[3]), Attrs{Attention: settings, Index: opts.Stream}, args...)
 }
 

@@ -85,6 +85,7 @@ const (
 	// Normalize is (x - mean)·scale, where the three arguments are x, its mean
 	// over Axes and the inverse of its deviation. If Exchange is set, those
 	// statistics are taken over all replicas, and argument 3 is their count.
+	// With a mean that is the constant 0, it is an RMS norm.
 	Normalize
 	// Clamp limits argument 0 to the range from argument 1 to argument 2, which
 	// are constants. Its slope is 0 at the bounds.

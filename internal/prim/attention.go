@@ -7,6 +7,9 @@ type Attention struct {
 	Scale float64
 	// Masks is the number of additive masks.
 	Masks int
+	// Gated makes the first of the masks multiply the scores instead. There is
+	// at least one more.
+	Gated bool
 	// Causal lets query t see only the keys up to t plus an offset.
 	Causal bool
 	// Dropout is the rate, below 1, at which weights are dropped. One is kept,

@@ -151,7 +151,10 @@ func (d *differentiator) normalizeGrad(n, dy *ir.Node) *ir.Node {
 		both := d.AllReduce(d.Concat(0, mean, covariance), ir.Exchange{Scope: program.Replicas})
 		mean, covariance, count = d.Range(both, 0, 0, rows), d.Range(both, 0, rows, rows), n.Args[3]
 	}
-	centred := d.Apply(prim.Sub, dy, d.Apply(prim.Div, mean, count))
+	centred := dy
+	if !n.Args[1].IsConst(0) {
+		centred = d.Apply(prim.Sub, dy, d.Apply(prim.Div, mean, count))
+	}
 	return d.Mul(d.Apply(prim.Sub, centred, d.Mul(n, d.Apply(prim.Div, covariance, count))), n.Args[2])
 }
 

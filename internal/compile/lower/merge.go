@@ -10,13 +10,14 @@ import (
 // lookBack bounds the search for a Map to join, and so keeps lowering linear.
 const lookBack = 12
 
-// mergeMaps joins each Map to an earlier one that walks the same memory, so
-// that the two take one pass, and then drops stores that nothing reads.
+// mergeMaps joins Maps that walk the same memory, so that they take one pass,
+// and then drops stores that nothing reads. The joined Map takes the earlier
+// one's place if it can, and otherwise the later one's.
 func mergeMaps(instrs program.Program) program.Program {
 	merged := instrs[:0]
 	for _, in := range instrs {
 		if in.Op != program.Map || !joinEarlier(merged, in) {
-			merged = append(merged, in)
+			merged = pullDown(merged, in)
 		}
 	}
 	read := map[*program.Buffer]bool{}
@@ -49,6 +50,20 @@ func joinEarlier(before program.Program, late *program.Instr) bool {
 		}
 	}
 	return false
+}
+
+// pullDown appends an instruction, joined with an earlier Map that can wait for it.
+func pullDown(before program.Program, late *program.Instr) program.Program {
+	for i := len(before) - 1; late.Op == program.Map && i >= max(0, len(before)-lookBack); i-- {
+		early := before[i]
+		overwrites := func(in *program.Instr) bool { return shareBuffer(in.Out, early.In) || shareBuffer(in.Out, early.Out) }
+		blocks := func(in *program.Instr) bool { return overwrites(in) || shareBuffer(in.In, early.Out) }
+		if canJoin(early, late) && !overwrites(late) && !slices.ContainsFunc(before[i+1:], blocks) {
+			join(early, late)
+			return append(slices.Delete(before, i, i+1), early)
+		}
+	}
+	return append(before, late)
 }
 
 func shareBuffer(these, those []program.Operand) bool {

@@ -35,6 +35,9 @@ func attentionInParts(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
 	}
 	scores := b.Reshape(b.MatMul(byGroup(q), b.Transpose(k)), ir.Resized(q.Shape, 3, k.Shape[2])...)
 	scores = b.With(prim.Mul, scores, settings.Scale)
+	if settings.Gated {
+		scores = b.Mul(scores, args[3])
+	}
 	softmax := func(x *ir.Node) *ir.Node { return b.Op(ir.Softmax, x.Shape, ir.Attrs{Axes: []int{3}}, x) }
 
 	var weights *ir.Node
@@ -59,6 +62,9 @@ func totalMask(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
 		queries, keys, last := n.Shape[2], args[1].Shape[2], len(masks)-1
 		position := b.Apply(prim.Add, b.Reshape(b.Iota(n.DType, queries), 1, 1, queries, 1), masks[last])
 		masks[last] = b.Hide(b.Apply(prim.LessEq, b.Reshape(b.Iota(n.DType, keys), 1, 1, 1, keys), position))
+	}
+	if n.Attention.Gated {
+		masks = masks[1:]
 	}
 	var total *ir.Node
 	for _, mask := range masks {

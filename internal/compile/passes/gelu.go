@@ -9,55 +9,73 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-// recogniseGELU finds x/2·(1 + tanh(√(2/π)·(x + 0.044715·x³))), however its sums
-// and products are arranged. It is for float32 alone, whose constants hide the
-// digit at which a user cut them short.
+// recogniseGELU finds x·sigmoid(a·x + b·x³), which is x/2·(1 + tanh((a·x + b·x³)/2)),
+// however its sums and products are arranged.
 func recogniseGELU(g *ir.Graph) *ir.Graph {
-	if autodiff.HasInnerLoss(g) || !slices.ContainsFunc(g.Nodes, func(n *ir.Node) bool { return n.Is(prim.Tanh) }) {
+	if autodiff.HasInnerLoss(g) || !applies(g, prim.Tanh, prim.Sigmoid) {
 		return g
 	}
-	// gates holds each GELU's tanh, and the sums and products that have been made of it.
-	type gate struct {
-		x, tanh *ir.Node
-		depth   int
-	}
+	// gates holds each GELU's tanh or sigmoid, and the sums and products that have been made of it.
 	gates := map[*ir.Node]gate{}
 	return g.Rewrite(func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
-		if n.Op != ir.Apply || n.DType != prim.Float32 {
-			return nil
-		}
-		if n.Fn == prim.Tanh {
-			if x := geluArgument(args[0]); x != nil {
-				tanh := b.Like(n, args...)
-				gates[tanh] = gate{x: x, tanh: tanh}
+		if n.Is(prim.Tanh) || n.Is(prim.Sigmoid) {
+			if found, ok := gateOf(b.Like(n, args...)); ok {
+				gates[found.node] = found
 			}
 			return nil
 		}
 		for _, arg := range args {
-			if from, ok := gates[arg]; ok && from.depth < polynomialDepth {
-				built := b.Like(n, args...)
-				if p, ok := expand(built, from.x, from.tanh, polynomialDepth); ok && p == (polynomial{1: {0.5, 0.5}}) {
-					return b.Apply(prim.GELU, from.x)
-				}
-				gates[built] = gate{from.x, from.tanh, from.depth + 1}
+			from, ok := gates[flat(arg)]
+			if !ok || n.Op != ir.Apply || from.depth >= polynomialDepth {
+				continue
 			}
+			built := b.Like(n, args...)
+			if p, ok := expand(built, from.x, from.node, polynomialDepth); ok && p == from.whole {
+				return from.gelu(b, n.Shape)
+			}
+			from.depth++
+			gates[built] = from
 		}
 		return nil
 	})
 }
 
-// geluArgument returns the x of which n is the cubic that GELU takes the tanh of.
-func geluArgument(n *ir.Node) *ir.Node {
-	const rounding = 3e-7 // of two or three float32 constants
-	near := func(got, want float64) bool { return math.Abs(got-want) <= rounding*want }
-	for x, depth := n, 0; x.Op == ir.Apply && depth < polynomialDepth; depth++ {
-		x = x.Args[max(0, slices.IndexFunc(x.Args, func(arg *ir.Node) bool { return arg.Op != ir.Const }))]
-		p, ok := expand(n, x, nil, polynomialDepth)
-		if ok && p == (polynomial{1: {p[1][0]}, 3: {p[3][0]}}) && near(2*p[1][0], prim.GELULinear) && near(2*p[3][0], prim.GELUCubic) {
-			return x
+// gate is the tanh or sigmoid of a cubic in x.
+type gate struct {
+	node, x *ir.Node
+	// linear and cubic are the coefficients that a sigmoid would take.
+	linear, cubic float64
+	// whole is GELU as a polynomial in x and the node.
+	whole polynomial
+	depth int
+}
+
+func gateOf(n *ir.Node) (gate, bool) {
+	scale, whole := 1.0, polynomial{1: {0, 1}}
+	if n.Fn == prim.Tanh {
+		scale, whole = 2, polynomial{1: {0.5, 0.5}}
+	}
+	for x, depth := flat(n.Args[0]), 0; x.Op == ir.Apply && depth < polynomialDepth; depth++ {
+		x = flat(x.Args[max(0, slices.IndexFunc(x.Args, func(arg *ir.Node) bool { return arg.Op != ir.Const }))])
+		p, ok := expand(n.Args[0], x, nil, polynomialDepth)
+		if ok && p == (polynomial{1: {p[1][0]}, 3: {p[3][0]}}) && p[3][0] != 0 {
+			return gate{node: n, x: x, linear: scale * p[1][0], cubic: scale * p[3][0], whole: whole}, true
 		}
 	}
-	return nil
+	return gate{}, false
+}
+
+// geluRounding is how far float32 constants may be from GELU's own: as far as
+// six digits are. The result then moves by less than 2e-7.
+const geluRounding = 1e-6
+
+// gelu uses the primitive if the constants are its own, and otherwise keeps the user's.
+func (g gate) gelu(b *ir.Builder, shape []int) *ir.Node {
+	x := reshaped(b, g.x, shape)
+	if x.DType == prim.Float32 && max(math.Abs(g.linear/prim.GELULinear-1), math.Abs(g.cubic/prim.GELUCubic-1)) <= geluRounding {
+		return b.Apply(prim.GELU, x)
+	}
+	return b.Mul(x, b.Apply(prim.Sigmoid, b.Mul(b.With(prim.Add, b.With(prim.Mul, b.Mul(x, x), g.cubic), g.linear), x)))
 }
 
 // polynomial holds the coefficient of xⁱ·tʲ at [i][j].
@@ -68,7 +86,7 @@ const polynomialDepth = 6
 
 // expand multiplies n out, if it is a polynomial in x and t of low enough degree.
 func expand(n, x, t *ir.Node, depth int) (p polynomial, ok bool) {
-	switch {
+	switch n = flat(n); {
 	case n == x:
 		return polynomial{1: {1}}, true
 	case n == t:

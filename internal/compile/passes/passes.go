@@ -4,9 +4,11 @@ package passes
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lockstep/lockstep/internal/compile/autodiff"
 	"github.com/lockstep/lockstep/internal/ir"
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // Options are what the passes need to know of the device and the ranks.
@@ -28,13 +30,15 @@ type pass struct {
 }
 
 var pipeline = []pass{
-	{"identities", always(removeIdentities)},
-	{"relu", always(recogniseReLU)},
+	{"normalise", always(normalise)},
+	{"softmax", always(recogniseSoftmax)},
+	{"stabilise", always(stabilise)},
 	{"gelu", always(recogniseGELU)},
 	{"convolution", always(recogniseConvolution)},
 	{"unfold", always(decomposeUnfold)},
-	{"layer norm", always(recogniseLayerNorm)},
+	{"norms", always(recogniseNorms)},
 	{"attention", recogniseAttention},
+	{"normalise again", always(normaliseAgain)},
 	{"expand attention", expandAttention},
 	{"pool first", always(poolFirst)},
 	{"tensor parallel", divideTensors},
@@ -48,13 +52,16 @@ var pipeline = []pass{
 
 // order says why one pass must come before another; a test holds pipeline to it.
 var order = []struct{ before, after, why string }{
-	{"identities", "relu", "patterns expect folded constants and views in normal form"},
-	{"identities", "gelu", "it expects folded constants, and powers as products"},
+	{"normalise", "softmax", "patterns expect folded constants and late broadcasts"},
+	{"softmax", "stabilise", "the logarithm of any softmax is made stable"},
+	{"softmax", "attention", "it looks for Softmax"},
+	{"attention", "normalise again", "it scales masks at their full size"},
+	{"normalise", "gelu", "it expects folded constants, and powers as products"},
 	{"gelu", "differentiate", "the composite's slope is one function"},
 	{"convolution", "unfold", "only patches that no convolution took are built"},
 	{"unfold", "differentiate", "Unfold has no gradient rule"},
-	{"relu", "pool first", "it moves ReLU nodes"},
-	{"layer norm", "differentiate", "the composite's gradient takes fewer passes over memory"},
+	{"normalise", "pool first", "it moves ReLU nodes"},
+	{"norms", "differentiate", "the composite's gradient takes fewer passes over memory"},
 	{"expand attention", "differentiate", "only the parts have a gradient for the masks, or a second gradient"},
 	{"attention", "decompose", "it looks for Softmax"},
 	{"attention", "tensor parallel", "a partner's heads are found in the composite"},
@@ -79,9 +86,13 @@ func Run(g *ir.Graph, opts Options) (*ir.Graph, error) {
 		if err != nil {
 			return nil, err
 		}
+		changed := next != g
 		g = next
 		if opts.Dump != nil {
 			opts.Dump(p.name, g)
+		}
+		if !changed {
+			continue
 		}
 		if err := g.Verify(); err != nil {
 			return nil, fmt.Errorf("internal error after the pass %q: %w", p.name, err)
@@ -92,20 +103,20 @@ func Run(g *ir.Graph, opts Options) (*ir.Graph, error) {
 
 // rewriteIf skips the rebuilding of a graph that has no node for the rule.
 func rewriteIf(g *ir.Graph, op ir.Op, rule ir.Rule) *ir.Graph {
-	for _, n := range g.Nodes {
-		if n.Op == op {
-			return g.Rewrite(rule)
-		}
+	if !holds(g, op) {
+		return g
 	}
-	return g
+	return g.Rewrite(rule)
 }
 
-// either tries a match with the two arguments in both orders.
-func either(args []*ir.Node, match func(x, y *ir.Node) *ir.Node) *ir.Node {
-	if found := match(args[0], args[1]); found != nil {
-		return found
-	}
-	return match(args[1], args[0])
+// holds reports whether a graph has a node with one of the ops.
+func holds(g *ir.Graph, ops ...ir.Op) bool {
+	return slices.ContainsFunc(g.Nodes, func(n *ir.Node) bool { return slices.Contains(ops, n.Op) })
+}
+
+// applies reports whether a graph applies one of the functions.
+func applies(g *ir.Graph, fns ...prim.Fn) bool {
+	return slices.ContainsFunc(g.Nodes, func(n *ir.Node) bool { return n.Op == ir.Apply && slices.Contains(fns, n.Fn) })
 }
 
 // under looks through any run of the given views.

@@ -136,7 +136,7 @@ func TestLayerNormIsRecognisedOnlyOverOneSetOfAxes(t *testing.T) {
 		centred := b.Apply(prim.Sub, x, b.Mean(x, 1))
 		variance := b.Reshape(b.Mean(b.Mul(centred, centred), varianceAxis), 3, 1)
 		b.Store(ir.NewPort("y", x.DType, 3, 3), b.Apply(prim.Div, centred, b.Apply(prim.Sqrt, b.With(prim.Add, variance, 1e-5))))
-		if g := recogniseLayerNorm(b.Graph()); strings.Contains(g.String(), "normalize") != want {
+		if g := recogniseNorms(b.Graph()); holds(g, ir.Normalize) != want {
 			t.Errorf("variance over axis %d:\n%v", varianceAxis, g)
 		}
 	}
@@ -160,7 +160,7 @@ func TestGELUIsRecognisedInAnyArrangementOfItsOwnConstants(t *testing.T) {
 			{0.5, 0.7979, 0.044715}: false, {0.5, usual.root, 0.0447}: false, {0.6, usual.root, 0.044715}: false,
 		} {
 			got := compile(t, false, func(b builder) *ir.Node { return build(b, b.Apply(prim.Add, b.data(2, 3), b.data(2, 3)), c) })
-			if slices.Equal(got, []string{"add", "gelu"}) != want || slices.Contains(got, "tanh") == want {
+			if slices.Equal(got, []string{"add", "gelu"}) != want {
 				t.Errorf("%s, with %v: got %v", name, c, got)
 			}
 		}

@@ -113,8 +113,8 @@ func addScaled(out []sum, index int, weight sum, row []float64) {
 // weight is one that a query gives to a key. The numbers are those of rows.
 type weight struct {
 	sum
-	dropout     float64
-	key, ofHead int // in the group's keys, and in the head's own gradients
+	gate, dropout float64
+	key, ofHead   int // in the group's keys, and in the head's own gradients
 }
 
 // weightsOf returns a query's weights for the keys that are not in its future.
@@ -127,11 +127,16 @@ func weightsOf(p *problem, query int) []weight {
 	}
 	weights, top, spread := make([]weight, visible), math.Inf(-1), 0.0
 	for key := range weights {
-		w := weight{key: head/(q.shape[1]/k.shape[1])*keys + key, ofHead: head*keys + key}
+		w := weight{gate: 1, key: head/(q.shape[1]/k.shape[1])*keys + key, ofHead: head*keys + key}
 		score := dot(q.row(query), k.row(w.key))
 		w.value, spread = settings.Scale*score.value, max(spread, settings.Scale*score.magnitude)
-		for _, mask := range p.in[3:][:settings.Masks] {
-			w.value += mask.row(query)[key]
+		for i, mask := range p.in[3:][:settings.Masks] {
+			if i == 0 && settings.Gated {
+				w.gate = mask.row(query)[key]
+				w.value, spread = w.value*w.gate, max(spread, math.Abs(w.value*w.gate))
+			} else {
+				w.value += mask.row(query)[key]
+			}
 		}
 		if prim.Uniform.Draw(new(program.Step).Key(p.instr.Stream), uint64(query*keys+key)) < 1-settings.Dropout {
 			w.dropout = 1 / (1 - settings.Dropout)
@@ -175,7 +180,7 @@ func referenceAttentionGrad(p *problem) [][]sum {
 			mean = sum{mean.value + w.value*grads[i].value, mean.magnitude + w.magnitude*grads[i].magnitude}
 		}
 		for i, w := range weights {
-			scoreGrad := sum{w.value * (grads[i].value - mean.value), w.magnitude * (grads[i].magnitude + mean.magnitude)}.times(p.instr.Attention.Scale)
+			scoreGrad := sum{w.value * (grads[i].value - mean.value), w.magnitude * (grads[i].magnitude + mean.magnitude)}.times(p.instr.Attention.Scale * w.gate)
 			addScaled(dq, query, scoreGrad, k.row(w.key))
 			addScaled(dk, w.ofHead, scoreGrad, q.row(query))
 			addScaled(dv, w.ofHead, w.times(w.dropout), outGrad.row(query))
@@ -215,6 +220,22 @@ func TestAttentionWithGroupsOffsetsDropoutAndTwoMasks(t *testing.T) {
 			return p
 		})...)
 	})
+}
+
+func TestAttentionWithAGate(t *testing.T) {
+	eachOp(t, attentions, func(t *testing.T, op program.Op) {
+		verify(t, draw(20, func(d dice) *problem {
+			s := d.headShape()
+			p := d.attention(op, s, func(query, key int) float64 { return float64((query+key)%3) / 2 }, causal)
+			p.instr.Attention.Gated = true
+			return p
+		})...)
+	})
+	shape := headShape{1, 1, 40, 40, 8, 8}
+	loud := newDice(0).attention(program.Attention, shape,
+		hiding(1<<24, func(_, key int) bool { return key == 39 }), hiding(hiddenMask, func(_, key int) bool { return key > 3 }))
+	loud.instr.Attention.Gated = true
+	verify(t, loud)
 }
 
 func TestAttentionNeverReadsTheRestOfACache(t *testing.T) {

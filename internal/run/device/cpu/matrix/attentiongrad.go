@@ -84,6 +84,7 @@ func (k *attentionGrad[T]) byQuery(w *chunkWork) {
 		for i := range group.len() {
 			weights, grad := k.row(p, i, w.reach), k.row(grads, i, w.reach)
 			k.throughSoftmax(w, group.start+i, weights[:reach], grad[:reach])
+			k.gate(w.head, group.start+i, grad[:reach])
 			clear(weights[reach:])
 			clear(grad[reach:])
 		}

@@ -77,6 +77,9 @@ func check(instr *program.Instr, args int) error {
 	if !mayAdd && slices.ContainsFunc(instr.Out, func(o program.Operand) bool { return o.Mode != program.Overwrite }) {
 		return errors.New("its outputs can only be overwritten")
 	}
+	if instr.Attention.Gated && instr.Attention.Masks < 2 {
+		return errors.New("a gate needs a mask after it")
+	}
 	if sizes['G'] > 0 && sizes['H']%sizes['G'] != 0 {
 		return fmt.Errorf("%d heads do not divide into %d groups", sizes['H'], sizes['G'])
 	}

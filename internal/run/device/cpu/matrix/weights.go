@@ -33,13 +33,29 @@ func (h *heads[T]) mask(scratch []byte, head, query, length int) []T {
 	if h.Masks == 0 {
 		return nil
 	}
-	sum := h.row(h.input(firstMask, head), query, length)
-	for i := 1; i < h.Masks; i++ {
+	first := 0
+	if h.Gated {
+		first = 1
+	}
+	sum := h.row(h.input(firstMask+first, head), query, length)
+	for i := first + 1; i < h.Masks; i++ {
 		next := prim.As[T](h.spare.of(scratch))[:length]
 		h.combine(prim.Add, next, sum, h.row(h.input(firstMask+i, head), query, length))
 		sum = next
 	}
 	return sum
+}
+
+// gate multiplies a query's scores, or their gradient, by its row of the gate.
+func (h *heads[T]) gate(head, query int, row []T) {
+	if h.Gated {
+		h.combine(prim.Mul, row, row, h.row(h.input(firstMask, head), query, len(row)))
+	}
+}
+
+// amplifies reports whether the gate could lift one of a query's scores over scoreLimit.
+func (h *heads[T]) amplifies(head, query, length int) bool {
+	return h.Gated && slices.ContainsFunc(h.row(h.input(firstMask, head), query, length), func(x T) bool { return !(x*x <= 1) })
 }
 
 // maskSearch is the job that finds each query's reach under each distinct mask:
@@ -59,6 +75,9 @@ func (s *maskSearch[T]) Do(task, worker int) {
 			reaches[query] = reaches[query-1]
 		default:
 			reaches[query] = reachOf(h.mask(scratch, head, query, visible))
+			if reaches[query] > 0 && h.amplifies(head, query, visible) {
+				reaches[query] = visible
+			}
 		}
 	}
 }
@@ -130,6 +149,7 @@ func (h *heads[T]) weigh(w *headWork, p gemm.Matrix, queries span, reach int) {
 			visible = 0
 		}
 		if visible > 0 {
+			h.gate(w.head, query, row[:visible])
 			h.rowKernels.Softmax(row[:visible], h.mask(w.scratch, w.head, query, visible), T(h.Scale))
 		}
 		clear(row[visible:])
