@@ -57,6 +57,13 @@ func WithFrozen(nodes ...*gorgonia.Node) Option {
 	return Option{func(c *engine.Config) { c.Model.Frozen = append(c.Model.Frozen, nodes...) }}
 }
 
+// WithData says that inputs hold each rank's own data, even though they stay
+// fixed while the batches change. Otherwise such an input is taken for a weight:
+// it must be the same on all ranks, and checkpoints hold it.
+func WithData(inputs ...*gorgonia.Node) Option {
+	return Option{func(c *engine.Config) { c.Data = append(c.Data, inputs...) }}
+}
+
 // WithUnevenData allows Machine.SetWeight and Machine.Join, at the cost of one
 // small collective before each step.
 func WithUnevenData() Option { return Option{func(c *engine.Config) { c.Plan.Uneven = true }} }

@@ -17,8 +17,10 @@ type Config struct {
 	PlanConfig
 	SolverConfig
 	DeviceConfig
-	Model     importer.Config
-	Group     *allreduce.Group
+	Model importer.Config
+	Group *allreduce.Group
+	// Data names the inputs that are each rank's own, though they never change.
+	Data      gorgonia.Nodes
 	Seed      uint64
 	Threads   int
 	Logger    zerolog.Logger

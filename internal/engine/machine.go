@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/engine/state"
+	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
@@ -30,7 +31,10 @@ type Machine struct {
 	resident   *resident // nil while the weights live in the user's tensors
 	uneven     *uneven   // nil without uneven data
 	recorder   *recorder
+	audit      *audit
+	feed       *feed
 
+	cleanup  runtime.Cleanup
 	progress progress
 	err      error // once set, the machine runs no more
 }
@@ -50,6 +54,8 @@ func New(g *gorgonia.ExprGraph, config *Config) (*Machine, error) {
 	if err := m.start(g); err != nil {
 		return nil, m.named(errors.Join(err, m.release()))
 	}
+	// Programs for the tape seldom call Close. Freeing may wait, which a cleanup must not.
+	m.cleanup = runtime.AddCleanup(m, func(held resources) { go held.free() }, m.resources())
 	return m, nil
 }
 
@@ -111,18 +117,38 @@ func (m *Machine) Close() error {
 	return cmp.Or(err, m.named(m.release()))
 }
 
-func (m *Machine) release() (err error) {
-	m.err = errClosed
-	m.config.detachOptimizer()
+// resources is what the collector cannot free: threads, device memory and groups.
+type resources struct {
+	device device.Device
+	ranks  *ranks
+}
+
+func (m *Machine) resources() resources {
+	held := resources{ranks: m.ranks}
 	if m.executor != nil {
-		err = m.executor.Device.Close()
+		held.device = m.executor.Device
 	}
-	if m.ranks != nil {
-		err = cmp.Or(err, m.ranks.close())
+	return held
+}
+
+func (r resources) free() (err error) {
+	if r.device != nil {
+		err = r.device.Close()
 	}
+	if r.ranks != nil {
+		err = cmp.Or(err, r.ranks.close())
+	}
+	return err
+}
+
+// release leaves only what a closed machine still answers for: its rank, plan and times.
+func (m *Machine) release() error {
+	m.cleanup.Stop()
+	m.config.detachOptimizer()
+	err := m.resources().free()
 	if m.recorder != nil {
-		m.recorder.latest = nil
+		m.recorder.latest, m.recorder.tracer = nil, nil
 	}
-	m.executor, m.programs, m.bindings, m.gradients, m.resident, m.uneven = nil, nil, nil, nil, nil, nil
+	*m = Machine{config: m.config, ranks: m.ranks, planning: m.planning, recorder: m.recorder, progress: m.progress, err: errClosed}
 	return err
 }

@@ -6,6 +6,8 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/engine/state"
+	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/front/values"
 )
 
@@ -18,90 +20,144 @@ func (m *Machine) SyncWeights() error {
 		if err := m.resident.take(false); err != nil {
 			return err
 		}
+		if !m.resident.isWhole() { // gathering would hide that ranks were given other values
+			if err := m.checkReplicasNow(); err != nil {
+				return err
+			}
+		}
 		return midstream(m.resident.handBack())
 	})
 }
 
-// resident moves weights between the user's nodes and the machine's own memory.
+// resident moves weights between the user's tensors and the machine's own
+// memory. It empties and refills those very tensors, so that another graph
+// that shares one never sees a stale value.
 type resident struct {
-	planning *Planning
-	store    *store
-	// hollow is each parameter's value while the machine's copy is the only one.
+	layout *distribute.Layout
+	params []*importer.Leaf
+	store  *store
+	// hollow is each parameter's value while the machine's copy is the only one, or else nil.
 	hollow []gorgonia.Value
-	freed  bool
+	// taken is the digest of the value that each was last given.
+	taken    []uint32
+	digester digester
+	piece    []byte
+	freed    bool
 }
 
 func newResident(p *Planning, weights *store) *resident {
-	r := &resident{planning: p, store: weights}
-	for _, leaf := range p.Model.Params {
-		r.hollow = append(r.hollow, values.Like(leaf.Value()).Hollow())
-	}
-	return r
+	params := p.Model.Params
+	return &resident{layout: p.Layout, params: params, store: weights, hollow: make([]gorgonia.Value, len(params)), taken: make([]uint32, len(params))}
 }
 
 // start frees the user's copy at once if no rank is meant to hold all weights.
 func (r *resident) start() error {
-	if r.planning.Layout.Sharding != distribute.ShardParams {
+	if r.layout.Sharding != distribute.ShardParams {
 		return nil
 	}
 	return r.take(true)
 }
 
-// isWhole reports whether this rank holds all of every weight.
+// holdsWhole reports whether this rank holds all of a parameter.
+func (r *resident) holdsWhole(i int) bool { return r.store.among[i] == nil }
+
+// isWhole reports whether this rank holds all of every parameter.
 func (r *resident) isWhole() bool {
-	p := r.planning
-	return p.Sharding != distribute.ShardParams && len(p.Divided) == 0
+	for i := range r.params {
+		if !r.holdsWhole(i) {
+			return false
+		}
+	}
+	return true
 }
 
-// take copies in each weight that has a real value, and with release leaves its node hollow.
+func (r *resident) isHollow(i int) bool {
+	return r.hollow[i] != nil && r.params[i].Value() == r.hollow[i]
+}
+
+// take copies in each weight that has a real value, and with release empties its tensor.
 func (r *resident) take(release bool) error {
-	if release && !r.freed {
-		r.freed = true
-		defer returnGarbage(r.planning.Bytes()) // the first weights, before the first step needs memory of its own
-	}
-	for i, leaf := range r.planning.Model.Params {
-		value := leaf.Value()
-		if value == r.hollow[i] {
+	var owners map[gorgonia.Value]string
+	for i, leaf := range r.params {
+		if r.isHollow(i) {
 			continue
 		}
+		value := leaf.Value()
 		if err := leaf.Spec.Check(value); err != nil {
 			return fmt.Errorf("the parameter %q %w", leaf.Name, err)
 		}
+		if twin, tied := owners[value]; tied {
+			return fmt.Errorf("the parameters %q and %q share one tensor, which a machine that holds the weights would train as two; use one node in both places", twin, leaf.Name)
+		}
+		if owners == nil {
+			owners = map[gorgonia.Value]string{}
+		}
+		owners[value] = leaf.Name
 		if err := r.store.executor.Settle(); err != nil {
 			return midstream(err)
 		}
-		if err := r.store.write(i, 0, values.Flat(value)); err != nil {
+		if err := r.store.write(i, 0, r.digester.flat(value)); err != nil {
 			return err
 		}
-		if release {
-			if err := gorgonia.Let(leaf.Node, r.hollow[i]); err != nil {
-				return err
-			}
+		if !r.holdsWhole(i) {
+			r.taken[i] = r.digester.of(value)
 		}
+	}
+	if release && owners != nil {
+		r.release()
 	}
 	return nil
 }
 
-// handBack gives each hollow node its value. Ranks may differ in which are
-// hollow, so all take part in reading every weight that is spread over them.
+func (r *resident) release() {
+	bytes := 0
+	for i, leaf := range r.params {
+		r.hollow[i] = leaf.Value()
+		values.Empty(r.hollow[i])
+		bytes += leaf.Spec.Bytes()
+	}
+	if !r.freed { // the first weights, before the first step needs memory of its own
+		r.freed = true
+		returnGarbage(bytes)
+	}
+}
+
+// handBack refills each empty tensor. Ranks may differ in which are empty, so
+// all take part in reading every weight that is spread over them.
 func (r *resident) handBack() error {
 	if err := r.store.executor.Settle(); err != nil {
 		return err
 	}
-	for i, leaf := range r.planning.Model.Params {
-		isHollow := leaf.Value() == r.hollow[i]
-		if !isHollow && r.isWhole() {
+	for i, leaf := range r.params {
+		if !r.isHollow(i) && r.holdsWhole(i) {
 			continue
 		}
-		value, memory := values.Like(r.hollow[i]).New()
+		memory := make([]byte, leaf.Spec.Bytes())
 		if err := r.store.read(i, 0, memory); err != nil {
 			return err
 		}
-		if isHollow {
-			if err := gorgonia.Let(leaf.Node, value); err != nil {
-				return err
-			}
+		if r.isHollow(i) {
+			values.Refill(r.hollow[i], memory)
+			r.hollow[i] = nil
 		}
 	}
 	return nil
+}
+
+// digest returns what all ranks must agree on for a parameter. The parts of one
+// that is spread over them can be at odds only if they were given other values.
+func (r *resident) digest(i int) (sum uint32, err error) {
+	if !r.holdsWhole(i) {
+		return r.taken[i], nil
+	}
+	if r.piece == nil {
+		r.piece = make([]byte, state.PieceBytes/4)
+	}
+	size, bytes := r.layout.DType.Size(), r.params[i].Spec.Bytes()
+	for at := 0; at < bytes && err == nil; at += len(r.piece) {
+		piece := r.piece[:min(len(r.piece), bytes-at)]
+		err = r.store.read(i, at/size, piece)
+		sum = extend(sum, piece)
+	}
+	return sum, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/handle"
 	"github.com/lockstep/lockstep/internal/front/importer"
+	"github.com/lockstep/lockstep/internal/front/inspect"
 	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/exec"
@@ -28,7 +29,7 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 			return cmp.Or(failure, err)
 		}
 	}
-	m.ranks = &ranks{world: handle.Of(c.Group)}
+	m.ranks = &ranks{world: handle.Of(c.Group).ForMachine()}
 	var dev device.Device
 	if failure == nil {
 		dev, failure = c.openDevice(m.ranks.world.LocalRank(), m.ranks.world.LocalWorldSize())
@@ -57,6 +58,9 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 		return err
 	}
 	m.progress.Seed = c.Seed
+	inputs := &inputs{hasPartners: c.Partners > 1}
+	m.feed = inputs.add(p.Model, c.Data)
+	m.audit = newAudit(m.ranks.world, c, newReplicas(m.ranks.world, p.Model, m.statistics, m.resident, &c.SolverConfig), inputs)
 	if err := c.attachOptimizer(); err != nil {
 		return err
 	}
@@ -77,6 +81,9 @@ func (m *Machine) compile(g *gorgonia.ExprGraph) (err error) {
 		if err := leaf.Spec.Check(leaf.Value()); err != nil {
 			return fmt.Errorf("the weight %q %w", leaf.Name, err)
 		}
+	}
+	if err := inspect.CheckLeaves(g, "data input", c.Data); err != nil {
+		return err
 	}
 	for _, warning := range model.Warnings() {
 		c.Logger.Warn().Int("rank", m.Rank()).Msg(warning)

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 
 	"github.com/lockstep/lockstep/internal/prim"
@@ -62,15 +63,19 @@ func (m *Machine) prepare(doing Activity, idle bool) (*variant, error) {
 	}
 	args, replica := &m.programs.args, m.planning.Scopes[program.Replicas].Rank
 	args.Seed = prim.Bits(prim.Bits(m.progress.Seed, uint64(replica)), m.progress.Draws)
-	switch {
-	case doing == Evaluating:
+	if doing == Evaluating {
 		args.Seed = prim.Bits(^args.Seed, m.progress.evaluations)
-	case m.config.Optimizer != nil:
-		args.Accumulate = m.progress.accumulated > 0
-		err = cmp.Or(m.config.setRule(args), m.gradients.publish())
-	default:
-		args.Accumulate, err = m.gradients.lend()
+		return v, nil
 	}
+	if m.config.Optimizer != nil {
+		if err := m.config.setRule(args); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.gradients.publish(m.planning.Model.Config.Params); err != nil {
+		return nil, err
+	}
+	args.Accumulate, err = m.gradients.lend(m.progress.accumulated > 0)
 	return v, err
 }
 
@@ -81,21 +86,52 @@ func (m *Machine) execute(v *variant, doing Activity, idle bool) error {
 	if m.progress.accumulated == 0 {
 		m.statistics.keep()
 	}
-	if err := m.programs.run(v, exec.Kind{Sync: doing == Synchronising, Idle: idle}); err != nil {
-		return midstream(err)
+	if !idle {
+		m.audit.inputs.observe(m.feed, m.programs.moves, doing == Synchronising && m.audit.isDue())
+	}
+	if doing == Synchronising {
+		if err := m.audit.step(&m.programs.args); err != nil {
+			return err
+		}
+	}
+	m.gradients.beforeRun(doing)
+	err := m.programs.run(v, exec.Kind{Sync: doing == Synchronising, Idle: idle})
+	if err == nil {
+		err = m.bindings.collect(v.ports, idle)
+	}
+	if err != nil {
+		return m.abandonRun(err)
 	}
 	m.progress.Draws++
-	m.progress.accumulated++
 	m.recorder.add(v.Executable, doing)
-	err := cmp.Or(m.bindings.collect(v.ports, idle), m.gradients.collect())
-	if err != nil || doing != Synchronising {
+	if doing == Accumulating {
+		m.progress.accumulated++
+		return nil
+	}
+	return m.finishStep()
+}
+
+// abandonRun follows a run that stopped part way, as when a user's op fails. A
+// rank that is alone can try again, unless the run was adding to earlier gradients.
+func (m *Machine) abandonRun(err error) error {
+	if m.WorldSize() > 1 {
 		return midstream(err)
 	}
+	if m.programs.args.Accumulate {
+		m.err = fmt.Errorf("%w; part of that run was added to earlier gradients, so the machine cannot go on", err)
+		return m.err
+	}
+	m.statistics.restore()
+	if m.uneven != nil {
+		m.uneven.window = 0
+	}
+	return errors.Join(err, m.gradients.clear())
+}
+
+// finishStep counts a step, or undoes it if its gradients were not finite.
+func (m *Machine) finishStep() error {
 	m.progress.accumulated = 0
-	scale, norm, err := m.gradients.readVerdict()
-	if err != nil {
-		return midstream(err)
-	}
+	scale, norm := m.gradients.readVerdict()
 	m.recorder.gradNorm = norm
 	if m.planning.CheckFinite && math.IsNaN(scale) {
 		return m.undoNonFinite()
@@ -109,6 +145,7 @@ func (m *Machine) execute(v *variant, doing Activity, idle bool) error {
 
 func (m *Machine) evaluate(v *variant, idle bool) error {
 	m.progress.evaluations++
+	m.audit.inputs.observeEvaluation(m.feed)
 	model := m.planning.Model
 	err := model.SetTraining(false)
 	if err == nil {
