@@ -25,6 +25,7 @@ type gradients struct {
 	host     []byte
 	mirrored bool
 	verdict  []byte
+	lease    *lease
 	loss     int64
 	// private gradients are used up by the optimizer in the plan, and never wait for a solver.
 	private bool
@@ -117,7 +118,7 @@ func (g *gradients) lend(inWindow bool) (bool, error) {
 	}
 	waiting = g.takeOver() || waiting
 	for _, param := range g.params {
-		*param.account = account{param.memory, param.at, g.loss}
+		*param.account = account{param.memory, param.at, g.loss, g.lease}
 	}
 	if !waiting {
 		g.sums = 0
@@ -185,6 +186,14 @@ func (g *gradients) takeOver() (took bool) {
 		}
 	}
 	return took
+}
+
+// hold keeps a dropped machine from being freed while a solver may be at work on its gradients.
+func (g *gradients) hold(l *lease) {
+	g.lease = l
+	for _, param := range g.params {
+		param.account.lease = l
+	}
 }
 
 func (g *gradients) areZero() bool { return isZero(g.host, g.layout.DType) }

@@ -20,6 +20,8 @@ type account struct {
 	at     mark
 	// loss is the ID of the node that was differentiated last.
 	loss int64
+	// lease is that of the machine whose memory the parameter shows as its Grad, if ranks share that memory.
+	lease *lease
 }
 
 func accountOf(param *gorgonia.Node) *account {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/engine/state"
-	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
@@ -34,7 +33,7 @@ type Machine struct {
 	audit      *audit
 	feed       *feed
 
-	cleanup  runtime.Cleanup
+	lease    *lease
 	progress progress
 	err      error // once set, the machine runs no more
 }
@@ -54,8 +53,10 @@ func New(g *gorgonia.ExprGraph, config *Config) (*Machine, error) {
 	if err := m.start(g); err != nil {
 		return nil, m.named(errors.Join(err, m.release()))
 	}
-	// Programs for the tape seldom call Close. Freeing may wait, which a cleanup must not.
-	m.cleanup = runtime.AddCleanup(m, func(held resources) { go held.free() }, m.resources())
+	m.lease = newLease(m.resources())
+	if m.WorldSize() > 1 {
+		m.gradients.hold(m.lease)
+	}
 	return m, nil
 }
 
@@ -117,33 +118,11 @@ func (m *Machine) Close() error {
 	return cmp.Or(err, m.named(m.release()))
 }
 
-// resources is what the collector cannot free: threads, device memory and groups.
-type resources struct {
-	device device.Device
-	ranks  *ranks
-}
-
-func (m *Machine) resources() resources {
-	held := resources{ranks: m.ranks}
-	if m.executor != nil {
-		held.device = m.executor.Device
-	}
-	return held
-}
-
-func (r resources) free() (err error) {
-	if r.device != nil {
-		err = r.device.Close()
-	}
-	if r.ranks != nil {
-		err = cmp.Or(err, r.ranks.close())
-	}
-	return err
-}
-
 // release leaves only what a closed machine still answers for: its rank, plan and times.
 func (m *Machine) release() error {
-	m.cleanup.Stop()
+	if m.lease != nil {
+		m.lease.cleanup.Stop()
+	}
 	m.config.detachOptimizer()
 	err := m.resources().free()
 	if m.recorder != nil {
