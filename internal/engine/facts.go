@@ -1,6 +1,11 @@
 package engine
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/lockstep/lockstep/internal/comm/agree"
+	"github.com/lockstep/lockstep/internal/front/importer"
+)
 
 // modelFacts describes what every rank must have built alike.
 func modelFacts(c *Config, p *Planning) []string {
@@ -28,4 +33,21 @@ func modelFacts(c *Config, p *Planning) []string {
 		facts = append(facts, fmt.Sprintf("%s as operation %d of its graph", kind, i))
 	}
 	return facts
+}
+
+// compareFigures checks the constants and bounds of graphs that are wired alike.
+// Some may differ as the batch sizes do, so each rank judges its own against rank 0's.
+func compareFigures(r *ranks, model *importer.Model) error {
+	if r.world.WorldSize() == 1 {
+		return nil
+	}
+	own, failure := model.Figures()
+	first, err := agree.Broadcast(r.world, "the model's constants", own, 0)
+	if err != nil {
+		return err
+	}
+	if failure == nil && r.world.Rank() > 0 {
+		failure = model.CompareFigures(first)
+	}
+	return r.compare("models", func() []string { return nil }, failure)
 }

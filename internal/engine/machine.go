@@ -80,7 +80,9 @@ func (m *Machine) do(body func() error) error {
 	dev.Enter()
 	defer runtime.KeepAlive(m)
 	defer dev.Leave()
+	m.planning.Model.KeepStatistics()
 	err := body()
+	m.planning.Model.NoteStatistics()
 	if m.ranks.abortOn(err) {
 		m.err = err
 	}

@@ -41,6 +41,9 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 	if err := m.ranks.compare("models", func() []string { return modelFacts(c, m.planning) }, failure); err != nil {
 		return err
 	}
+	if err := compareFigures(m.ranks, m.planning.Model); err != nil {
+		return err
+	}
 	dev.Enter()
 	defer dev.Leave()
 	if err := m.ranks.split(c.Partners); err != nil {
@@ -57,6 +60,7 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 	if err := m.ranks.compare("plans", func() []string { return nil }, m.load()); err != nil {
 		return err
 	}
+	p.Model.NoteStatistics()
 	m.progress.Seed = c.Seed
 	inputs := &inputs{hasPartners: c.Partners > 1}
 	m.feed = inputs.add(p.Model, c.Data)
