@@ -22,6 +22,7 @@ func (a *app) benchCommand() *cobra.Command {
 func (a *app) benchStepCommand() *cobra.Command {
 	var (
 		settings benchmark.StepSettings
+		model    modelFlags
 		machine  machineFlags
 		job      jobFlags
 		profile  string
@@ -41,10 +42,12 @@ pass; nosync does not communicate; stock is Gorgonia's TapeMachine, alone.`,
 			case divided && (settings.Mode == benchmark.Stock || settings.Mode == benchmark.NoSync):
 				return errors.New("--shard and --tensor-parallel need --mode ddp or serial")
 			}
-			_, err := settings.Model.Resolve()
-			return cmp.Or(err, machine.check())
+			return cmp.Or(model.checkForNoise(), machine.check())
 		},
-		RunE: a.work(func() error {
+		RunE: a.work(func() (err error) {
+			if settings.Model, err = model.config(); err != nil {
+				return err
+			}
 			return a.asRanks(&job, func(group *allreduce.Group) error {
 				if settings.Mode == benchmark.NoSync && ddp.Device(machine.device) == ddp.CUDA && group.LocalWorldSize() > 1 {
 					return errors.New("in --mode nosync all ranks of a host would take its first GPU: time one rank")
@@ -62,7 +65,7 @@ pass; nosync does not communicate; stock is Gorgonia's TapeMachine, alone.`,
 		}),
 	}
 	f := flagsOf(command)
-	f.model(&settings.Model)
+	model.define(f, false)
 	f.choice(&settings.Mode, "mode", "how to take a step", benchmark.DDP, benchmark.Serial, benchmark.NoSync, benchmark.Stock)
 	f.count(&settings.Steps, "steps", 30, 1, manyUnits, "steps to time")
 	f.count(&settings.Warmup, "warmup", 5, 0, manyUnits, "steps to take first")

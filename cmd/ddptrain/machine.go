@@ -2,10 +2,12 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/internal/app/huggingface"
 	"github.com/lockstep/lockstep/internal/app/models"
 	"github.com/lockstep/lockstep/internal/app/trainer"
 )
@@ -15,27 +17,93 @@ const (
 	manyUnits = 1 << 20
 )
 
-func (f flags) model(config *models.Config) {
-	others := slices.DeleteFunc(models.Names(), func(name string) bool { return name == "mlp" })
-	f.choice(&config.Name, "model", "model", append([]string{"mlp"}, others...)...)
-	f.count(&config.Width, "width", 0, 1, manyUnits, "units or channels of a layer (default: the model's)")
-	f.count(&config.Depth, "depth", 0, 1, manyUnits, "layers or blocks (default: the model's)")
-	f.count(&config.Batch, "batch", 0, 1, manyUnits, "samples on each rank at a time (default: the model's)")
+// modelFlags name and size a model.
+type modelFlags struct {
+	models.Config
+	// from is a Hugging Face folder, which then decides the model.
+	from         string
+	length, side int
+	given        func(flag string) bool
+}
+
+// define offers the models that only take noise if there is no data.
+func (m *modelFlags) define(f flags, hasData bool) {
+	others := slices.DeleteFunc(models.Names(), func(name string) bool {
+		return name == "mlp" || hasData && models.Config{Name: name}.Input() == models.Noise
+	})
+	f.choice(&m.Name, "model", "model", append([]string{"mlp"}, others...)...)
+	f.count(&m.Width, "width", 0, 1, manyUnits, "units or channels of a layer (default: the model's)")
+	f.count(&m.Depth, "depth", 0, 1, manyUnits, "layers or blocks (default: the model's)")
+	f.count(&m.Batch, "batch", 0, 1, manyUnits, "samples on each rank at a time (default: the model's)")
+	f.count(&m.length, "length", 0, 2, manyUnits, "tokens in a sample of text (default: the model's)")
+	if !hasData {
+		f.count(&m.side, "side", 0, 1, manyUnits, "height and width of an image (default: the model's)")
+		f.count(&m.Heads, "heads", 0, 1, manyUnits, "attention heads of gpt (default 4)")
+		f.path(&m.from, "from", "DIR", "folder whose config.json describes a Llama, in place of --model; its weights are not read")
+	}
+	f.BoolVar(&m.Recompute, "recompute", false, "compute each block's activations again in the backward pass, to save memory")
+	_ = f.command.MarkFlagDirname("from") // fails only for a missing flag
+	m.given = f.Changed
+}
+
+// check completes the Config from the other flags, without reading any file.
+func (m *modelFlags) check() error {
+	if m.from != "" {
+		m.Name = "llama"
+	}
+	usual, err := models.Config{Name: m.Name}.Resolve()
+	switch {
+	case err != nil:
+		return err
+	case m.from != "" && slices.ContainsFunc([]string{"model", "width", "depth"}, m.given):
+		return errors.New("--from decides the model: leave out --model, --width and --depth")
+	case m.length > 0 && len(usual.Sample) != 1:
+		return fmt.Errorf("%s reads no text, so it has no --length", m.Name)
+	case m.side > 0 && len(usual.Sample) != 3:
+		return fmt.Errorf("%s reads no images, so it has no --side", m.Name)
+	case m.Heads > 0 && m.Name != "gpt":
+		return errors.New("--heads is for --model gpt")
+	case m.length > 0:
+		m.Sample = []int{m.length}
+	case m.side > 0:
+		m.Sample = []int{usual.Sample[0], m.side, m.side}
+	}
+	return nil
+}
+
+// checkForNoise is check for a model that has no data to take its shape from.
+func (m *modelFlags) checkForNoise() error {
+	if err := m.check(); err != nil {
+		return err
+	}
+	_, err := m.Resolve()
+	return err
+}
+
+// config reads the folder, if there is one.
+func (m *modelFlags) config() (models.Config, error) {
+	if m.from == "" {
+		return m.Config, nil
+	}
+	config, err := huggingface.ReadModel(m.from)
+	config.Batch, config.Sample, config.Recompute = m.Batch, m.Sample, m.Recompute
+	return config, err
 }
 
 // deviceFlags say where a machine computes.
 type deviceFlags struct {
-	device  string
-	threads int
+	device, precision string
+	threads           int
 }
 
 func (d *deviceFlags) define(f flags) {
 	f.choice(&d.device, "device", "where to compute", string(ddp.CPU), string(ddp.CUDA))
+	f.choice(&d.precision, "precision", "of the operands of matrix products on a GPU", string(ddp.FullPrecision), string(ddp.TF32), string(ddp.BF16))
 	f.count(&d.threads, "threads", 0, 1, 4096, "threads of each rank (default: the cores, shared among local ranks)")
 }
 
 func (d *deviceFlags) options() []ddp.Option {
-	opts := []ddp.Option{ddp.WithDevice(ddp.Device(d.device))}
+	opts := []ddp.Option{ddp.WithDevice(ddp.Device(d.device)), ddp.WithPrecision(ddp.Precision(d.precision))}
 	if d.threads > 0 {
 		opts = append(opts, ddp.WithThreads(d.threads))
 	}

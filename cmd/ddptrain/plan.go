@@ -22,7 +22,7 @@ import (
 )
 
 type planFlags struct {
-	model    models.Config
+	model    modelFlags
 	machine  machineFlags
 	cluster  ddp.Cluster
 	svg, dot string
@@ -41,13 +41,12 @@ predict how much of its communication stays hidden. No ranks are started.`,
 			if p.cluster.Latency < 0 || p.cluster.Latency > time.Minute {
 				return errors.New("--latency must be from 0 to 1m")
 			}
-			_, err := p.model.Resolve()
-			return cmp.Or(err, p.machine.check())
+			return cmp.Or(p.model.checkForNoise(), p.machine.check())
 		},
 		RunE: a.work(func() error { return a.plan(p) }),
 	}
 	f := flagsOf(command)
-	f.model(&p.model)
+	p.model.define(f, false)
 	f.count(&p.cluster.World, "world", 2, 1, 4096, "ranks in the cluster")
 	f.Var(&value[float64]{&p.cluster.BitsPerSecond, "RATE", "10gbit", parseRate}, "link", "what each rank can send in a second")
 	f.DurationVar(&p.cluster.Latency, "latency", 20*time.Microsecond, "`TIME` that a message takes to arrive")
@@ -73,7 +72,11 @@ func (a *app) plan(p *planFlags) error {
 	if err := checkWritable(p.svg, p.dot); err != nil {
 		return err
 	}
-	m, err := models.New(p.model)
+	config, err := p.model.config()
+	if err != nil {
+		return err
+	}
+	m, err := models.New(config)
 	if err != nil {
 		return err
 	}

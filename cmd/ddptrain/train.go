@@ -18,7 +18,7 @@ import (
 
 type trainFlags struct {
 	trainer.Settings
-	model   models.Config
+	model   modelFlags
 	machine machineFlags
 	job     jobFlags
 	report  string
@@ -49,7 +49,7 @@ and on Ctrl-C, and the same command resumes it.`,
 	f.StringSliceVar(&t.Columns.Ignore, "ignore", nil, "comma-separated names or numbers of `COLUMNS` that are not features")
 	f.StringSliceVar(&t.Columns.Keep, "keep", nil, "`COLUMNS` that are features, though they look like identifiers")
 	f.choice((*string)(&t.Columns.Task), "task", "what the label is (default: chosen from its values)", "", string(data.Classification), string(data.Regression))
-	f.model(&t.model)
+	t.model.define(f, true)
 	t.job.define(f, nproc)
 	f.count(&t.Epochs, "epochs", 0, 1, 50_000, "passes over the data (default 10; more for a small table)")
 	f.Uint64Var(&t.Seed, "seed", 1, "seed `N` of the first weights and the order of samples")
@@ -72,8 +72,11 @@ and on Ctrl-C, and the same command resumes it.`,
 
 // resolve checks the flags against each other, and completes the settings.
 func (t *trainFlags) resolve(given func(flag string) bool) error {
+	if err := t.model.check(); err != nil {
+		return err
+	}
 	// The data decides a sample's shape, so that here none may be too small.
-	sized := t.model
+	sized := t.model.Config
 	if sized.Input() == models.Images {
 		sized.Sample = []int{1, manyUnits, manyUnits}
 	}
@@ -89,6 +92,7 @@ func (t *trainFlags) resolve(given func(flag string) bool) error {
 		return errors.New("--lr must be above 0")
 	}
 	t.Model, t.Width, t.Depth, t.Batch = t.model.Name, t.model.Width, t.model.Depth, t.model.Batch
+	t.Length, t.Recompute, t.From = t.model.length, t.model.Recompute, t.model.from
 	t.Compression, t.Machine = t.machine.compression, t.machine.options()
 	t.DecayGiven = given("weight-decay")
 	return cmp.Or(modelErr, t.machine.check())

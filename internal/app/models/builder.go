@@ -7,6 +7,8 @@ import (
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
+
+	"github.com/lockstep/lockstep/ddp/nn"
 )
 
 var must = G.Must
@@ -34,13 +36,18 @@ func (b *builder) trace() (err error) {
 	return nil
 }
 
+// elements counts in floating point, which does not overflow.
+func elements(shape []int) float64 {
+	count := 1.0
+	for _, side := range shape {
+		count *= float64(side)
+	}
+	return count
+}
+
 func (b *builder) checkSize() error {
 	for _, node := range b.Graph.AllNodes() {
-		size := 1.0
-		for _, side := range node.Shape() {
-			size *= float64(side)
-		}
-		if size > maxElements {
+		if elements(node.Shape()) > maxElements {
 			return fmt.Errorf("%s would hold a tensor of shape %v, past the limit of %d values: lower the width or batch", b.Name, node.Shape(), int64(maxElements))
 		}
 	}
@@ -108,6 +115,14 @@ func (b *builder) linear(name string, x *G.Node, out int) *G.Node {
 	return addToRows(product, b.param(name+".bias", b.uniform(in), 1, out))
 }
 
+// block marks a block for recomputation, if that is wanted.
+func (b *builder) block(x *G.Node, build func(*G.Node) *G.Node) *G.Node {
+	if !b.Recompute {
+		return build(x)
+	}
+	return must(nn.Recompute(x, func(x *G.Node) (*G.Node, error) { return build(x), nil }))
+}
+
 // pair marks the latest two linear layers for tensor parallelism.
 func (b *builder) pair() {
 	latest := b.Params[len(b.Params)-4:] // a weight and a bias each
@@ -118,16 +133,22 @@ func (b *builder) pair() {
 // a single output, the squared error.
 func (b *builder) classify(x *G.Node) {
 	b.Logits = b.linear("head", x, b.Classes)
+	if b.Classes == 1 {
+		b.regress(b.Logits)
+		return
+	}
 	rows := x.Shape()[0]
 	targets := b.floats("targets", func(values []float32) { b.targets = values }, rows, b.Classes)
-	if b.Classes == 1 {
-		weights := b.floats("weights", func(values []float32) { b.weights = values }, rows, 1)
-		squares := must(G.Square(must(G.Sub(b.Logits, targets))))
-		b.Loss = scale(must(G.Sum(must(G.HadamardProd(squares, weights)))), 1/float64(rows))
-	} else {
-		likelihood := must(G.Sum(must(G.HadamardProd(must(G.LogSoftMax(b.Logits)), targets))))
-		b.Loss = scale(likelihood, -1/float64(rows))
-	}
+	likelihood := must(G.Sum(must(G.HadamardProd(must(G.LogSoftMax(b.Logits)), targets))))
+	b.Loss = scale(likelihood, -1/float64(rows))
+	G.Read(b.Loss, &b.loss)
+}
+
+func (b *builder) regress(outputs *G.Node) {
+	targets := b.floats("targets", func(values []float32) { b.targets = values }, b.Batch, 1)
+	weights := b.floats("weights", func(values []float32) { b.weights = values }, b.Batch, 1)
+	squares := must(G.Square(must(G.Sub(outputs, targets))))
+	b.Logits, b.Loss = outputs, scale(must(G.Sum(must(G.HadamardProd(squares, weights)))), 1/float64(b.Batch))
 	G.Read(b.Loss, &b.loss)
 }
 

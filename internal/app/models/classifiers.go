@@ -38,8 +38,10 @@ func cnn(b *builder) {
 func resnet(b *builder) {
 	x := relu(b.convolveAndNormalize("stem", b.input(b.Sample...)))
 	for i := range b.Depth {
-		inner := relu(b.convolveAndNormalize(fmt.Sprint("block", i, ".first"), x))
-		x = relu(must(G.Add(x, b.convolveAndNormalize(fmt.Sprint("block", i, ".second"), inner))))
+		x = b.block(x, func(x *G.Node) *G.Node {
+			inner := relu(b.convolveAndNormalize(fmt.Sprint("block", i, ".first"), x))
+			return relu(must(G.Add(x, b.convolveAndNormalize(fmt.Sprint("block", i, ".second"), inner))))
+		})
 	}
 	b.classify(must(G.Mean(x, 2, 3)))
 }

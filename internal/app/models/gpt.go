@@ -7,8 +7,6 @@ import (
 	G "gorgonia.org/gorgonia"
 )
 
-const heads = 4
-
 // gpt is a decoder of Depth pre-norm blocks, with learned positions and an
 // untied head.
 func gpt(b *builder) {
@@ -25,9 +23,11 @@ func gpt(b *builder) {
 	}, 1, length, length)
 	for i := range b.Depth {
 		block := fmt.Sprint("block", i)
-		x = must(G.Add(x, b.attend(block, b.layerNorm(block+".norm1", x), mask)))
-		up := b.linear(block+".up", b.layerNorm(block+".norm2", x), 4*b.Width)
-		x = must(G.Add(x, b.linear(block+".down", gelu(up), b.Width)))
+		x = b.block(x, func(x *G.Node) *G.Node {
+			x = must(G.Add(x, b.attend(block, b.layerNorm(block+".norm1", x), mask)))
+			up := b.linear(block+".up", b.layerNorm(block+".norm2", x), 4*b.Width)
+			return must(G.Add(x, b.linear(block+".down", gelu(up), b.Width)))
+		})
 		b.pair()
 	}
 	b.classify(b.layerNorm("norm", x))
@@ -36,7 +36,7 @@ func gpt(b *builder) {
 // attend has a weight each for queries, keys and values: Gorgonia merges
 // slices of one fused product when their bounds differ by a multiple of 256.
 func (b *builder) attend(block string, x, mask *G.Node) *G.Node {
-	batch, length, size := b.Batch, b.Positions, b.Width/heads
+	batch, length, heads, size := b.Batch, b.Positions, b.Heads, b.Width/b.Heads
 	project := func(name string) *G.Node {
 		split := reshape(b.linear(block+name, x, b.Width), batch, length, heads, size)
 		return reshape(must(G.Transpose(split, 0, 2, 1, 3)), batch*heads, length, size)

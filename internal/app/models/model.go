@@ -6,6 +6,8 @@ import (
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
+
+	"github.com/lockstep/lockstep/ddp/nn"
 )
 
 // Model is a forward graph and the buffers of its one batch. A classifier
@@ -13,8 +15,11 @@ import (
 // "position" counts them.
 type Model struct {
 	Config
-	Graph  *G.ExprGraph
-	Params G.Nodes
+	Graph *G.ExprGraph
+	// Params are trained, and Frozen are the weights that LoRA leaves alone.
+	Params, Frozen G.Nodes
+	// Tokens is a llama's input.
+	Tokens *G.Node
 	// Logits has a row for each prediction, and Loss is their cross-entropy.
 	Logits, Loss *G.Node
 	Positions    int
@@ -22,22 +27,38 @@ type Model struct {
 	// parallelism can divide: the first by columns, the second by rows.
 	Columns, Rows G.Nodes
 
+	params   *nn.Params
 	features []float32
 	tokens   []int
-	targets  []float32
-	weights  []float32
-	loss     G.Value
+	// The models of package nn have classes and one weight for all of them. The
+	// others have one-hot targets, or in a regression numbers with a weight each.
+	classes          []int
+	targets, weights []float32
+	loss             G.Value
+	// randomize fills an input that is not uniform noise.
+	randomize func(*rand.Rand)
 	// positionMajor puts the rows of one position together, not of one sample.
 	positionMajor bool
 }
 
 // New builds a model, with initial weights that depend on the seed alone.
 func New(c Config) (*Model, error) {
+	return assemble(c, nn.NewParams(G.NewGraph(), tensor.Float32, c.Seed))
+}
+
+// Resized returns a llama for another batch and length, with the same weights.
+func (m *Model) Resized(batch, length int) (*Model, error) {
+	c := m.Config
+	c.Batch, c.Sample = batch, []int{length}
+	return assemble(c, m.params.In(G.NewGraph()))
+}
+
+func assemble(c Config, params *nn.Params) (*Model, error) {
 	c, err := c.Resolve()
 	if err != nil {
 		return nil, err
 	}
-	b := &builder{Model: &Model{Config: c, Graph: G.NewGraph(), Positions: 1}, random: rand.New(rand.NewPCG(c.Seed, 0))}
+	b := &builder{Model: &Model{Config: c, Graph: params.Graph(), params: params, Positions: 1}, random: rand.New(rand.NewPCG(c.Seed, 0))}
 	if err := b.trace(); err != nil {
 		return nil, err
 	}
@@ -72,7 +93,15 @@ func (m *Model) SetToken(sample, position, token int) { m.tokens[m.row(sample, p
 
 // SetTarget sets the right answer of one prediction. The loss is the mean over
 // all rows of weight times cross-entropy, so weight 0 masks a row of padding.
+// All other rows of a batch must have the same weight.
 func (m *Model) SetTarget(sample, position, class int, weight float32) {
+	if m.classes != nil {
+		m.classes[m.row(sample, position)] = nn.Ignored
+		if weight > 0 {
+			m.classes[m.row(sample, position)], m.weights[0] = class, weight
+		}
+		return
+	}
 	row := m.targets[m.row(sample, position)*m.Classes:][:m.Classes]
 	clear(row)
 	row[class] = weight
@@ -96,8 +125,12 @@ func (m *Model) Randomize(random *rand.Rand) {
 	for i := range m.features {
 		m.features[i] = float32(random.NormFloat64())
 	}
-	for i := range m.tokens {
-		m.tokens[i] = random.IntN(m.Classes)
+	if m.randomize != nil {
+		m.randomize(random)
+	} else {
+		for i := range m.tokens {
+			m.tokens[i] = random.IntN(m.Classes)
+		}
 	}
 	for sample := range m.Batch {
 		for position := range m.Positions {

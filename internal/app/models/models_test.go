@@ -21,8 +21,11 @@ func build(t *testing.T, c Config) *Model {
 
 // The counts are those that bench/torch_train.py prints.
 func TestParameterCountsArePyTorchs(t *testing.T) {
-	for name, want := range map[string]int{"mlp": 3962890, "cnn": 824458, "gpt": 3323648, "resnet": 56362, "lstm": 1181952} {
-		if got := build(t, Config{Name: name}).ParamCount(); got != want {
+	for name, want := range map[string]int{
+		"mlp": 3962890, "cnn": 824458, "gpt": 3323648, "resnet": 56362, "lstm": 1181952,
+		"llama": 22678016, "encoder": 3661316, "mobilenet": 56090, "recsys": 70433282,
+	} {
+		if got := build(t, Config{Name: name, Pretrained: true}).ParamCount(); got != want {
 			t.Errorf("%s has %d parameters, want %d", name, got, want)
 		}
 	}
@@ -31,10 +34,13 @@ func TestParameterCountsArePyTorchs(t *testing.T) {
 func TestOddSizesBuild(t *testing.T) {
 	for _, name := range Names() {
 		for _, c := range []Config{{Width: 8, Depth: 1, Batch: 1}, {Width: 12, Depth: 3, Batch: 3}, {Width: 256, Depth: 1, Batch: 2}} {
-			c.Name = name
+			c.Name, c.Pretrained = name, true
+			if name == "llama" || name == "encoder" {
+				c.Width = 128
+			}
 			m := build(t, c)
-			if got, want := m.Logits.Shape(), []int{c.Batch * m.Positions, m.Classes}; !slices.Equal(got, want) {
-				t.Errorf("%+v: logits have shape %v, want %v", c, got, want)
+			if got, want := m.Logits.Shape(), c.Batch*m.Positions*m.Classes; got.TotalSize() != want || got[len(got)-1] != m.Classes {
+				t.Errorf("%+v: logits have shape %v, want %d values", c, got, want)
 			}
 		}
 	}
@@ -78,15 +84,17 @@ func TestTapeMachineTrainsThem(t *testing.T) {
 
 func TestBadSizesAreNamed(t *testing.T) {
 	for want, c := range map[string]Config{
-		`no model "rnn"`: {Name: "rnn"},
-		"width is -1":    {Name: "mlp", Width: -1},
-		"depth is 5000":  {Name: "mlp", Depth: 5000},
-		"batch is -2":    {Name: "mlp", Batch: -2},
-		"multiple of 4":  {Name: "gpt", Width: 30},
-		"reads images":   {Name: "cnn", Sample: []int{13}},
-		"too small":      {Name: "cnn", Depth: 5},
-		"past the limit": {Name: "mlp", Width: 1 << 20},
-		"parameters":     {Name: "mlp", Width: 1 << 14, Depth: 100},
+		`no model "rnn"`:  {Name: "rnn"},
+		"width is -1":     {Name: "mlp", Width: -1},
+		"depth is 5000":   {Name: "mlp", Depth: 5000},
+		"batch is -2":     {Name: "mlp", Batch: -2},
+		"multiple of 4":   {Name: "gpt", Width: 30},
+		"multiple of 128": {Name: "llama", Width: 192},
+		"its parameters":  {Name: "recsys", Width: 1 << 12},
+		"reads images":    {Name: "cnn", Sample: []int{13}},
+		"too small":       {Name: "cnn", Depth: 5},
+		"past the limit":  {Name: "mlp", Width: 1 << 20},
+		"parameters":      {Name: "mlp", Width: 1 << 14, Depth: 100},
 	} {
 		if _, err := New(c); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", c, err, want)

@@ -67,7 +67,7 @@ func (r *record) model() (*models.Model, error) {
 	config := models.Config{Name: r.Recipe.Model, Width: r.Recipe.Width, Depth: r.Recipe.Depth, Seed: r.Recipe.Seed}
 	switch tokens := config.Input() == models.Tokens; {
 	case tokens && len(r.Sample) == 1 && r.Sample[0] > 1:
-		config.Sample, config.Batch = r.Sample, 1
+		config.Sample, config.Classes, config.Batch = r.Sample, models.Vocabulary, 1
 	case !tokens && r.Schema != nil:
 		config.Sample, config.Classes, config.Batch = r.Schema.Shape, r.Schema.Outputs(), r.Recipe.Batch
 	default:

@@ -78,6 +78,9 @@ func (r *record) differences(saved *record) string {
 	}
 	differ("width", then.Width, now.Width)
 	differ("depth", then.Depth, now.Depth)
+	if r.Schema == nil && len(saved.Sample) == 1 {
+		differ("length", saved.Sample[0], r.Sample[0])
+	}
 	differ("seed", then.Seed, now.Seed)
 	differ("optimizer", then.Optimizer, now.Optimizer)
 	if now.LearningRate > then.LearningRate {

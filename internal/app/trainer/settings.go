@@ -53,6 +53,11 @@ func (c Compression) Option(plainSteps int) ddp.Option {
 type Settings struct {
 	Recipe
 	DecayGiven bool
+	// Length is the tokens in a sample of text.
+	Length    int
+	Recompute bool
+	// From is the Hugging Face folder to start from, or empty.
+	From string
 	// Data is a path, or empty for the embedded digits.
 	Data    string
 	Columns data.Options

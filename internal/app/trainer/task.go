@@ -31,7 +31,7 @@ type task struct {
 // loadTask reads the data as a run with that version of the record does.
 func loadTask(s Settings, world, version int) (*task, error) {
 	t := &task{
-		config: models.Config{Name: s.Model, Width: s.Width, Depth: s.Depth, Batch: s.Batch, Seed: s.Seed},
+		config: models.Config{Name: s.Model, Width: s.Width, Depth: s.Depth, Batch: s.Batch, Seed: s.Seed, Recompute: s.Recompute},
 		recipe: s.Recipe, scoreOf: classScore,
 	}
 	t.recipe.Epochs, t.recipe.LearningRate = cmp.Or(s.Epochs, usualEpochs), cmp.Or(s.LearningRate, usualRate)
@@ -42,6 +42,9 @@ func loadTask(s Settings, world, version int) (*task, error) {
 		t.recipe.WeightDecay = usualDecay
 	}
 	if t.config.Input() == models.Tokens {
+		if s.Length > 0 {
+			t.config.Sample = []int{s.Length}
+		}
 		return t, t.loadText(s.Data)
 	}
 	opts := s.Columns
@@ -94,6 +97,7 @@ func (t *task) sizeForSmallTable(s Settings, samples, world int) {
 }
 
 func (t *task) loadText(path string) (err error) {
+	t.config.Classes = models.Vocabulary
 	if t.config, err = t.config.Resolve(); err != nil {
 		return err
 	}
