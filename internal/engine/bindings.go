@@ -106,10 +106,8 @@ func (b *bindings) bindInput(in *input) error {
 		memory = in.staging
 		values.Read(memory, value)
 	}
-	if in.Limit > 0 {
-		if err := importer.CheckIndices(in.Name, memory, in.Limit); err != nil {
-			return err
-		}
+	if err := in.CheckIndices(memory); err != nil {
+		return err
 	}
 	in.memory, in.strided, in.value = memory, !whole, value
 	if in.frozen {

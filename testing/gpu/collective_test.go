@@ -4,6 +4,8 @@ package gpu
 
 import (
 	"errors"
+	"math"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"syscall"
@@ -14,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/handle"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
@@ -21,8 +24,7 @@ import (
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
-// Tests that need more than one rank have Ranks in their names, since on one
-// real GPU they may fail for reasons that are NCCL's.
+// Tests that need more than one rank have Ranks in their names, so that scripts can pick them.
 
 func openRank(t *testing.T, group *allreduce.Group) device.Device {
 	return open(t, group.LocalRank(), group.LocalWorldSize())
@@ -97,6 +99,44 @@ func TestRanksRunEveryCollective(t *testing.T) {
 		if onStandIn() && count(communicators) != 2 {
 			t.Errorf("%d communicators for two groups", count(communicators))
 		}
+	})
+}
+
+// thirds returns bfloat16 values that differ from rank to rank, and their exact means over three ranks.
+func thirds(rank int) (own []uint16, means []float64) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 30_000 {
+		three := [3]float32{1 + float32(random.IntN(128))/128, 1 + float32(random.IntN(128))/128, 1 + float32(random.IntN(128))/128}
+		own, means = append(own, nearestBFloat(three[rank])), append(means, float64(three[0]+three[1]+three[2])/3)
+	}
+	return own, means
+}
+
+func wantUnbiased(t *testing.T, got []uint16, want []float64) {
+	t.Helper()
+	bias := 0.0
+	for i, bits := range got {
+		bias += (float64(math.Float32frombits(uint32(bits)<<16))/want[i] - 1) / float64(len(got))
+	}
+	if !(math.Abs(bias) < 3e-4) {
+		t.Errorf("the means are %.3f%% too large", 100*bias)
+	}
+}
+
+func TestRanksAverageBFloat16WithoutBias(t *testing.T) {
+	needGPU(t)
+	ddptest.Run(t, 3, func(t *testing.T, group *allreduce.Group) {
+		d := openRank(t, group)
+		own, want := thirds(group.Rank())
+		block, vector := upload(t, d, own), floats(len(own))
+		must(t, d.Compute().Synchronize())
+		vector.Buffer.DType = prim.BFloat16
+		start, _ := program.Exchange(&program.Collective{Mean: true}, vector)
+		kernel, err := d.Collective(start, &device.Arg{Block: block}, handle.Of(group))
+		must(t, err)
+		kernel.Launch(&program.Step{})
+		must(t, d.Comm().Synchronize())
+		wantUnbiased(t, download[uint16](t, d, block), want)
 	})
 }
 

@@ -67,8 +67,13 @@ var keepContext = sync.OnceFunc(func() {
 // another goroutine, and must enter it again.
 func open(t testing.TB, rank, world int) device.Device {
 	t.Helper()
+	return openAt(t, rank, world, device.FullPrecision)
+}
+
+func openAt(t testing.TB, rank, world int, precision device.Precision) device.Device {
+	t.Helper()
 	needGPU(t)
-	d, err := cuda.Open(rank, world, device.FullPrecision)
+	d, err := cuda.Open(rank, world, precision)
 	must(t, err)
 	d.Enter()
 	t.Cleanup(func() {

@@ -4,12 +4,14 @@ package gpu
 
 import (
 	"debug/elf"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/device/cuda"
 )
@@ -86,6 +88,48 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 					t.Error(report)
 				}
 			}, "LD_LIBRARY_PATH="+standInWith(t, t.TempDir(), c.present...), c.setting)
+		})
+	}
+}
+
+func TestNCCLMustBeSafeForTwoCommunicators(t *testing.T) {
+	needStandIn(t)
+	for version, want := range map[string]string{"22501": "NCCL 2.25 (libnccl.so.2) is too old: install NCCL 2.26.2", "22602": "\nNCCL 2.26 (libnccl.so.2)\n"} {
+		t.Run(version, func(t *testing.T) {
+			alone(t, func() {
+				if report := strings.Join(cuda.Probe(), "\n") + "\n"; !strings.Contains(report, want) {
+					t.Error(report)
+				}
+			}, "STANDIN_NCCL="+version)
+		})
+	}
+}
+
+func TestAnOldGPUGetsCUDA12AndFullPrecision(t *testing.T) {
+	needStandIn(t)
+	alone(t, func() {
+		if report := strings.Join(cuda.Probe(), "\n"); !strings.Contains(report, "libnvrtc.so.12") || !strings.Contains(report, "libcublas.so.12") {
+			t.Error(report)
+		}
+		m, twin := newTower(70, 1), newTower(70, 1)
+		got, want := m.lossAfter(t, m.machine(t, ddp.WithDevice(ddp.CUDA), ddp.WithPrecision(ddp.BF16))), twin.lossAfter(t, twin.machine(t))
+		if !(math.Abs(got-want) < 1e-6*want) {
+			t.Errorf("the loss is %v, but %v on the CPU", got, want)
+		}
+	}, "STANDIN_ARCH=70")
+}
+
+func TestAGPUThatNVRTCLacksIsExplained(t *testing.T) {
+	needStandIn(t)
+	for arch, want := range map[string][]string{
+		"70":  {"CUDA 13 has dropped sm_70", "nvidia-cuda-nvrtc-cu12", "nvidia-cublas-cu12"},
+		"120": {"older than this GPU", "sm_120", "upgrade"},
+	} {
+		t.Run(arch, func(t *testing.T) {
+			alone(t, func() {
+				_, err := cuda.Open(0, 1, device.FullPrecision)
+				wantError(t, err, want...)
+			}, "STANDIN_ARCH="+arch, "LD_LIBRARY_PATH="+standInWith(t, t.TempDir(), "libcuda.so.1", "libnvrtc.so.13", "libcublas.so.13"))
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
 )
 
 // matrices returns a batch of matrices whose rows, or else columns, are contiguous.
@@ -50,6 +51,26 @@ func TestMatMul(t *testing.T) {
 			b.check(instr, step, k)
 		}
 	})
+}
+
+// Multiples of 1/64 are exact in bfloat16, so rounding them changes no product.
+func TestMatMulOnTheTensorCores(t *testing.T) {
+	for _, precision := range []device.Precision{device.TF32, device.BF16} {
+		inBothTypesAt(t, precision, func(b *bench) {
+			size := func() int { return []int{64, 67, 90}[b.IntN(3)] }
+			for i := range 24 {
+				batch, m, n, k := [][]int{{}, {3}, {2, 2}}[i%3], size(), size(), size()
+				step, mode := b.anyMode()
+				in := operands(b.matrices(batch, m, k, false), b.matrices(batch, k, n, false))
+				for _, o := range in {
+					for j := range o.Buffer.Len {
+						b.dtype.Set(b.contents[o.Buffer], j, float64(b.IntN(129)-64)/64)
+					}
+				}
+				b.check(&program.Instr{Op: program.MatMul, In: in, Out: operands(b.inMode(b.matrices(batch, m, n, true), mode, step))}, step, k)
+			}
+		})
+	}
 }
 
 // window returns a random geometry and the shapes of an image and its result,

@@ -23,10 +23,12 @@ type bench struct {
 	contents map[*program.Buffer][]byte
 }
 
-func inBothTypes(t *testing.T, body func(b *bench)) {
+func inBothTypes(t *testing.T, body func(b *bench)) { inBothTypesAt(t, device.FullPrecision, body) }
+
+func inBothTypesAt(t *testing.T, precision device.Precision, body func(b *bench)) {
 	for _, dtype := range []prim.DType{prim.Float32, prim.Float64} {
 		t.Run(dtype.String(), func(t *testing.T) {
-			b := &bench{t, rand.New(rand.NewPCG(1, 2)), dtype, open(t, 0, 1), cpu.New(1), map[*program.Buffer][]byte{}}
+			b := &bench{t, rand.New(rand.NewPCG(1, 2)), dtype, openAt(t, 0, 1, precision), cpu.New(1), map[*program.Buffer][]byte{}}
 			b.cpu.Enter()
 			defer b.cpu.Close()
 			defer b.cpu.Leave()

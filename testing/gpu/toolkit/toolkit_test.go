@@ -108,3 +108,25 @@ func TestOpenWithoutADriverSaysWhatToDo(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+// testing/gpu/run builds this against CUDA 13, and runs it on the stand-in, whose driver is older.
+func TestEventsAreTimedOnAnyDriver(t *testing.T) {
+	if _, err := native.Driver(); err != nil {
+		t.Skip(err)
+	}
+	d, err := cuda.Open(0, 1, device.FullPrecision)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer d.Close()
+	d.Enter()
+	defer d.Leave()
+	event, err := d.NewEvent()
+	if err != nil {
+		t.Fatal(err)
+	}
+	d.Compute().Record(event)
+	if err := d.Compute().Synchronize(); err != nil || event.Time().IsZero() {
+		t.Error(err, d.Compute().Err())
+	}
+}

@@ -142,3 +142,41 @@ func TestWhatCannotRunIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAttentionsMemoryIsLinearInTheLength(t *testing.T) {
+	for _, length := range []int{1 << 10, 1 << 15} {
+		heads := func() program.Operand { return dense(2, length, 4, 64).Select([]int{0, 2, 1, 3}) }
+		three := func() []program.Operand { return []program.Operand{heads(), heads(), heads()} }
+		plan := planOf(t, &program.Instr{Op: program.AttentionGrad, In: append(three(), heads()), Out: three()})
+		if limit := 2*scoreBytes + 7*heads().Buffer.Bytes(); plan.Scratch > limit {
+			t.Errorf("%d bytes at length %d", plan.Scratch, length)
+		}
+	}
+}
+
+func TestPrecisionChoosesTheOperandsType(t *testing.T) {
+	type choice struct {
+		operands prim.DType
+		tf32     bool
+		lead     int
+	}
+	for _, c := range []struct {
+		precision device.Precision
+		rows      int
+		want      choice
+	}{
+		{device.FullPrecision, 100, choice{prim.Float32, false, 99}},
+		{device.TF32, 100, choice{prim.Float32, true, 99}},
+		{device.BF16, 100, choice{prim.BFloat16, false, 104}},
+		{device.BF16, 8, choice{prim.Float32, true, 99}},
+	} {
+		plan, err := Lower(&program.Instr{Op: program.MatMul, In: []program.Operand{dense(c.rows, 70), dense(70, 99)}, Out: []program.Operand{dense(c.rows, 99)}}, c.precision)
+		if err != nil {
+			t.Fatal(err)
+		}
+		g := plan.Calls[len(plan.Calls)-1].Gemm
+		if got := (choice{g.Operands, g.TF32, g.A.Lead}); got != c.want || g.DType != prim.Float32 {
+			t.Errorf("%v, %d rows: got %+v", c.precision, c.rows, got)
+		}
+	}
+}
