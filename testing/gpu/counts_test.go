@@ -12,7 +12,6 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/internal/app/models"
-	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
 // perStep returns what a steady step adds to each counter. It takes the least
@@ -173,13 +172,4 @@ func TestPrecisionRoundsProductsAndOnlyOnRequest(t *testing.T) {
 			t.Errorf("precision %q: the gradient is off by %.2g, want %v", precision, off, bounds)
 		}
 	}
-}
-
-func TestRanksProbeALinkWithLargeMessages(t *testing.T) {
-	needStandIn(t)
-	ddptest.Run(t, 2, func(t *testing.T, _ *allreduce.Group) {
-		_, machine := benchmarkMachine(t, models.Config{Name: "mlp", Width: 64, Depth: 2, Batch: 2, Sample: []int{8}}, ddp.CUDA)
-		defer machine.Close()
-		t.Log(count(largestCollective))
-	})
 }
