@@ -18,6 +18,7 @@ import (
 
 type cpu struct {
 	pool        *workers.Pool
+	weights     *PackedWeights
 	releases    map[*device.Block]func()
 	collectives []*collective
 	latest      *collective
@@ -26,8 +27,15 @@ type cpu struct {
 }
 
 // New returns a device that computes on the given number of threads.
-func New(threads int) device.Device {
-	return &cpu{pool: workers.New(threads), releases: map[*device.Block]func(){}}
+func New(threads int) device.Device { return NewSharing(threads, nil) }
+
+// PackedWeights holds the one packed copy of each Constant weight, for any
+// number of devices. When a weight changes they need a new one.
+type PackedWeights = matrix.PackedWeights
+
+// NewSharing is New for a device whose products keep their Constant weights packed.
+func NewSharing(threads int, weights *PackedWeights) device.Device {
+	return &cpu{weights: weights, pool: workers.New(threads), releases: map[*device.Block]func(){}}
 }
 
 func (*cpu) Traits() device.Traits {
@@ -81,7 +89,7 @@ func (d *cpu) Compile(instr *program.Instr, args []*device.Arg) (device.Kernel, 
 
 func (d *cpu) compile(instr *program.Instr, args []*device.Arg) (device.Kernel, error) {
 	if program.MatMul <= instr.Op && instr.Op <= program.AttentionGrad {
-		return matrix.Compile(instr, args, d.pool, isa.Active())
+		return matrix.CompileSharing(instr, args, d.pool, isa.Active(), d.weights)
 	}
 	return pointwise.Compile(instr, args, d.pool, isa.Active())
 }

@@ -28,6 +28,7 @@ type problem struct {
 	in, out    []tensor
 	mode       program.Mode
 	accumulate bool
+	constant   bool
 	// reference returns the outputs that the op defines.
 	reference func(p *problem) [][]sum
 }
@@ -100,7 +101,7 @@ func (p *problem) typed(dtype prim.DType) (*program.Instr, []*device.Arg) {
 	instr := p.instr
 	var args []*device.Arg
 	for i, t := range slices.Concat(p.in, p.out) {
-		view := program.Operand{Buffer: &program.Buffer{DType: dtype}, Shape: t.shape, Strides: t.strides}
+		view := program.Operand{Buffer: &program.Buffer{DType: dtype, Constant: p.constant}, Shape: t.shape, Strides: t.strides}
 		if i < len(p.in) {
 			instr.In = append(instr.In, view)
 		} else {
@@ -159,7 +160,7 @@ func (p *problem) verifyAt(t *testing.T, level isa.Level, dtype prim.DType, pool
 	p.bind(t, dtype, args)
 	before, alone := snapshot(args), [][]byte(nil)
 	for _, pool := range pools {
-		kernel, err := Compile(instr, args, pool, level)
+		kernel, err := CompileSharing(instr, args, pool, level, new(PackedWeights))
 		if err != nil {
 			return err
 		}

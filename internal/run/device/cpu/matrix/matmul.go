@@ -6,6 +6,7 @@ import (
 	"github.com/lockstep/lockstep/internal/kernels/gemm"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device"
 )
 
 // matMul gives each task a run of a batch's products, or a rectangle of them.
@@ -21,6 +22,8 @@ type matMul struct {
 	// sparse, if not nil, may compute the columns before firstCol.
 	sparse   *sparseProduct
 	firstCol int
+	// packed, if not nil, computes the product when sparse does not.
+	packed *packedProduct
 	// The grid has a cell for each thread. A task is a slice of a cell's columns,
 	// so that a thread which ends early can help another.
 	batchParts, rowParts, colParts, slices int
@@ -28,7 +31,7 @@ type matMul struct {
 	held lastRows
 }
 
-func newMatMul(b base, instr *program.Instr) *matMul {
+func newMatMul(b base, instr *program.Instr) device.Kernel {
 	out := instr.Out[0]
 	rank := len(out.Shape)
 	k := &matMul{
@@ -41,6 +44,12 @@ func newMatMul(b base, instr *program.Instr) *matMul {
 		k.flipped, k.m, k.n, k.a, k.b = true, 1, k.m, k.b.Transposed(), k.a.Transposed()
 	}
 	depth := instr.In[0].Shape[rank-1]
+	if k.suitsDotProducts(depth) {
+		return &dotProducts{matMul: k, depth: depth, tasks: b.tasksFor(k.n * depth * k.engine.Lanes())}
+	}
+	if b.weights != nil && instr.In[1].Buffer.Constant && prim.Count(k.batch) == 1 && k.a.Col == b.size && !k.flipped {
+		k.packed = newPackedProduct(k, depth)
+	}
 	k.plan = b.engine.Plan(k.m, k.n, depth, k.a, k.b)
 	if sparse := b.engine.Sparse(k.m, k.n, depth); sparse != nil && prim.Count(k.batch) == 1 {
 		k.sparse = &sparseProduct{matMul: k, sparse: sparse}
@@ -93,13 +102,22 @@ func (k *matMul) slice(tasks int) {
 	}
 }
 
-func (k *matMul) Launch(step *program.Step) {
+// begin points a, b and result at the first product of an unflipped batch.
+func (k *matMul) begin(step *program.Step) {
 	k.locate()
+	k.a.At, k.b.At, k.result.At = k.in[0].at, k.in[1].at, k.out[0].at
 	k.result.Add, k.result.Bias = step.Adds(k.instr.Out[0].Mode), k.bias()
+}
+
+func (k *matMul) Launch(step *program.Step) {
+	k.begin(step)
 	if k.sparse != nil {
 		k.firstCol = k.sparse.multiply()
 	}
-	if k.firstCol < k.n {
+	switch {
+	case k.firstCol == 0 && k.packed != nil:
+		k.packed.multiply()
+	case k.firstCol < k.n:
 		k.held.forget()
 		k.run(k.batchParts*k.rowParts*k.colParts*k.slices, k.plan.ScratchBytes(), k)
 	}

@@ -18,13 +18,18 @@ import (
 // Compile prepares an instruction from MatMul to AttentionGrad. args holds the
 // addresses of its inputs, then its outputs.
 func Compile(instr *program.Instr, args []*device.Arg, pool *workers.Pool, level isa.Level) (device.Kernel, error) {
+	return CompileSharing(instr, args, pool, level, nil)
+}
+
+// CompileSharing is Compile for a device that keeps its constant weights packed, unless weights is nil.
+func CompileSharing(instr *program.Instr, args []*device.Arg, pool *workers.Pool, level isa.Level, weights *PackedWeights) (device.Kernel, error) {
 	if err := check(instr, len(args)); err != nil {
 		return nil, fmt.Errorf("%v %q: %w", instr.Op, instr.Label, err)
 	}
 	if instr.Reproducible {
 		level = isa.Portable
 	}
-	b := base{pool: pool, level: level, dtype: instr.Out[0].DType()}
+	b := base{pool: pool, weights: weights, level: level, dtype: instr.Out[0].DType()}
 	b.engine, b.vectors, b.size = gemm.For(level, b.dtype), vec.SetFor(b.dtype, level), b.dtype.Size()
 	b.operands = make([]operand, 0, len(args))
 	for _, views := range [][]program.Operand{instr.In, instr.Out} {
@@ -57,6 +62,7 @@ func Compile(instr *program.Instr, args []*device.Arg, pool *workers.Pool, level
 // base is what every kernel holds.
 type base struct {
 	pool    *workers.Pool
+	weights *PackedWeights
 	engine  *gemm.Engine
 	vectors *vec.Set
 	level   isa.Level

@@ -15,7 +15,7 @@ import (
 
 func (p *problem) compile(tb testing.TB, dtype prim.DType, pool *workers.Pool, level isa.Level) (device.Kernel, []*device.Arg) {
 	instr, args := p.typed(dtype)
-	kernel, err := Compile(instr, args, pool, level)
+	kernel, err := CompileSharing(instr, args, pool, level, new(PackedWeights))
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -26,7 +26,7 @@ func (p *problem) compile(tb testing.TB, dtype prim.DType, pool *workers.Pool, l
 // everyOp returns a problem for each kind of kernel.
 func everyOp() []*problem {
 	d := newDice(7)
-	problems := []*problem{d.matMul(70, 90, 60), d.matMul(5, 6, 7, 3)}
+	problems := []*problem{d.matMul(70, 90, 60), d.matMul(5, 6, 7, 3), d.layer(1, 90, 70, true), d.layer(9, 90, 70, true)}
 	for _, op := range convolutions {
 		problems = append(problems, d.anyConv(op, d.geometry()), d.anyConv(op, same3x3(4, 8, 32, 32)))
 	}

@@ -16,7 +16,6 @@ type sparseProduct struct {
 
 // multiply returns how many of the first columns it has computed.
 func (s *sparseProduct) multiply() int {
-	s.a.At, s.b.At, s.result.At = s.in[0].at, s.in[1].at, s.out[0].at
 	// Memory is reserved in any case, lest a late step be the first to allocate it.
 	s.pool.Reserve(s.sparse.ScratchBytes())
 	if !s.sparse.Gains(s.a, s.m) {
