@@ -2,6 +2,7 @@ package autodiff
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/ir"
@@ -54,7 +55,13 @@ func (d *differentiator) propagate(n, dy *ir.Node) error {
 		d.weightFirst(x, func() *ir.Node { return d.Op(family.ImageGrad, x.Shape, n.Attrs, dy, filter) },
 			filter, func() *ir.Node { return d.Op(family.FilterGrad, filter.Shape, n.Attrs, x, dy) })
 	case ir.Clamp:
-		toX(func() *ir.Node { return d.Mul(d.Apply(prim.Less, n.Args[1], n), d.Apply(prim.Less, n, n.Args[2]), dy) })
+		toX(func() *ir.Node {
+			inside := d.Apply(prim.Less, n.Args[1], n)
+			if !n.Args[2].IsConst(math.Inf(1)) {
+				inside = d.Mul(inside, d.Apply(prim.Less, n, n.Args[2]))
+			}
+			return d.Mul(inside, dy)
+		})
 	case ir.MaxPool:
 		toX(func() *ir.Node { return d.Op(ir.MaxPoolGrad, x.Shape, n.Attrs, x, dy) })
 	case ir.AvgPool:

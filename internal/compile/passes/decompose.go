@@ -1,6 +1,8 @@
 package passes
 
 import (
+	"math"
+
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
 )
@@ -13,6 +15,9 @@ func decompose(g *ir.Graph) *ir.Graph {
 		case ir.Tap, ir.Detach:
 			return args[0]
 		case ir.Clamp:
+			if args[1].IsConst(0) && args[2].IsConst(math.Inf(1)) {
+				return b.Apply(prim.ReLU, args[0])
+			}
 			return b.Apply(prim.Min, b.Apply(prim.Max, args[0], args[1]), args[2])
 		case ir.Normalize:
 			return b.Mul(b.Apply(prim.Sub, args[0], args[1]), args[2])

@@ -5,7 +5,7 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-// poolFirst moves a max pooling ahead of the ReLU and the channel bias before
+// poolFirst moves a max pooling ahead of the ReLU or Clamp and the channel bias before
 // it. Neither changes which element of a window is largest, and both then work,
 // forward and backward, on the smaller image.
 func poolFirst(g *ir.Graph) *ir.Graph {
@@ -18,6 +18,9 @@ func poolFirst(g *ir.Graph) *ir.Graph {
 		// old and x are one node, in the graph whose users are known and in the new one.
 		var pool func(old, x *ir.Node) *ir.Node
 		pool = func(old, x *ir.Node) *ir.Node {
+			if len(users[old.ID]) == 1 && old.Op == ir.Clamp {
+				return b.Clamp(pool(old.Args[0], x.Args[0]), x.Args[1].Value, x.Args[2].Value)
+			}
 			if len(users[old.ID]) == 1 && old.Op == ir.Apply && x.Is(old.Fn) {
 				if x.Fn == prim.ReLU {
 					return b.Apply(prim.ReLU, pool(old.Args[0], x.Args[0]))

@@ -184,6 +184,7 @@ func TestLogarithmsAreStable(t *testing.T) {
 		"picked from a softmax": func(s speller, x *ir.Node) *ir.Node {
 			return s.Embedding(s.Transpose(s.Range(softmax(s, x), 0, 0, 1)), s.Ints(2, 0))
 		},
+		"weighted softmax": func(s speller, x *ir.Node) *ir.Node { return s.Mul(s.Apply(prim.Abs, s.Data(2, 3)), softmax(s, x)) },
 		"softmax by hand": func(s speller, x *ir.Node) *ir.Node {
 			return s.Apply(prim.Div, s.Apply(prim.Exp, x), s.Reduce(ir.Sum, s.Apply(prim.Exp, x), 1))
 		},

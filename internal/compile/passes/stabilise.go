@@ -1,6 +1,7 @@
 package passes
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 var stableForms = ruleSet{
 	{div(num(1), add(num(1), exp(varX))), sigmoid(neg(varX))},
 	{div(exp(varX), add(num(1), exp(varX))), sigmoid(varX)},
+	{sub(num(1), sigmoid(varX)), sigmoid(neg(varX))},
 	{sub(exp(varX), num(1)), expm1(varX)},
 	{add(exp(varX), num(-1)), expm1(varX)},
 	{log(exp(varX)), varX},
@@ -26,7 +28,7 @@ var stableForms = ruleSet{
 // stabilise puts logarithms and exponentials in their stable forms. Other users
 // of a softmax or a sigmoid still get its own value.
 func stabilise(g *ir.Graph) *ir.Graph {
-	if !applies(g, prim.Log, prim.Log1p, prim.Exp) {
+	if !applies(g, prim.Log, prim.Log1p, prim.Exp, prim.Sigmoid) {
 		return g
 	}
 	return g.Rewrite(func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
@@ -35,6 +37,9 @@ func stabilise(g *ir.Graph) *ir.Graph {
 		}
 		if picked := logOfPicked(b, args[0]); picked != nil {
 			return picked
+		}
+		if product := flat(args[0]); product.Is(prim.Mul) {
+			return logOfProduct(b, product, n.Shape)
 		}
 		return logSumExp(b, args[0])
 	})
@@ -54,6 +59,15 @@ func logOfPicked(b *ir.Builder, n *ir.Node) *ir.Node {
 		}
 	}
 	return nil
+}
+
+// logOfProduct is the sum of the logarithms of n's factors, if one of those is stable.
+func logOfProduct(b *ir.Builder, n *ir.Node, shape []int) *ir.Node {
+	x, y := logOfPicked(b, n.Args[0]), logOfPicked(b, n.Args[1])
+	if x == nil && y == nil {
+		return nil
+	}
+	return b.Reshape(b.Apply(prim.Add, cmp.Or(x, b.Apply(prim.Log, n.Args[0])), cmp.Or(y, b.Apply(prim.Log, n.Args[1]))), shape...)
 }
 
 // logSumExp shifts the exponents in the logarithm of n by their maximum, if n
