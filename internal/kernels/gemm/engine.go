@@ -20,8 +20,6 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-//go:generate go run -C ../asmgen ./gemm -dir ../gemm
-
 const (
 	cacheLine = 64
 	intSize   = int(unsafe.Sizeof(0))
@@ -36,6 +34,10 @@ type Engine struct {
 	tileRows, tileVectors, tileSums int
 	// A block of the right operand stays in L2 while the left one passes by.
 	blockBytes int
+	// A sparse product is this many vectors wide, or never made if that is 0. It
+	// is used up to this share of entries.
+	sparseVectors int
+	sparseDensity float64
 }
 
 // blockDepth is the longest chain of multiply-adds between two visits to the result.
@@ -43,21 +45,6 @@ const blockDepth = 256
 
 // For returns the engine of a level for Float32 or Float64.
 func For(level isa.Level, dtype prim.DType) *Engine { return &engines[level][dtype] }
-
-var engines = [...][2]Engine{
-	isa.Portable: {
-		prim.Float32: {isa.Portable, 4, portableLanes, portableRows, 1, portableRows, 96 << 10},
-		prim.Float64: {isa.Portable, 8, portableLanes, portableRows, 1, portableRows, 96 << 10},
-	},
-	isa.AVX2: {
-		prim.Float32: {isa.AVX2, 4, 8, 6, 3, 12, 96 << 10},
-		prim.Float64: {isa.AVX2, 8, 4, 6, 3, 12, 96 << 10},
-	},
-	isa.AVX512: {
-		prim.Float32: {isa.AVX512, 4, 16, 8, 3, 24, 192 << 10},
-		prim.Float64: {isa.AVX512, 8, 8, 8, 3, 24, 192 << 10},
-	},
-}
 
 // tileHeight returns the rows of the highest tile that has so many vectors.
 func (e *Engine) tileHeight(vectors int) int {

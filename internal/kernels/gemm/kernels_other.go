@@ -1,13 +1,19 @@
-//go:build !amd64
+//go:build !amd64 && !arm64
 
 package gemm
 
+import "github.com/lockstep/lockstep/internal/kernels/isa"
+
+const packBytes = 16
+
+var engines = [isa.Count][2]Engine{isa.Portable: portableEngines}
+
 func (e *Engine) sweep(s *sweep) { e.sweepPortable(s) }
 
-const amd64Only = "gemm: vector kernels need amd64"
+const noAssembly = "gemm: no assembly on this architecture"
 
-func (*Engine) sweepSparse(*sparseSweep) { panic(amd64Only) }
-func listAVX2(*listing)                  { panic(amd64Only) }
-func copyPanelsAVX2(*panelCopy)          { panic(amd64Only) }
-func transposeAVX2F32(*transposition)    { panic(amd64Only) }
-func transposeAVX2F64(*transposition)    { panic(amd64Only) }
+func (*Engine) sweepSparse(*sparseSweep) { panic(noAssembly) }
+func listRows(*listing, int)             { panic(noAssembly) }
+func copyPanels(*panelCopy)              { panic(noAssembly) }
+func transposeF32(*transposition)        { panic(noAssembly) }
+func transposeF64(*transposition)        { panic(noAssembly) }

@@ -49,7 +49,8 @@ func (p Panels) Width() int { return p.width }
 // two vectors cover it evenly, with tiles as large or a last one that is larger.
 func (e *Engine) panelWidth(cols int) int {
 	vectors := prim.CeilDiv(cols, e.lanes)
-	if vectors == 4 || vectors <= 16 && vectors%2 == 0 && vectors%3 != 0 && 2*e.tileRows == e.tileSums {
+	even := vectors == 4 || vectors <= 16 && vectors%2 == 0 && vectors%3 != 0 && 2*e.tileRows == e.tileSums
+	if even && e.tileVectors == 3 {
 		vectors = 2
 	}
 	return min(vectors, e.tileVectors) * e.lanes
@@ -100,7 +101,7 @@ type panelCopy struct {
 	dst, src                unsafe.Pointer
 	rows, panels            int
 	srcRow, dstRow, dstNext int
-	width, vectors          int // bytes and AVX2 vectors in a row of a panel
+	width, vectors          int // bytes and packing vectors in a row of a panel
 	mask                    *int32
 }
 
@@ -111,15 +112,15 @@ type transposition struct {
 	srcRow, dstRow int
 }
 
-// packBytes is the size of the vectors that pack.
-const packBytes = 32
+// transposedBytes is the least of each column that the assembly can transpose.
+const transposedBytes = 16
 
 // Pack copies the first rows of a matrix into panels.
 func (e *Engine) Pack(dst Panels, src Matrix, depth int) {
 	switch {
 	case e.level != isa.Portable && src.Col == e.size:
 		e.copyRows(dst, src, depth)
-	case e.level != isa.Portable && src.Row == e.size && depth*e.size >= packBytes/2:
+	case e.level != isa.Portable && src.Row == e.size && depth*e.size >= transposedBytes:
 		e.transposeColumns(dst, src, depth)
 	case e.size == 4:
 		gather[uint32](dst, src, depth)
@@ -150,7 +151,7 @@ func (e *Engine) copyRows(dst Panels, src Matrix, depth int) {
 			width: width * e.size, vectors: prim.CeilDiv(width*e.size, packBytes),
 		}
 		c.mask = maskOf(c.width - (c.vectors-1)*packBytes)
-		copyPanelsAVX2(&c)
+		copyPanels(&c)
 		col += c.panels * width
 	}
 }
@@ -162,9 +163,9 @@ func (e *Engine) transposeColumns(dst Panels, src Matrix, depth int) {
 		for lane := 0; lane < dst.width && col < dst.cols; lane, col = lane+group, col+group {
 			t.dst, t.src, t.rows = unsafe.Add(dst.at, panel+lane*e.size), src.From(0, col).At, dst.cols-col
 			if e.size == 4 {
-				transposeAVX2F32(&t)
+				transposeF32(&t)
 			} else {
-				transposeAVX2F64(&t)
+				transposeF64(&t)
 			}
 		}
 	}

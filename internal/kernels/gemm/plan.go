@@ -12,6 +12,8 @@ const (
 	// stripRows is how many rows of the left operand are fetched at a time.
 	// Every height of tile and of packed panel divides it.
 	stripRows = 48
+	// packedLeftBytes is the narrowest panel of the left operand: whole vectors for packing.
+	packedLeftBytes = 32
 	// copyVectors is the narrowest result that repays a copy of the left operand.
 	copyVectors = 16
 	// Rows at a multiple of crowdedStride compete for the same few sets of L1.
@@ -80,7 +82,7 @@ func (e *Engine) Plan(m, n, k int, a, b Matrix) Plan {
 	}
 	switch {
 	case a.Col != e.size && k*a.Col > l1Bytes:
-		p.form, p.left = packed, e.layout(p.steps, kept, max(e.tileHeight(e.tileVectors), packBytes/e.size))
+		p.form, p.left = packed, e.layout(p.steps, kept, max(e.tileHeight(e.tileVectors), packedLeftBytes/e.size))
 	case a.Col == e.size && a.Row%crowdedStride == 0 && m*a.Row > l1Bytes && n >= copyVectors*e.lanes:
 		p.form, p.left = copied, e.layout(p.steps, kept, 1)
 	default:

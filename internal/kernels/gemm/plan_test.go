@@ -38,7 +38,7 @@ func TestEveryKindOfPlan(t *testing.T) {
 		{name: "copied", m: 53, n: 401, k: 261, aRow: 512, transposeB: true, form: copied, packRight: true},
 		{name: "copied once", m: 101, n: 256, k: 31, aRow: 512, form: copied, packRight: true},
 		{name: "packed", m: 53, n: 401, k: 261, aRow: 53, transposeA: true, form: packed, packRight: true},
-		{name: "packed once", m: 1100, n: 50, k: 23, aRow: 1100, transposeA: true, form: packed, packRight: true},
+		{name: "packed once", m: 1100, n: 51, k: 23, aRow: 1100, transposeA: true, form: packed, packRight: true},
 		{name: "tall in place", m: 401, n: 601, k: 255, aRow: 255, packRight: true, tall: true},
 		{name: "tall and copied", m: 401, n: 601, k: 255, aRow: 512, form: copied, packRight: true, tall: true},
 		{name: "tall and packed", m: 401, n: 601, k: 255, aRow: 401, transposeA: true, form: packed, packRight: true, tall: true},

@@ -3,6 +3,7 @@ package gemm
 import (
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/kernels/isa"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -11,6 +12,11 @@ const (
 	portableRows  = 2
 	portableLanes = 4
 )
+
+var portableEngines = [2]Engine{
+	prim.Float32: {isa.Portable, 4, portableLanes, portableRows, 1, portableRows, 96 << 10, 0, 0},
+	prim.Float64: {isa.Portable, 8, portableLanes, portableRows, 1, portableRows, 96 << 10, 0, 0},
+}
 
 func (e *Engine) sweepPortable(s *sweep) {
 	if e.size == 4 {

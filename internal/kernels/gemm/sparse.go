@@ -4,7 +4,6 @@ import (
 	"math"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/kernels/isa"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -13,7 +12,6 @@ import (
 // by a block of the right operand that stays in L1. It loads a vector for each
 // multiply-add, so it is slower than a dense one unless it can skip a good share.
 const (
-	sparseVectors    = 8
 	sparseBlockBytes = 24 << 10
 	// Listing the entries and packing a block must be spread over this much work.
 	sparseMinRows, sparseMinDepth, sparseMinPanels = 32, 32, 4
@@ -21,10 +19,6 @@ const (
 	sparseMaxRows, sparseMaxEntries = 256, 1 << 18
 	sparseSamples                   = 256
 )
-
-// sparseDensity is the share of entries up to which the sparse product is used.
-// Wider vectors have shorter lists, over which each row's overhead is spread.
-var sparseDensity = [...]float64{isa.AVX2: 0.52, isa.AVX512: 0.45}
 
 // entry is an element of the left operand, and the offset of its row in the block.
 type entry struct {
@@ -49,33 +43,19 @@ type sparseSweep struct {
 
 // listing is the argument of the routine that lists the entries of some rows.
 type listing struct {
-	entries          *entry
-	counts           *uint32
-	src              unsafe.Pointer
-	rows, srcRow     int
-	bytes            int // in a row
+	entries      *entry
+	counts       *uint32
+	src          unsafe.Pointer
+	rows, srcRow int
+	bytes        int // in a row
+	// The rest is for x86.
 	mask             *int32
-	orders           *[1 << listLanes][listLanes]uint8
+	orders           unsafe.Pointer
 	step, vectorStep uint32 // from one entry's offset to the next, and to that a vector on
 }
 
-const listLanes = packBytes / 4
-
-// listOrders holds, for each set of lanes, the permutation that brings them to
-// the front once the routine has interleaved values and offsets, half by half.
-var listOrders = func() (orders [1 << listLanes][listLanes]uint8) {
-	for lanes := range orders {
-		places := []int{0, 1, 4, 5, 2, 3, 6, 7}
-		for lane := range uint8(listLanes) {
-			if lanes>>lane&1 == 1 {
-				orders[lanes][places[0]], places = lane, places[1:]
-			}
-		}
-	}
-	return orders
-}()
-
-var zeroRow [sparseVectors * 16]float32
+// zeroRow is as wide as the widest sparse product.
+var zeroRow [128]float32
 
 // Sparse is the blocking of a sparse product. It covers the first Panels×Width
 // columns, Rows rows at a time; the depth is cut into Blocks.
@@ -88,9 +68,9 @@ type Sparse struct {
 
 // Sparse plans an m×k by k×n product, if that can ever gain from zeros.
 func (e *Engine) Sparse(m, n, k int) *Sparse {
-	width := sparseVectors * e.lanes
+	width := e.sparseVectors * e.lanes
 	rows := min(sparseMaxRows, sparseMaxEntries/k/sparseMinRows*sparseMinRows)
-	if e.level == isa.Portable || e.size != 4 || min(m, rows) < sparseMinRows || k < sparseMinDepth || n < sparseMinPanels*width {
+	if width == 0 || min(m, rows) < sparseMinRows || k < sparseMinDepth || n < sparseMinPanels*width {
 		return nil
 	}
 	steps := prim.EvenPart(k, sparseBlockBytes/(width*e.size), packBytes/e.size)
@@ -104,7 +84,7 @@ func (s *Sparse) Gains(a Matrix, m int) bool {
 		place := prim.Bits(0, i)
 		nonzero += isNonzero(*(*uint32)(a.From(int(place>>32*uint64(m)>>32), int(place&math.MaxUint32*uint64(s.depth)>>32)).At))
 	}
-	return float64(nonzero) <= sparseDensity[s.engine.level]*sparseSamples
+	return float64(nonzero) <= s.engine.sparseDensity*sparseSamples
 }
 
 func isNonzero(bits uint32) uint32 { return (bits&math.MaxInt32 + math.MaxInt32) >> 31 }
@@ -128,7 +108,7 @@ func (s *Sparse) list(scratch []byte, block int) (counts *uint32, entries *entry
 // List records the entries of the first rows of a.
 func (s *Sparse) List(a Matrix, rows int, scratch []byte) {
 	e := s.engine
-	l := listing{rows: rows, orders: &listOrders, step: uint32(s.Width * e.size), vectorStep: uint32(listLanes * s.Width * e.size)}
+	l := listing{rows: rows}
 	for block := range s.Blocks {
 		src, depth := a.From(0, block*s.steps), min(s.steps, s.depth-block*s.steps)
 		if src.Col != e.size {
@@ -137,9 +117,9 @@ func (s *Sparse) List(a Matrix, rows int, scratch []byte) {
 			e.Pack(byRows, src, rows)
 			src = Matrix{byRows.at, byRows.step, e.size}
 		}
-		l.src, l.srcRow, l.bytes, l.mask = src.At, src.Row, depth*e.size, maskOf(depth*e.size%packBytes)
+		l.src, l.srcRow, l.bytes = src.At, src.Row, depth*e.size
 		l.counts, l.entries = s.list(scratch, block)
-		listAVX2(&l)
+		listRows(&l, s.Width*e.size)
 	}
 }
 

@@ -6,20 +6,25 @@ import (
 )
 
 func TestChoose(t *testing.T) {
+	x86, arm := []Level{Portable, AVX2, AVX512}, []Level{Portable, NEON}
 	for _, c := range []struct {
-		name        string
-		limit, want Level
-		complaint   string
+		name      string
+		available []Level
+		want      Level
+		complaint string
 	}{
-		{"", AVX512, AVX512, ""},
-		{"avx2", AVX512, AVX2, ""},
-		{"portable", AVX2, Portable, ""},
-		{"avx512", AVX2, AVX2, "the best that this CPU runs is avx2"},
-		{"sse", AVX2, AVX2, `DDP_ISA="sse"`},
+		{"", x86, AVX512, ""},
+		{"", arm, NEON, ""},
+		{"avx2", x86, AVX2, ""},
+		{"portable", arm, Portable, ""},
+		{"avx512", x86[:2], AVX2, "the best that this CPU runs is avx2"},
+		{"neon", x86, AVX512, "the best that this CPU runs is avx512"},
+		{"avx2", arm, NEON, "the best that this CPU runs is neon"},
+		{"sse", x86[:2], AVX2, `DDP_ISA="sse"`},
 	} {
-		got, err := choose(c.name, c.limit)
+		got, err := choose(c.name, c.available)
 		if got != c.want || (err != nil) != (c.complaint != "") || err != nil && !strings.Contains(err.Error(), c.complaint) {
-			t.Errorf("choose(%q, %v) = %v, %v; want %v, %q", c.name, c.limit, got, err, c.want, c.complaint)
+			t.Errorf("choose(%q, %v) = %v, %v; want %v, %q", c.name, c.available, got, err, c.want, c.complaint)
 		}
 	}
 }

@@ -4,23 +4,22 @@ import (
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
-// useAssembly replaces portable routines with the best that the level allows.
-func (s *Set) useAssembly() {
-	single := s.size == 4
-	switch {
-	case s.level >= isa.AVX2 && single:
-		s.useAVX2Float32()
-	case s.level >= isa.AVX2:
-		s.useAVX2Float64()
-	}
-	switch {
-	case s.level == isa.AVX512 && single:
-		s.useAVX512Float32()
-	case s.level == isa.AVX512:
-		s.useAVX512Float64()
-	}
+// transposeBytes is the width of the square blocks that assembly transposes.
+const transposeBytes = 32
+
+var assembly = [isa.Count][floatTypes]installers{
+	isa.AVX2: {
+		prim.Float32: {(*Set).useAVX2Float32, (*Set).useReproducibleAVX2Float32},
+		prim.Float64: {(*Set).useAVX2Float64, (*Set).useReproducibleAVX2Float64},
+	},
+	// AVX-512 has only the routines that gain from its width.
+	isa.AVX512: {
+		prim.Float32: {usual: func(s *Set) { s.useAVX2Float32(); s.useAVX512Float32() }},
+		prim.Float64: {usual: func(s *Set) { s.useAVX2Float64(); s.useAVX512Float64() }},
+	},
 }
 
 // sumInOrder calls directly, so that the list of sources can stay on the stack.

@@ -48,11 +48,8 @@ func (s *Set) Move(dst, src View, rows, cols int, add bool) {
 	}
 }
 
-// blockBytes is the width of the square blocks that assembly transposes.
-const blockBytes = 32
-
 func (s *Set) moveTransposed(dst, src View, rows, cols int) {
-	block := blockBytes / s.size
+	block := transposeBytes / s.size
 	if rows < block || cols < block {
 		s.strided(dst, src, rows, cols, false)
 		return

@@ -14,7 +14,7 @@ import (
 // a NaN, and products so large that their double would overflow.
 func Reproducible(dtype prim.DType, level isa.Level) *Set { return &reproducibleSets[level][dtype] }
 
-var reproducibleSets = func() (all [len(sets)][len(sets[0])]Set) {
+var reproducibleSets = func() (all [isa.Count][floatTypes]Set) {
 	for _, level := range isa.Available() {
 		all[level][prim.Float32] = reproducibleSet[float32](sets[level][prim.Float32])
 		all[level][prim.Float64] = reproducibleSet[float64](sets[level][prim.Float64])
@@ -41,10 +41,23 @@ func reproducibleSet[T Float](set Set) Set {
 			}
 		}
 	}
-	if set.level != isa.AVX512 {
-		set.ops[RowSum][0] = orderedSums[T](RowSum, 0)
-		for form := range ScalarA | ScalarB {
-			set.ops[RowDot][form] = orderedSums[T](RowDot, form)
+	if set.level == isa.AVX512 {
+		return set
+	}
+	set.install(assembly[set.level][dtypeOf[T]()].reproducible)
+	for _, op := range []Op{RowSum, RowDot} {
+		for form := range Form(1)<<op.arity() - 1 {
+			groups, anyRows := set.ops[op][form], orderedSums[T](op, form)
+			set.ops[op][form] = anyRows
+			if set.level != isa.Portable && form == 0 {
+				set.ops[op][form] = func(dst, a, b, c Tile, rows, cols int) {
+					if cols*sizeOf[T]()%orderedGroupBytes == 0 {
+						groups(dst, a, b, c, rows, cols)
+					} else {
+						anyRows(dst, a, b, c, rows, cols)
+					}
+				}
+			}
 		}
 	}
 	return set
@@ -69,6 +82,7 @@ func eachElement[T Float](form Form, arity int, compute func(a, b, c T) T) Kerne
 // The order of a reproducible sum is the one that AVX-512 has anyway. There is a
 // total for each lane of a vector. Four vectors at a time are added in pairs and
 // then to the totals, the rest go one by one, and the totals are folded in halves.
+// Narrower instruction sets have assembly for rows of whole groups.
 const (
 	orderedVectorBytes = 64
 	orderedGroupBytes  = 4 * orderedVectorBytes

@@ -1,10 +1,11 @@
 // Package vec holds the vector primitives of the CPU device, in assembly for
-// AVX2 and AVX-512 and in portable Go. An element's result never depends on
+// AVX2, AVX-512 and NEON and in portable Go. An element's result never depends on
 // its position or address. Methods run at a chosen level, and the functions of
 // the same names at the level that was active when the process started.
 package vec
 
-//go:generate go run -C ../asmgen ./vec -dir ../vec
+// This writes the assembly of gemm and spatial too.
+//go:generate go run -C ../asmgen .
 
 import (
 	"unsafe"
@@ -52,18 +53,30 @@ var (
 	sets   = makeSets()
 )
 
-func makeSets() (all [isa.AVX512 + 1][prim.Float64 + 1]Set) {
+const floatTypes = prim.Float64 + 1
+
+// installers put one level's assembly in a Set: the usual routines, and then those
+// that Reproducible has in their place. Either may be nil.
+type installers struct{ usual, reproducible func(*Set) }
+
+func makeSets() (all [isa.Count][floatTypes]Set) {
 	portable := [...]Set{prim.Float32: portableSet[float32](), prim.Float64: portableSet[float64]()}
 	for _, level := range isa.Available() {
 		all[level] = portable
 		for dtype := range all[level] {
 			set := &all[level][dtype]
 			set.level = level
-			set.useAssembly()
-			set.mirrorForms()
+			set.install(assembly[level][dtype].usual)
 		}
 	}
 	return all
+}
+
+func (s *Set) install(routines func(*Set)) {
+	if routines != nil {
+		routines(s)
+		s.mirrorForms()
+	}
 }
 
 func portableSet[T Float]() Set {

@@ -17,7 +17,9 @@ const (
 	pollsPerYield = 128
 )
 
-// bell lets one thread wait for a condition that others bring about.
+// bell lets one thread wait for a condition that others bring about. The
+// waiter stores asleep and then tests the condition; the waker does the reverse.
+// One sees the other only if the condition too is kept in atomics.
 type bell struct {
 	asleep atomic.Bool
 	ring   chan struct{}

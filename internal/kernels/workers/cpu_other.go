@@ -1,8 +1,8 @@
-//go:build !amd64
+//go:build !amd64 && !arm64
 
 package workers
 
-// Only x86 cores are slow on denormals, so others keep their mode.
+// Other processors keep their mode.
 
 func flushDenormals() (former uint32) { return 0 }
 

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/lockstep/lockstep/internal/kernels/cores"
 )
 
@@ -20,26 +22,31 @@ const cacheLine = 64
 
 // Pool is a set of threads. One goroutine at a time calls its methods, except
 // that a task may call Scratch for its own worker.
+//
+// Go's atomics are sequentially consistent, also on Arm, and the pool relies on no
+// other order. What the caller wrote reaches a worker because that claims a task
+// from a hand that was dealt afterwards; what a task wrote, in assembly or not,
+// reaches the caller through pending.
 type Pool struct {
 	workers []worker
 	shared  []byte
 	job     Job // set before tasks are dealt, and read only after claiming one
 	stopped sync.WaitGroup
 
-	_       [cacheLine]byte
+	_       cpu.CacheLinePad
 	round   atomic.Uint64 // counts the jobs that were dealt
 	closed  atomic.Bool
-	_       [cacheLine]byte
+	_       cpu.CacheLinePad
 	pending atomic.Int64 // tasks that have not finished
-	_       [cacheLine]byte
+	_       cpu.CacheLinePad
 }
 
 type worker struct {
 	scratch []byte
 	bell    bell
-	_       [cacheLine]byte
+	_       cpu.CacheLinePad
 	hand    hand
-	_       [cacheLine]byte
+	_       cpu.CacheLinePad
 }
 
 // New returns a pool of at least one thread, the caller's included. It raises
@@ -72,8 +79,8 @@ func (p *Pool) Tasks(limit int) int {
 }
 
 // Run does tasks 0 to tasks-1 and returns when all have finished. The caller
-// is worker 0. On amd64 tasks treat denormal numbers as zero, which the caller's
-// own code goes on not doing. Run allocates nothing, and a task may not call it.
+// is worker 0. On amd64 and arm64 tasks treat denormal numbers as zero, which the
+// caller's own code goes on not doing. Run allocates nothing, and a task may not call it.
 func (p *Pool) Run(tasks int, job Job) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

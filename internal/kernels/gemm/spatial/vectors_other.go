@@ -1,10 +1,10 @@
-//go:build !amd64
+//go:build !amd64 && !arm64
 
 package spatial
 
 import "github.com/lockstep/lockstep/internal/prim"
 
-const amd64Only = "spatial: vector kernels need amd64"
+const noAssembly = "spatial: no assembly on this architecture"
 
-func poolVectors(prim.DType, Pooling, *Windows)      { panic(amd64Only) }
-func transformVectors(prim.DType, Transform, *Tiles) { panic(amd64Only) }
+func poolVectors(prim.DType, Pooling, *Windows)      { panic(noAssembly) }
+func transformVectors(prim.DType, Transform, *Tiles) { panic(noAssembly) }

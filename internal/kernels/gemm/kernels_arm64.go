@@ -1,0 +1,46 @@
+package gemm
+
+import (
+	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/prim"
+)
+
+// packBytes is the size of the vectors that pack and list.
+const packBytes = 16
+
+// The caches are taken to be at least those of a Neoverse N1. A sparse product
+// is bound by loads: by llvm-mca it takes 1.1 times as long as a dense one for each
+// multiply-add there, and 1.5 times on a V2, to which come the lists and the rows.
+var engines = [isa.Count][2]Engine{
+	isa.Portable: portableEngines,
+	isa.NEON: {
+		prim.Float32: {isa.NEON, 4, 4, 6, 4, 24, 192 << 10, 16, 0.5},
+		prim.Float64: {isa.NEON, 8, 2, 6, 4, 24, 192 << 10, 0, 0},
+	},
+}
+
+// sweep calls the kernels directly, so that their argument can stay on the stack.
+func (e *Engine) sweep(s *sweep) {
+	switch {
+	case e.level == isa.Portable:
+		e.sweepPortable(s)
+	case e.size == 4:
+		sweepNEONF32(s)
+	default:
+		sweepNEONF64(s)
+	}
+}
+
+func (*Engine) sweepSparse(s *sparseSweep) { sparseNEON(s) }
+
+// listRows has no use for the step, since the assembly knows the one width.
+func listRows(l *listing, _ int) { listEntries(l) }
+
+//go:noescape
+func sparseNEON(args *sparseSweep)
+
+//go:noescape
+func sweepNEONF32(args *sweep)
+
+//go:noescape
+func sweepNEONF64(args *sweep)
