@@ -30,15 +30,15 @@ type architecture struct {
 	gemm    map[string]source
 }
 
-var architectures = []architecture{
-	{"amd64", amd64.New, []simd.Traits{amd64.AVX2, amd64.AVX512}, amd64gemm.Files},
-	{"arm64", arm64.New, []simd.Traits{arm64.NEON}, arm64gemm.Files},
-}
+var (
+	x86 = architecture{"amd64", amd64.New, []simd.Traits{amd64.AVX2, amd64.AVX512}, amd64gemm.Files}
+	arm = architecture{"arm64", arm64.New, []simd.Traits{arm64.NEON}, arm64gemm.Files}
+)
 
 func main() {
 	dir := flag.String("dir", "..", "the folder internal/kernels")
 	flag.Parse()
-	for _, arch := range architectures {
+	for _, arch := range []architecture{x86, arm} {
 		for name, source := range arch.files() {
 			text, err := source()
 			if err == nil {

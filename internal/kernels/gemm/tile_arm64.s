@@ -859,55 +859,79 @@ skip19:
 	MOVBU sweep_relu(R0), R20
 	CBZ R20, skip22
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39f529 // fmax v9.4s, v9.4s, v25.4s
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39f54a // fmax v10.4s, v10.4s, v25.4s
-	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
-	WORD $0x4e39f56b // fmax v11.4s, v11.4s, v25.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39f58c // fmax v12.4s, v12.4s, v25.4s
-	WORD $0x4e38d5ad // fadd v13.4s, v13.4s, v24.4s
-	WORD $0x4e39f5ad // fmax v13.4s, v13.4s, v25.4s
-	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
-	WORD $0x4e39f5ce // fmax v14.4s, v14.4s, v25.4s
-	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
-	WORD $0x4e39f5ef // fmax v15.4s, v15.4s, v25.4s
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39f610 // fmax v16.4s, v16.4s, v25.4s
-	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
-	WORD $0x4e39f631 // fmax v17.4s, v17.4s, v25.4s
-	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
-	WORD $0x4e39f652 // fmax v18.4s, v18.4s, v25.4s
-	WORD $0x4e38d673 // fadd v19.4s, v19.4s, v24.4s
-	WORD $0x4e39f673 // fmax v19.4s, v19.4s, v25.4s
-	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
-	WORD $0x4e39f694 // fmax v20.4s, v20.4s, v25.4s
-	WORD $0x4e38d6b5 // fadd v21.4s, v21.4s, v24.4s
-	WORD $0x4e39f6b5 // fmax v21.4s, v21.4s, v25.4s
-	WORD $0x4e38d6d6 // fadd v22.4s, v22.4s, v24.4s
-	WORD $0x4e39f6d6 // fmax v22.4s, v22.4s, v25.4s
-	WORD $0x4e38d6f7 // fadd v23.4s, v23.4s, v24.4s
-	WORD $0x4e39f6f7 // fmax v23.4s, v23.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6eb2e719 // fcmgt v25.4s, v24.4s, v18.4s
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6eb3e719 // fcmgt v25.4s, v24.4s, v19.4s
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+	WORD $0x6eb4e719 // fcmgt v25.4s, v24.4s, v20.4s
+	WORD $0x4e781e94 // bic v20.16b, v20.16b, v24.16b
+	WORD $0x6eb91f14 // bit v20.16b, v24.16b, v25.16b
+	WORD $0x6eb5e719 // fcmgt v25.4s, v24.4s, v21.4s
+	WORD $0x4e781eb5 // bic v21.16b, v21.16b, v24.16b
+	WORD $0x6eb91f15 // bit v21.16b, v24.16b, v25.16b
+	WORD $0x6eb6e719 // fcmgt v25.4s, v24.4s, v22.4s
+	WORD $0x4e781ed6 // bic v22.16b, v22.16b, v24.16b
+	WORD $0x6eb91f16 // bit v22.16b, v24.16b, v25.16b
+	WORD $0x6eb7e719 // fcmgt v25.4s, v24.4s, v23.4s
+	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
+	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
 
 skip22:
 	MOVBU sweep_partial(R0), R20
@@ -918,68 +942,68 @@ skip22:
 	WORD $0xad000660 // stp q0, q1, [x19, #0]
 	WORD $0x3d800a62 // str q2, [x19, #32]
 	WORD $0xbd003263 // str s3, [x19, #48]
-	TBZ $3, R20, part888
+	TBZ $3, R20, part912
 	WORD $0xfd001a63 // str d3, [x19, #48]
-	TBZ $2, R20, part888
+	TBZ $2, R20, part912
 	ADD $56, R19, R22
 	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
 
-part888:
+part912:
 	ADD R21, R19, R19
 	WORD $0xad001664 // stp q4, q5, [x19, #0]
 	WORD $0x3d800a66 // str q6, [x19, #32]
 	WORD $0xbd003267 // str s7, [x19, #48]
-	TBZ $3, R20, part898
+	TBZ $3, R20, part922
 	WORD $0xfd001a67 // str d7, [x19, #48]
-	TBZ $2, R20, part898
+	TBZ $2, R20, part922
 	ADD $56, R19, R22
 	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
 
-part898:
+part922:
 	ADD R21, R19, R19
 	WORD $0xad002668 // stp q8, q9, [x19, #0]
 	WORD $0x3d800a6a // str q10, [x19, #32]
 	WORD $0xbd00326b // str s11, [x19, #48]
-	TBZ $3, R20, part908
+	TBZ $3, R20, part932
 	WORD $0xfd001a6b // str d11, [x19, #48]
-	TBZ $2, R20, part908
+	TBZ $2, R20, part932
 	ADD $56, R19, R22
 	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
 
-part908:
+part932:
 	ADD R21, R19, R19
 	WORD $0xad00366c // stp q12, q13, [x19, #0]
 	WORD $0x3d800a6e // str q14, [x19, #32]
 	WORD $0xbd00326f // str s15, [x19, #48]
-	TBZ $3, R20, part918
+	TBZ $3, R20, part942
 	WORD $0xfd001a6f // str d15, [x19, #48]
-	TBZ $2, R20, part918
+	TBZ $2, R20, part942
 	ADD $56, R19, R22
 	WORD $0x4d0082cf // st1 {v15.s}[2], [x22]
 
-part918:
+part942:
 	ADD R21, R19, R19
 	WORD $0xad004670 // stp q16, q17, [x19, #0]
 	WORD $0x3d800a72 // str q18, [x19, #32]
 	WORD $0xbd003273 // str s19, [x19, #48]
-	TBZ $3, R20, part928
+	TBZ $3, R20, part952
 	WORD $0xfd001a73 // str d19, [x19, #48]
-	TBZ $2, R20, part928
+	TBZ $2, R20, part952
 	ADD $56, R19, R22
 	WORD $0x4d0082d3 // st1 {v19.s}[2], [x22]
 
-part928:
+part952:
 	ADD R21, R19, R19
 	WORD $0xad005674 // stp q20, q21, [x19, #0]
 	WORD $0x3d800a76 // str q22, [x19, #32]
 	WORD $0xbd003277 // str s23, [x19, #48]
-	TBZ $3, R20, part938
+	TBZ $3, R20, part962
 	WORD $0xfd001a77 // str d23, [x19, #48]
-	TBZ $2, R20, part938
+	TBZ $2, R20, part962
 	ADD $56, R19, R19
 	WORD $0x4d008277 // st1 {v23.s}[2], [x19]
 
-part938:
+part962:
 	B done23
 
 skip24:
@@ -1584,13 +1608,13 @@ skip37:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1534
+	TBZ $3, R19, part1558
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1534
+	TBZ $2, R19, part1558
 	ADD $56, R20, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part1534:
+part1558:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -1599,13 +1623,13 @@ part1534:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1548
+	TBZ $3, R19, part1572
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1548
+	TBZ $2, R19, part1572
 	ADD $56, R20, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part1548:
+part1572:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
@@ -1614,13 +1638,13 @@ part1548:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1562
+	TBZ $3, R19, part1586
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1562
+	TBZ $2, R19, part1586
 	ADD $56, R20, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part1562:
+part1586:
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
@@ -1629,13 +1653,13 @@ part1562:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1576
+	TBZ $3, R19, part1600
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1576
+	TBZ $2, R19, part1600
 	ADD $56, R20, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part1576:
+part1600:
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
@@ -1644,13 +1668,13 @@ part1576:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1590
+	TBZ $3, R19, part1614
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1590
+	TBZ $2, R19, part1614
 	ADD $56, R20, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part1590:
+part1614:
 	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
 	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
 	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
@@ -1708,13 +1732,13 @@ skip39:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R20, part1650
+	TBZ $3, R20, part1674
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R20, part1650
+	TBZ $2, R20, part1674
 	ADD $56, R19, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part1650:
+part1674:
 	B done43
 
 skip44:
@@ -1747,47 +1771,67 @@ skip42:
 	MOVBU sweep_relu(R0), R19
 	CBZ R19, skip45
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39f529 // fmax v9.4s, v9.4s, v25.4s
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39f54a // fmax v10.4s, v10.4s, v25.4s
-	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
-	WORD $0x4e39f56b // fmax v11.4s, v11.4s, v25.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39f58c // fmax v12.4s, v12.4s, v25.4s
-	WORD $0x4e38d5ad // fadd v13.4s, v13.4s, v24.4s
-	WORD $0x4e39f5ad // fmax v13.4s, v13.4s, v25.4s
-	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
-	WORD $0x4e39f5ce // fmax v14.4s, v14.4s, v25.4s
-	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
-	WORD $0x4e39f5ef // fmax v15.4s, v15.4s, v25.4s
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39f610 // fmax v16.4s, v16.4s, v25.4s
-	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
-	WORD $0x4e39f631 // fmax v17.4s, v17.4s, v25.4s
-	WORD $0x4e38d652 // fadd v18.4s, v18.4s, v24.4s
-	WORD $0x4e39f652 // fmax v18.4s, v18.4s, v25.4s
-	WORD $0x4e38d673 // fadd v19.4s, v19.4s, v24.4s
-	WORD $0x4e39f673 // fmax v19.4s, v19.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6eb2e719 // fcmgt v25.4s, v24.4s, v18.4s
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6eb3e719 // fcmgt v25.4s, v24.4s, v19.4s
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
 
 skip45:
 	MOVBU sweep_partial(R0), R19
@@ -1798,57 +1842,57 @@ skip45:
 	WORD $0xad000620 // stp q0, q1, [x17, #0]
 	WORD $0x3d800a22 // str q2, [x17, #32]
 	WORD $0xbd003223 // str s3, [x17, #48]
-	TBZ $3, R19, part1736
+	TBZ $3, R19, part1780
 	WORD $0xfd001a23 // str d3, [x17, #48]
-	TBZ $2, R19, part1736
+	TBZ $2, R19, part1780
 	ADD $56, R17, R21
 	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
 
-part1736:
+part1780:
 	ADD R20, R17, R17
 	WORD $0xad001624 // stp q4, q5, [x17, #0]
 	WORD $0x3d800a26 // str q6, [x17, #32]
 	WORD $0xbd003227 // str s7, [x17, #48]
-	TBZ $3, R19, part1746
+	TBZ $3, R19, part1790
 	WORD $0xfd001a27 // str d7, [x17, #48]
-	TBZ $2, R19, part1746
+	TBZ $2, R19, part1790
 	ADD $56, R17, R21
 	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
 
-part1746:
+part1790:
 	ADD R20, R17, R17
 	WORD $0xad002628 // stp q8, q9, [x17, #0]
 	WORD $0x3d800a2a // str q10, [x17, #32]
 	WORD $0xbd00322b // str s11, [x17, #48]
-	TBZ $3, R19, part1756
+	TBZ $3, R19, part1800
 	WORD $0xfd001a2b // str d11, [x17, #48]
-	TBZ $2, R19, part1756
+	TBZ $2, R19, part1800
 	ADD $56, R17, R21
 	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
 
-part1756:
+part1800:
 	ADD R20, R17, R17
 	WORD $0xad00362c // stp q12, q13, [x17, #0]
 	WORD $0x3d800a2e // str q14, [x17, #32]
 	WORD $0xbd00322f // str s15, [x17, #48]
-	TBZ $3, R19, part1766
+	TBZ $3, R19, part1810
 	WORD $0xfd001a2f // str d15, [x17, #48]
-	TBZ $2, R19, part1766
+	TBZ $2, R19, part1810
 	ADD $56, R17, R21
 	WORD $0x4d0082af // st1 {v15.s}[2], [x21]
 
-part1766:
+part1810:
 	ADD R20, R17, R17
 	WORD $0xad004630 // stp q16, q17, [x17, #0]
 	WORD $0x3d800a32 // str q18, [x17, #32]
 	WORD $0xbd003233 // str s19, [x17, #48]
-	TBZ $3, R19, part1776
+	TBZ $3, R19, part1820
 	WORD $0xfd001a33 // str d19, [x17, #48]
-	TBZ $2, R19, part1776
+	TBZ $2, R19, part1820
 	ADD $56, R17, R17
 	WORD $0x4d008233 // st1 {v19.s}[2], [x17]
 
-part1776:
+part1820:
 	B done46
 
 skip47:
@@ -2363,13 +2407,13 @@ skip60:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part2282
+	TBZ $3, R17, part2326
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part2282
+	TBZ $2, R17, part2326
 	ADD $56, R19, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2282:
+part2326:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -2378,13 +2422,13 @@ part2282:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part2296
+	TBZ $3, R17, part2340
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part2296
+	TBZ $2, R17, part2340
 	ADD $56, R19, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2296:
+part2340:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
@@ -2393,13 +2437,13 @@ part2296:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part2310
+	TBZ $3, R17, part2354
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part2310
+	TBZ $2, R17, part2354
 	ADD $56, R19, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2310:
+part2354:
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
@@ -2408,13 +2452,13 @@ part2310:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part2324
+	TBZ $3, R17, part2368
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part2324
+	TBZ $2, R17, part2368
 	ADD $56, R19, R17
 	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-part2324:
+part2368:
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
@@ -2465,13 +2509,13 @@ skip62:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R19, part2377
+	TBZ $3, R19, part2421
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R19, part2377
+	TBZ $2, R19, part2421
 	ADD $56, R17, R17
 	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-part2377:
+part2421:
 	B done66
 
 skip67:
@@ -2500,39 +2544,55 @@ skip65:
 	MOVBU sweep_relu(R0), R17
 	CBZ R17, skip68
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39f529 // fmax v9.4s, v9.4s, v25.4s
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39f54a // fmax v10.4s, v10.4s, v25.4s
-	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
-	WORD $0x4e39f56b // fmax v11.4s, v11.4s, v25.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39f58c // fmax v12.4s, v12.4s, v25.4s
-	WORD $0x4e38d5ad // fadd v13.4s, v13.4s, v24.4s
-	WORD $0x4e39f5ad // fmax v13.4s, v13.4s, v25.4s
-	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
-	WORD $0x4e39f5ce // fmax v14.4s, v14.4s, v25.4s
-	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
-	WORD $0x4e39f5ef // fmax v15.4s, v15.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
 
 skip68:
 	MOVBU sweep_partial(R0), R17
@@ -2543,46 +2603,46 @@ skip68:
 	WORD $0xad000600 // stp q0, q1, [x16, #0]
 	WORD $0x3d800a02 // str q2, [x16, #32]
 	WORD $0xbd003203 // str s3, [x16, #48]
-	TBZ $3, R17, part2451
+	TBZ $3, R17, part2511
 	WORD $0xfd001a03 // str d3, [x16, #48]
-	TBZ $2, R17, part2451
+	TBZ $2, R17, part2511
 	ADD $56, R16, R20
 	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
 
-part2451:
+part2511:
 	ADD R19, R16, R16
 	WORD $0xad001604 // stp q4, q5, [x16, #0]
 	WORD $0x3d800a06 // str q6, [x16, #32]
 	WORD $0xbd003207 // str s7, [x16, #48]
-	TBZ $3, R17, part2461
+	TBZ $3, R17, part2521
 	WORD $0xfd001a07 // str d7, [x16, #48]
-	TBZ $2, R17, part2461
+	TBZ $2, R17, part2521
 	ADD $56, R16, R20
 	WORD $0x4d008287 // st1 {v7.s}[2], [x20]
 
-part2461:
+part2521:
 	ADD R19, R16, R16
 	WORD $0xad002608 // stp q8, q9, [x16, #0]
 	WORD $0x3d800a0a // str q10, [x16, #32]
 	WORD $0xbd00320b // str s11, [x16, #48]
-	TBZ $3, R17, part2471
+	TBZ $3, R17, part2531
 	WORD $0xfd001a0b // str d11, [x16, #48]
-	TBZ $2, R17, part2471
+	TBZ $2, R17, part2531
 	ADD $56, R16, R20
 	WORD $0x4d00828b // st1 {v11.s}[2], [x20]
 
-part2471:
+part2531:
 	ADD R19, R16, R16
 	WORD $0xad00360c // stp q12, q13, [x16, #0]
 	WORD $0x3d800a0e // str q14, [x16, #32]
 	WORD $0xbd00320f // str s15, [x16, #48]
-	TBZ $3, R17, part2481
+	TBZ $3, R17, part2541
 	WORD $0xfd001a0f // str d15, [x16, #48]
-	TBZ $2, R17, part2481
+	TBZ $2, R17, part2541
 	ADD $56, R16, R16
 	WORD $0x4d00820f // st1 {v15.s}[2], [x16]
 
-part2481:
+part2541:
 	B done69
 
 skip70:
@@ -3007,13 +3067,13 @@ skip83:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part2897
+	TBZ $3, R16, part2957
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part2897
+	TBZ $2, R16, part2957
 	ADD $56, R17, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part2897:
+part2957:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -3022,13 +3082,13 @@ part2897:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part2911
+	TBZ $3, R16, part2971
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part2911
+	TBZ $2, R16, part2971
 	ADD $56, R17, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part2911:
+part2971:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
@@ -3037,13 +3097,13 @@ part2911:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part2925
+	TBZ $3, R16, part2985
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part2925
+	TBZ $2, R16, part2985
 	ADD $56, R17, R16
 	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
 
-part2925:
+part2985:
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
@@ -3087,13 +3147,13 @@ skip85:
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R17, part2971
+	TBZ $3, R17, part3031
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R17, part2971
+	TBZ $2, R17, part3031
 	ADD $56, R16, R16
 	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
 
-part2971:
+part3031:
 	B done89
 
 skip90:
@@ -3118,31 +3178,43 @@ skip88:
 	MOVBU sweep_relu(R0), R16
 	CBZ R16, skip91
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39f529 // fmax v9.4s, v9.4s, v25.4s
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39f54a // fmax v10.4s, v10.4s, v25.4s
-	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
-	WORD $0x4e39f56b // fmax v11.4s, v11.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
 skip91:
 	MOVBU sweep_partial(R0), R16
@@ -3153,35 +3225,35 @@ skip91:
 	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
 	WORD $0x3d8009e2 // str q2, [x15, #32]
 	WORD $0xbd0031e3 // str s3, [x15, #48]
-	TBZ $3, R16, part3033
+	TBZ $3, R16, part3105
 	WORD $0xfd0019e3 // str d3, [x15, #48]
-	TBZ $2, R16, part3033
+	TBZ $2, R16, part3105
 	ADD $56, R15, R19
 	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
 
-part3033:
+part3105:
 	ADD R17, R15, R15
 	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
 	WORD $0x3d8009e6 // str q6, [x15, #32]
 	WORD $0xbd0031e7 // str s7, [x15, #48]
-	TBZ $3, R16, part3043
+	TBZ $3, R16, part3115
 	WORD $0xfd0019e7 // str d7, [x15, #48]
-	TBZ $2, R16, part3043
+	TBZ $2, R16, part3115
 	ADD $56, R15, R19
 	WORD $0x4d008267 // st1 {v7.s}[2], [x19]
 
-part3043:
+part3115:
 	ADD R17, R15, R15
 	WORD $0xad0025e8 // stp q8, q9, [x15, #0]
 	WORD $0x3d8009ea // str q10, [x15, #32]
 	WORD $0xbd0031eb // str s11, [x15, #48]
-	TBZ $3, R16, part3053
+	TBZ $3, R16, part3125
 	WORD $0xfd0019eb // str d11, [x15, #48]
-	TBZ $2, R16, part3053
+	TBZ $2, R16, part3125
 	ADD $56, R15, R15
 	WORD $0x4d0081eb // st1 {v11.s}[2], [x15]
 
-part3053:
+part3125:
 	B done92
 
 skip93:
@@ -3516,13 +3588,13 @@ skip106:
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part3379
+	TBZ $3, R15, part3451
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part3379
+	TBZ $2, R15, part3451
 	ADD $56, R16, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part3379:
+part3451:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -3531,13 +3603,13 @@ part3379:
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part3393
+	TBZ $3, R15, part3465
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part3393
+	TBZ $2, R15, part3465
 	ADD $56, R16, R15
 	WORD $0x4d4081fb // ld1 {v27.s}[2], [x15]
 
-part3393:
+part3465:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
@@ -3574,13 +3646,13 @@ skip108:
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0x3dc009fa // ldr q26, [x15, #32]
 	WORD $0xbd4031fb // ldr s27, [x15, #48]
-	TBZ $3, R16, part3432
+	TBZ $3, R16, part3504
 	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	TBZ $2, R16, part3432
+	TBZ $2, R16, part3504
 	ADD $56, R15, R15
 	WORD $0x4d4081fb // ld1 {v27.s}[2], [x15]
 
-part3432:
+part3504:
 	B done112
 
 skip113:
@@ -3601,23 +3673,31 @@ skip111:
 	MOVBU sweep_relu(R0), R15
 	CBZ R15, skip114
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
 skip114:
 	MOVBU sweep_partial(R0), R15
@@ -3628,24 +3708,24 @@ skip114:
 	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
 	WORD $0x3d8009c2 // str q2, [x14, #32]
 	WORD $0xbd0031c3 // str s3, [x14, #48]
-	TBZ $3, R15, part3482
+	TBZ $3, R15, part3562
 	WORD $0xfd0019c3 // str d3, [x14, #48]
-	TBZ $2, R15, part3482
+	TBZ $2, R15, part3562
 	ADD $56, R14, R17
 	WORD $0x4d008223 // st1 {v3.s}[2], [x17]
 
-part3482:
+part3562:
 	ADD R16, R14, R14
 	WORD $0xad0015c4 // stp q4, q5, [x14, #0]
 	WORD $0x3d8009c6 // str q6, [x14, #32]
 	WORD $0xbd0031c7 // str s7, [x14, #48]
-	TBZ $3, R15, part3492
+	TBZ $3, R15, part3572
 	WORD $0xfd0019c7 // str d7, [x14, #48]
-	TBZ $2, R15, part3492
+	TBZ $2, R15, part3572
 	ADD $56, R14, R14
 	WORD $0x4d0081c7 // st1 {v7.s}[2], [x14]
 
-part3492:
+part3572:
 	B done115
 
 skip116:
@@ -3887,13 +3967,13 @@ skip128:
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
 	WORD $0x3dc009ba // ldr q26, [x13, #32]
 	WORD $0xbd4031bb // ldr s27, [x13, #48]
-	TBZ $3, R14, part3726
+	TBZ $3, R14, part3806
 	WORD $0xfd4019bb // ldr d27, [x13, #48]
-	TBZ $2, R14, part3726
+	TBZ $2, R14, part3806
 	ADD $56, R13, R14
 	WORD $0x4d4081db // ld1 {v27.s}[2], [x14]
 
-part3726:
+part3806:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -3922,13 +4002,13 @@ skip130:
 	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
 	WORD $0x3dc009da // ldr q26, [x14, #32]
 	WORD $0xbd4031db // ldr s27, [x14, #48]
-	TBZ $3, R15, part3758
+	TBZ $3, R15, part3838
 	WORD $0xfd4019db // ldr d27, [x14, #48]
-	TBZ $2, R15, part3758
+	TBZ $2, R15, part3838
 	ADD $56, R14, R14
 	WORD $0x4d4081db // ld1 {v27.s}[2], [x14]
 
-part3758:
+part3838:
 	B done134
 
 skip135:
@@ -3945,15 +4025,19 @@ skip133:
 	MOVBU sweep_relu(R0), R14
 	CBZ R14, skip136
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
 skip136:
 	MOVBU sweep_partial(R0), R14
@@ -3964,13 +4048,13 @@ skip136:
 	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
 	WORD $0x3d8009a2 // str q2, [x13, #32]
 	WORD $0xbd0031a3 // str s3, [x13, #48]
-	TBZ $3, R14, part3796
+	TBZ $3, R14, part3880
 	WORD $0xfd0019a3 // str d3, [x13, #48]
-	TBZ $2, R14, part3796
+	TBZ $2, R14, part3880
 	ADD $56, R13, R13
 	WORD $0x4d0081a3 // st1 {v3.s}[2], [x13]
 
-part3796:
+part3880:
 	B done137
 
 skip138:
@@ -4541,78 +4625,78 @@ skip152:
 	MOVD sweep_outRow(R0), R22
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4358
+	TBZ $3, R20, part4442
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4358
+	TBZ $2, R20, part4442
 	ADD $40, R21, R23
 	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
 
-part4358:
+part4442:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4370
+	TBZ $3, R20, part4454
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4370
+	TBZ $2, R20, part4454
 	ADD $40, R21, R23
 	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
 
-part4370:
+part4454:
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4382
+	TBZ $3, R20, part4466
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4382
+	TBZ $2, R20, part4466
 	ADD $40, R21, R23
 	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
 
-part4382:
+part4466:
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4394
+	TBZ $3, R20, part4478
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4394
+	TBZ $2, R20, part4478
 	ADD $40, R21, R23
 	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
 
-part4394:
+part4478:
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4406
+	TBZ $3, R20, part4490
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4406
+	TBZ $2, R20, part4490
 	ADD $40, R21, R23
 	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
 
-part4406:
+part4490:
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4418
+	TBZ $3, R20, part4502
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4418
+	TBZ $2, R20, part4502
 	ADD $40, R21, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part4418:
+part4502:
 	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
 	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
 	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
@@ -4669,13 +4753,13 @@ skip154:
 	LSL $2, R21, R21
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R21, part4477
+	TBZ $3, R21, part4561
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R21, part4477
+	TBZ $2, R21, part4561
 	ADD $40, R20, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part4477:
+part4561:
 	B done158
 
 skip159:
@@ -4706,43 +4790,61 @@ skip157:
 	MOVBU sweep_relu(R0), R20
 	CBZ R20, skip160
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39f529 // fmax v9.4s, v9.4s, v25.4s
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39f54a // fmax v10.4s, v10.4s, v25.4s
-	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
-	WORD $0x4e39f56b // fmax v11.4s, v11.4s, v25.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39f58c // fmax v12.4s, v12.4s, v25.4s
-	WORD $0x4e38d5ad // fadd v13.4s, v13.4s, v24.4s
-	WORD $0x4e39f5ad // fmax v13.4s, v13.4s, v25.4s
-	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
-	WORD $0x4e39f5ce // fmax v14.4s, v14.4s, v25.4s
-	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
-	WORD $0x4e39f5ef // fmax v15.4s, v15.4s, v25.4s
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39f610 // fmax v16.4s, v16.4s, v25.4s
-	WORD $0x4e38d631 // fadd v17.4s, v17.4s, v24.4s
-	WORD $0x4e39f631 // fmax v17.4s, v17.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
 
 skip160:
 	MOVBU sweep_partial(R0), R20
@@ -4752,63 +4854,63 @@ skip160:
 	MOVD sweep_outRow(R0), R21
 	WORD $0xad000660 // stp q0, q1, [x19, #0]
 	WORD $0xbd002262 // str s2, [x19, #32]
-	TBZ $3, R20, part4556
+	TBZ $3, R20, part4658
 	WORD $0xfd001262 // str d2, [x19, #32]
-	TBZ $2, R20, part4556
+	TBZ $2, R20, part4658
 	ADD $40, R19, R22
 	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
 
-part4556:
+part4658:
 	ADD R21, R19, R19
 	WORD $0xad001263 // stp q3, q4, [x19, #0]
 	WORD $0xbd002265 // str s5, [x19, #32]
-	TBZ $3, R20, part4565
+	TBZ $3, R20, part4667
 	WORD $0xfd001265 // str d5, [x19, #32]
-	TBZ $2, R20, part4565
+	TBZ $2, R20, part4667
 	ADD $40, R19, R22
 	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
 
-part4565:
+part4667:
 	ADD R21, R19, R19
 	WORD $0xad001e66 // stp q6, q7, [x19, #0]
 	WORD $0xbd002268 // str s8, [x19, #32]
-	TBZ $3, R20, part4574
+	TBZ $3, R20, part4676
 	WORD $0xfd001268 // str d8, [x19, #32]
-	TBZ $2, R20, part4574
+	TBZ $2, R20, part4676
 	ADD $40, R19, R22
 	WORD $0x4d0082c8 // st1 {v8.s}[2], [x22]
 
-part4574:
+part4676:
 	ADD R21, R19, R19
 	WORD $0xad002a69 // stp q9, q10, [x19, #0]
 	WORD $0xbd00226b // str s11, [x19, #32]
-	TBZ $3, R20, part4583
+	TBZ $3, R20, part4685
 	WORD $0xfd00126b // str d11, [x19, #32]
-	TBZ $2, R20, part4583
+	TBZ $2, R20, part4685
 	ADD $40, R19, R22
 	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
 
-part4583:
+part4685:
 	ADD R21, R19, R19
 	WORD $0xad00366c // stp q12, q13, [x19, #0]
 	WORD $0xbd00226e // str s14, [x19, #32]
-	TBZ $3, R20, part4592
+	TBZ $3, R20, part4694
 	WORD $0xfd00126e // str d14, [x19, #32]
-	TBZ $2, R20, part4592
+	TBZ $2, R20, part4694
 	ADD $40, R19, R22
 	WORD $0x4d0082ce // st1 {v14.s}[2], [x22]
 
-part4592:
+part4694:
 	ADD R21, R19, R19
 	WORD $0xad00426f // stp q15, q16, [x19, #0]
 	WORD $0xbd002271 // str s17, [x19, #32]
-	TBZ $3, R20, part4601
+	TBZ $3, R20, part4703
 	WORD $0xfd001271 // str d17, [x19, #32]
-	TBZ $2, R20, part4601
+	TBZ $2, R20, part4703
 	ADD $40, R19, R19
 	WORD $0x4d008271 // st1 {v17.s}[2], [x19]
 
-part4601:
+part4703:
 	B done161
 
 skip162:
@@ -5322,65 +5424,65 @@ skip175:
 	MOVD sweep_outRow(R0), R21
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5106
+	TBZ $3, R19, part5208
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5106
+	TBZ $2, R19, part5208
 	ADD $40, R20, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5106:
+part5208:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5118
+	TBZ $3, R19, part5220
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5118
+	TBZ $2, R19, part5220
 	ADD $40, R20, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5118:
+part5220:
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5130
+	TBZ $3, R19, part5232
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5130
+	TBZ $2, R19, part5232
 	ADD $40, R20, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5130:
+part5232:
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5142
+	TBZ $3, R19, part5244
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5142
+	TBZ $2, R19, part5244
 	ADD $40, R20, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5142:
+part5244:
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5154
+	TBZ $3, R19, part5256
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5154
+	TBZ $2, R19, part5256
 	ADD $40, R20, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part5154:
+part5256:
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
@@ -5431,13 +5533,13 @@ skip177:
 	LSL $2, R20, R20
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R20, part5207
+	TBZ $3, R20, part5309
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R20, part5207
+	TBZ $2, R20, part5309
 	ADD $40, R19, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part5207:
+part5309:
 	B done181
 
 skip182:
@@ -5465,37 +5567,52 @@ skip180:
 	MOVBU sweep_relu(R0), R19
 	CBZ R19, skip183
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39f529 // fmax v9.4s, v9.4s, v25.4s
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39f54a // fmax v10.4s, v10.4s, v25.4s
-	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
-	WORD $0x4e39f56b // fmax v11.4s, v11.4s, v25.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39f58c // fmax v12.4s, v12.4s, v25.4s
-	WORD $0x4e38d5ad // fadd v13.4s, v13.4s, v24.4s
-	WORD $0x4e39f5ad // fmax v13.4s, v13.4s, v25.4s
-	WORD $0x4e38d5ce // fadd v14.4s, v14.4s, v24.4s
-	WORD $0x4e39f5ce // fmax v14.4s, v14.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
 
 skip183:
 	MOVBU sweep_partial(R0), R19
@@ -5505,53 +5622,53 @@ skip183:
 	MOVD sweep_outRow(R0), R20
 	WORD $0xad000620 // stp q0, q1, [x17, #0]
 	WORD $0xbd002222 // str s2, [x17, #32]
-	TBZ $3, R19, part5277
+	TBZ $3, R19, part5394
 	WORD $0xfd001222 // str d2, [x17, #32]
-	TBZ $2, R19, part5277
+	TBZ $2, R19, part5394
 	ADD $40, R17, R21
 	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
 
-part5277:
+part5394:
 	ADD R20, R17, R17
 	WORD $0xad001223 // stp q3, q4, [x17, #0]
 	WORD $0xbd002225 // str s5, [x17, #32]
-	TBZ $3, R19, part5286
+	TBZ $3, R19, part5403
 	WORD $0xfd001225 // str d5, [x17, #32]
-	TBZ $2, R19, part5286
+	TBZ $2, R19, part5403
 	ADD $40, R17, R21
 	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
 
-part5286:
+part5403:
 	ADD R20, R17, R17
 	WORD $0xad001e26 // stp q6, q7, [x17, #0]
 	WORD $0xbd002228 // str s8, [x17, #32]
-	TBZ $3, R19, part5295
+	TBZ $3, R19, part5412
 	WORD $0xfd001228 // str d8, [x17, #32]
-	TBZ $2, R19, part5295
+	TBZ $2, R19, part5412
 	ADD $40, R17, R21
 	WORD $0x4d0082a8 // st1 {v8.s}[2], [x21]
 
-part5295:
+part5412:
 	ADD R20, R17, R17
 	WORD $0xad002a29 // stp q9, q10, [x17, #0]
 	WORD $0xbd00222b // str s11, [x17, #32]
-	TBZ $3, R19, part5304
+	TBZ $3, R19, part5421
 	WORD $0xfd00122b // str d11, [x17, #32]
-	TBZ $2, R19, part5304
+	TBZ $2, R19, part5421
 	ADD $40, R17, R21
 	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
 
-part5304:
+part5421:
 	ADD R20, R17, R17
 	WORD $0xad00362c // stp q12, q13, [x17, #0]
 	WORD $0xbd00222e // str s14, [x17, #32]
-	TBZ $3, R19, part5313
+	TBZ $3, R19, part5430
 	WORD $0xfd00122e // str d14, [x17, #32]
-	TBZ $2, R19, part5313
+	TBZ $2, R19, part5430
 	ADD $40, R17, R17
 	WORD $0x4d00822e // st1 {v14.s}[2], [x17]
 
-part5313:
+part5430:
 	B done184
 
 skip185:
@@ -5993,52 +6110,52 @@ skip198:
 	MOVD sweep_outRow(R0), R20
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part5746
+	TBZ $3, R17, part5863
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part5746
+	TBZ $2, R17, part5863
 	ADD $40, R19, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part5746:
+part5863:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part5758
+	TBZ $3, R17, part5875
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part5758
+	TBZ $2, R17, part5875
 	ADD $40, R19, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part5758:
+part5875:
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part5770
+	TBZ $3, R17, part5887
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part5770
+	TBZ $2, R17, part5887
 	ADD $40, R19, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part5770:
+part5887:
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part5782
+	TBZ $3, R17, part5899
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part5782
+	TBZ $2, R17, part5899
 	ADD $40, R19, R17
 	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-part5782:
+part5899:
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
@@ -6083,13 +6200,13 @@ skip200:
 	LSL $2, R19, R19
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R19, part5829
+	TBZ $3, R19, part5946
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R19, part5829
+	TBZ $2, R19, part5946
 	ADD $40, R17, R17
 	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-part5829:
+part5946:
 	B done204
 
 skip205:
@@ -6114,31 +6231,43 @@ skip203:
 	MOVBU sweep_relu(R0), R17
 	CBZ R17, skip206
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39f529 // fmax v9.4s, v9.4s, v25.4s
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39f54a // fmax v10.4s, v10.4s, v25.4s
-	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
-	WORD $0x4e39f56b // fmax v11.4s, v11.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
 skip206:
 	MOVBU sweep_partial(R0), R17
@@ -6148,43 +6277,43 @@ skip206:
 	MOVD sweep_outRow(R0), R19
 	WORD $0xad000600 // stp q0, q1, [x16, #0]
 	WORD $0xbd002202 // str s2, [x16, #32]
-	TBZ $3, R17, part5890
+	TBZ $3, R17, part6019
 	WORD $0xfd001202 // str d2, [x16, #32]
-	TBZ $2, R17, part5890
+	TBZ $2, R17, part6019
 	ADD $40, R16, R20
 	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
 
-part5890:
+part6019:
 	ADD R19, R16, R16
 	WORD $0xad001203 // stp q3, q4, [x16, #0]
 	WORD $0xbd002205 // str s5, [x16, #32]
-	TBZ $3, R17, part5899
+	TBZ $3, R17, part6028
 	WORD $0xfd001205 // str d5, [x16, #32]
-	TBZ $2, R17, part5899
+	TBZ $2, R17, part6028
 	ADD $40, R16, R20
 	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
 
-part5899:
+part6028:
 	ADD R19, R16, R16
 	WORD $0xad001e06 // stp q6, q7, [x16, #0]
 	WORD $0xbd002208 // str s8, [x16, #32]
-	TBZ $3, R17, part5908
+	TBZ $3, R17, part6037
 	WORD $0xfd001208 // str d8, [x16, #32]
-	TBZ $2, R17, part5908
+	TBZ $2, R17, part6037
 	ADD $40, R16, R20
 	WORD $0x4d008288 // st1 {v8.s}[2], [x20]
 
-part5908:
+part6037:
 	ADD R19, R16, R16
 	WORD $0xad002a09 // stp q9, q10, [x16, #0]
 	WORD $0xbd00220b // str s11, [x16, #32]
-	TBZ $3, R17, part5917
+	TBZ $3, R17, part6046
 	WORD $0xfd00120b // str d11, [x16, #32]
-	TBZ $2, R17, part5917
+	TBZ $2, R17, part6046
 	ADD $40, R16, R16
 	WORD $0x4d00820b // st1 {v11.s}[2], [x16]
 
-part5917:
+part6046:
 	B done207
 
 skip208:
@@ -6554,39 +6683,39 @@ skip221:
 	MOVD sweep_outRow(R0), R19
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part6278
+	TBZ $3, R16, part6407
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part6278
+	TBZ $2, R16, part6407
 	ADD $40, R17, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part6278:
+part6407:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part6290
+	TBZ $3, R16, part6419
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part6290
+	TBZ $2, R16, part6419
 	ADD $40, R17, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part6290:
+part6419:
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part6302
+	TBZ $3, R16, part6431
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part6302
+	TBZ $2, R16, part6431
 	ADD $40, R17, R16
 	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
 
-part6302:
+part6431:
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
@@ -6625,13 +6754,13 @@ skip223:
 	LSL $2, R17, R17
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R17, part6343
+	TBZ $3, R17, part6472
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R17, part6343
+	TBZ $2, R17, part6472
 	ADD $40, R16, R16
 	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
 
-part6343:
+part6472:
 	B done227
 
 skip228:
@@ -6653,25 +6782,34 @@ skip226:
 	MOVBU sweep_relu(R0), R16
 	CBZ R16, skip229
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
 
 skip229:
 	MOVBU sweep_partial(R0), R16
@@ -6681,33 +6819,33 @@ skip229:
 	MOVD sweep_outRow(R0), R17
 	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
 	WORD $0xbd0021e2 // str s2, [x15, #32]
-	TBZ $3, R16, part6395
+	TBZ $3, R16, part6533
 	WORD $0xfd0011e2 // str d2, [x15, #32]
-	TBZ $2, R16, part6395
+	TBZ $2, R16, part6533
 	ADD $40, R15, R19
 	WORD $0x4d008262 // st1 {v2.s}[2], [x19]
 
-part6395:
+part6533:
 	ADD R17, R15, R15
 	WORD $0xad0011e3 // stp q3, q4, [x15, #0]
 	WORD $0xbd0021e5 // str s5, [x15, #32]
-	TBZ $3, R16, part6404
+	TBZ $3, R16, part6542
 	WORD $0xfd0011e5 // str d5, [x15, #32]
-	TBZ $2, R16, part6404
+	TBZ $2, R16, part6542
 	ADD $40, R15, R19
 	WORD $0x4d008265 // st1 {v5.s}[2], [x19]
 
-part6404:
+part6542:
 	ADD R17, R15, R15
 	WORD $0xad001de6 // stp q6, q7, [x15, #0]
 	WORD $0xbd0021e8 // str s8, [x15, #32]
-	TBZ $3, R16, part6413
+	TBZ $3, R16, part6551
 	WORD $0xfd0011e8 // str d8, [x15, #32]
-	TBZ $2, R16, part6413
+	TBZ $2, R16, part6551
 	ADD $40, R15, R15
 	WORD $0x4d0081e8 // st1 {v8.s}[2], [x15]
 
-part6413:
+part6551:
 	B done230
 
 skip231:
@@ -7005,26 +7143,26 @@ skip244:
 	MOVD sweep_outRow(R0), R17
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part6702
+	TBZ $3, R15, part6840
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part6702
+	TBZ $2, R15, part6840
 	ADD $40, R16, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part6702:
+part6840:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	ADD R17, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part6714
+	TBZ $3, R15, part6852
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part6714
+	TBZ $2, R15, part6852
 	ADD $40, R16, R15
 	WORD $0x4d4081fa // ld1 {v26.s}[2], [x15]
 
-part6714:
+part6852:
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
@@ -7057,13 +7195,13 @@ skip246:
 	LSL $2, R16, R16
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0xbd4021fa // ldr s26, [x15, #32]
-	TBZ $3, R16, part6749
+	TBZ $3, R16, part6887
 	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	TBZ $2, R16, part6749
+	TBZ $2, R16, part6887
 	ADD $40, R15, R15
 	WORD $0x4d4081fa // ld1 {v26.s}[2], [x15]
 
-part6749:
+part6887:
 	B done250
 
 skip251:
@@ -7082,19 +7220,25 @@ skip249:
 	MOVBU sweep_relu(R0), R15
 	CBZ R15, skip252
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
 skip252:
 	MOVBU sweep_partial(R0), R15
@@ -7104,23 +7248,23 @@ skip252:
 	MOVD sweep_outRow(R0), R16
 	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
 	WORD $0xbd0021c2 // str s2, [x14, #32]
-	TBZ $3, R15, part6792
+	TBZ $3, R15, part6936
 	WORD $0xfd0011c2 // str d2, [x14, #32]
-	TBZ $2, R15, part6792
+	TBZ $2, R15, part6936
 	ADD $40, R14, R17
 	WORD $0x4d008222 // st1 {v2.s}[2], [x17]
 
-part6792:
+part6936:
 	ADD R16, R14, R14
 	WORD $0xad0011c3 // stp q3, q4, [x14, #0]
 	WORD $0xbd0021c5 // str s5, [x14, #32]
-	TBZ $3, R15, part6801
+	TBZ $3, R15, part6945
 	WORD $0xfd0011c5 // str d5, [x14, #32]
-	TBZ $2, R15, part6801
+	TBZ $2, R15, part6945
 	ADD $40, R14, R14
 	WORD $0x4d0081c5 // st1 {v5.s}[2], [x14]
 
-part6801:
+part6945:
 	B done253
 
 skip254:
@@ -7343,13 +7487,13 @@ skip266:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
 	WORD $0xbd4021ba // ldr s26, [x13, #32]
-	TBZ $3, R14, part7016
+	TBZ $3, R14, part7160
 	WORD $0xfd4011ba // ldr d26, [x13, #32]
-	TBZ $2, R14, part7016
+	TBZ $2, R14, part7160
 	ADD $40, R13, R14
 	WORD $0x4d4081da // ld1 {v26.s}[2], [x14]
 
-part7016:
+part7160:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -7375,13 +7519,13 @@ skip268:
 	LSL $2, R15, R15
 	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
 	WORD $0xbd4021da // ldr s26, [x14, #32]
-	TBZ $3, R15, part7045
+	TBZ $3, R15, part7189
 	WORD $0xfd4011da // ldr d26, [x14, #32]
-	TBZ $2, R15, part7045
+	TBZ $2, R15, part7189
 	ADD $40, R14, R14
 	WORD $0x4d4081da // ld1 {v26.s}[2], [x14]
 
-part7045:
+part7189:
 	B done272
 
 skip273:
@@ -7397,13 +7541,16 @@ skip271:
 	MOVBU sweep_relu(R0), R14
 	CBZ R14, skip274
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
 skip274:
 	MOVBU sweep_partial(R0), R14
@@ -7413,13 +7560,13 @@ skip274:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
 	WORD $0xbd0021a2 // str s2, [x13, #32]
-	TBZ $3, R14, part7079
+	TBZ $3, R14, part7226
 	WORD $0xfd0011a2 // str d2, [x13, #32]
-	TBZ $2, R14, part7079
+	TBZ $2, R14, part7226
 	ADD $40, R13, R13
 	WORD $0x4d0081a2 // st1 {v2.s}[2], [x13]
 
-part7079:
+part7226:
 	B done275
 
 skip276:
@@ -7874,73 +8021,73 @@ skip290:
 	MOVD sweep_outRow(R0), R22
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7525
+	TBZ $3, R20, part7672
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7525
+	TBZ $2, R20, part7672
 	ADD $24, R21, R23
 	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
 
-part7525:
+part7672:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7536
+	TBZ $3, R20, part7683
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7536
+	TBZ $2, R20, part7683
 	ADD $24, R21, R23
 	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
 
-part7536:
+part7683:
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7547
+	TBZ $3, R20, part7694
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7547
+	TBZ $2, R20, part7694
 	ADD $24, R21, R23
 	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
 
-part7547:
+part7694:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7558
+	TBZ $3, R20, part7705
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7558
+	TBZ $2, R20, part7705
 	ADD $24, R21, R23
 	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
 
-part7558:
+part7705:
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7569
+	TBZ $3, R20, part7716
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7569
+	TBZ $2, R20, part7716
 	ADD $24, R21, R23
 	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
 
-part7569:
+part7716:
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7580
+	TBZ $3, R20, part7727
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7580
+	TBZ $2, R20, part7727
 	ADD $24, R21, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part7580:
+part7727:
 	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
 	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
 	B done293
@@ -7984,13 +8131,13 @@ skip292:
 	LSL $2, R21, R21
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R21, part7626
+	TBZ $3, R21, part7773
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R21, part7626
+	TBZ $2, R21, part7773
 	ADD $24, R20, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part7626:
+part7773:
 	B done296
 
 skip297:
@@ -8014,31 +8161,43 @@ skip295:
 	MOVBU sweep_relu(R0), R20
 	CBZ R20, skip298
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39f529 // fmax v9.4s, v9.4s, v25.4s
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39f54a // fmax v10.4s, v10.4s, v25.4s
-	WORD $0x4e38d56b // fadd v11.4s, v11.4s, v24.4s
-	WORD $0x4e39f56b // fmax v11.4s, v11.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
 skip298:
 	MOVBU sweep_partial(R0), R20
@@ -8048,63 +8207,63 @@ skip298:
 	MOVD sweep_outRow(R0), R21
 	WORD $0x3d800260 // str q0, [x19, #0]
 	WORD $0xbd001261 // str s1, [x19, #16]
-	TBZ $3, R20, part7686
+	TBZ $3, R20, part7845
 	WORD $0xfd000a61 // str d1, [x19, #16]
-	TBZ $2, R20, part7686
+	TBZ $2, R20, part7845
 	ADD $24, R19, R22
 	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
 
-part7686:
+part7845:
 	ADD R21, R19, R19
 	WORD $0x3d800262 // str q2, [x19, #0]
 	WORD $0xbd001263 // str s3, [x19, #16]
-	TBZ $3, R20, part7695
+	TBZ $3, R20, part7854
 	WORD $0xfd000a63 // str d3, [x19, #16]
-	TBZ $2, R20, part7695
+	TBZ $2, R20, part7854
 	ADD $24, R19, R22
 	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
 
-part7695:
+part7854:
 	ADD R21, R19, R19
 	WORD $0x3d800264 // str q4, [x19, #0]
 	WORD $0xbd001265 // str s5, [x19, #16]
-	TBZ $3, R20, part7704
+	TBZ $3, R20, part7863
 	WORD $0xfd000a65 // str d5, [x19, #16]
-	TBZ $2, R20, part7704
+	TBZ $2, R20, part7863
 	ADD $24, R19, R22
 	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
 
-part7704:
+part7863:
 	ADD R21, R19, R19
 	WORD $0x3d800266 // str q6, [x19, #0]
 	WORD $0xbd001267 // str s7, [x19, #16]
-	TBZ $3, R20, part7713
+	TBZ $3, R20, part7872
 	WORD $0xfd000a67 // str d7, [x19, #16]
-	TBZ $2, R20, part7713
+	TBZ $2, R20, part7872
 	ADD $24, R19, R22
 	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
 
-part7713:
+part7872:
 	ADD R21, R19, R19
 	WORD $0x3d800268 // str q8, [x19, #0]
 	WORD $0xbd001269 // str s9, [x19, #16]
-	TBZ $3, R20, part7722
+	TBZ $3, R20, part7881
 	WORD $0xfd000a69 // str d9, [x19, #16]
-	TBZ $2, R20, part7722
+	TBZ $2, R20, part7881
 	ADD $24, R19, R22
 	WORD $0x4d0082c9 // st1 {v9.s}[2], [x22]
 
-part7722:
+part7881:
 	ADD R21, R19, R19
 	WORD $0x3d80026a // str q10, [x19, #0]
 	WORD $0xbd00126b // str s11, [x19, #16]
-	TBZ $3, R20, part7731
+	TBZ $3, R20, part7890
 	WORD $0xfd000a6b // str d11, [x19, #16]
-	TBZ $2, R20, part7731
+	TBZ $2, R20, part7890
 	ADD $24, R19, R19
 	WORD $0x4d00826b // st1 {v11.s}[2], [x19]
 
-part7731:
+part7890:
 	B done299
 
 skip300:
@@ -8514,61 +8673,61 @@ skip313:
 	MOVD sweep_outRow(R0), R21
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8132
+	TBZ $3, R19, part8291
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8132
+	TBZ $2, R19, part8291
 	ADD $24, R20, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part8132:
+part8291:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8143
+	TBZ $3, R19, part8302
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8143
+	TBZ $2, R19, part8302
 	ADD $24, R20, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part8143:
+part8302:
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8154
+	TBZ $3, R19, part8313
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8154
+	TBZ $2, R19, part8313
 	ADD $24, R20, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part8154:
+part8313:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8165
+	TBZ $3, R19, part8324
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8165
+	TBZ $2, R19, part8324
 	ADD $24, R20, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part8165:
+part8324:
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8176
+	TBZ $3, R19, part8335
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8176
+	TBZ $2, R19, part8335
 	ADD $24, R20, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part8176:
+part8335:
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	B done316
@@ -8608,13 +8767,13 @@ skip315:
 	LSL $2, R20, R20
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R20, part8218
+	TBZ $3, R20, part8377
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R20, part8218
+	TBZ $2, R20, part8377
 	ADD $24, R19, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part8218:
+part8377:
 	B done319
 
 skip320:
@@ -8636,27 +8795,37 @@ skip318:
 	MOVBU sweep_relu(R0), R19
 	CBZ R19, skip321
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39f508 // fmax v8.4s, v8.4s, v25.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39f529 // fmax v9.4s, v9.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
 
 skip321:
 	MOVBU sweep_partial(R0), R19
@@ -8666,53 +8835,53 @@ skip321:
 	MOVD sweep_outRow(R0), R20
 	WORD $0x3d800220 // str q0, [x17, #0]
 	WORD $0xbd001221 // str s1, [x17, #16]
-	TBZ $3, R19, part8272
+	TBZ $3, R19, part8441
 	WORD $0xfd000a21 // str d1, [x17, #16]
-	TBZ $2, R19, part8272
+	TBZ $2, R19, part8441
 	ADD $24, R17, R21
 	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
 
-part8272:
+part8441:
 	ADD R20, R17, R17
 	WORD $0x3d800222 // str q2, [x17, #0]
 	WORD $0xbd001223 // str s3, [x17, #16]
-	TBZ $3, R19, part8281
+	TBZ $3, R19, part8450
 	WORD $0xfd000a23 // str d3, [x17, #16]
-	TBZ $2, R19, part8281
+	TBZ $2, R19, part8450
 	ADD $24, R17, R21
 	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
 
-part8281:
+part8450:
 	ADD R20, R17, R17
 	WORD $0x3d800224 // str q4, [x17, #0]
 	WORD $0xbd001225 // str s5, [x17, #16]
-	TBZ $3, R19, part8290
+	TBZ $3, R19, part8459
 	WORD $0xfd000a25 // str d5, [x17, #16]
-	TBZ $2, R19, part8290
+	TBZ $2, R19, part8459
 	ADD $24, R17, R21
 	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
 
-part8290:
+part8459:
 	ADD R20, R17, R17
 	WORD $0x3d800226 // str q6, [x17, #0]
 	WORD $0xbd001227 // str s7, [x17, #16]
-	TBZ $3, R19, part8299
+	TBZ $3, R19, part8468
 	WORD $0xfd000a27 // str d7, [x17, #16]
-	TBZ $2, R19, part8299
+	TBZ $2, R19, part8468
 	ADD $24, R17, R21
 	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
 
-part8299:
+part8468:
 	ADD R20, R17, R17
 	WORD $0x3d800228 // str q8, [x17, #0]
 	WORD $0xbd001229 // str s9, [x17, #16]
-	TBZ $3, R19, part8308
+	TBZ $3, R19, part8477
 	WORD $0xfd000a29 // str d9, [x17, #16]
-	TBZ $2, R19, part8308
+	TBZ $2, R19, part8477
 	ADD $24, R17, R17
 	WORD $0x4d008229 // st1 {v9.s}[2], [x17]
 
-part8308:
+part8477:
 	B done322
 
 skip323:
@@ -9069,49 +9238,49 @@ skip336:
 	MOVD sweep_outRow(R0), R20
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part8656
+	TBZ $3, R17, part8825
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part8656
+	TBZ $2, R17, part8825
 	ADD $24, R19, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part8656:
+part8825:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part8667
+	TBZ $3, R17, part8836
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part8667
+	TBZ $2, R17, part8836
 	ADD $24, R19, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part8667:
+part8836:
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part8678
+	TBZ $3, R17, part8847
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part8678
+	TBZ $2, R17, part8847
 	ADD $24, R19, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part8678:
+part8847:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part8689
+	TBZ $3, R17, part8858
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part8689
+	TBZ $2, R17, part8858
 	ADD $24, R19, R17
 	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-part8689:
+part8858:
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	B done339
@@ -9147,13 +9316,13 @@ skip338:
 	LSL $2, R19, R19
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R19, part8727
+	TBZ $3, R19, part8896
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R19, part8727
+	TBZ $2, R19, part8896
 	ADD $24, R17, R17
 	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-part8727:
+part8896:
 	B done342
 
 skip343:
@@ -9173,23 +9342,31 @@ skip341:
 	MOVBU sweep_relu(R0), R17
 	CBZ R17, skip344
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39f4c6 // fmax v6.4s, v6.4s, v25.4s
-	WORD $0x4e38d4e7 // fadd v7.4s, v7.4s, v24.4s
-	WORD $0x4e39f4e7 // fmax v7.4s, v7.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
 skip344:
 	MOVBU sweep_partial(R0), R17
@@ -9199,43 +9376,43 @@ skip344:
 	MOVD sweep_outRow(R0), R19
 	WORD $0x3d800200 // str q0, [x16, #0]
 	WORD $0xbd001201 // str s1, [x16, #16]
-	TBZ $3, R17, part8775
+	TBZ $3, R17, part8952
 	WORD $0xfd000a01 // str d1, [x16, #16]
-	TBZ $2, R17, part8775
+	TBZ $2, R17, part8952
 	ADD $24, R16, R20
 	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
 
-part8775:
+part8952:
 	ADD R19, R16, R16
 	WORD $0x3d800202 // str q2, [x16, #0]
 	WORD $0xbd001203 // str s3, [x16, #16]
-	TBZ $3, R17, part8784
+	TBZ $3, R17, part8961
 	WORD $0xfd000a03 // str d3, [x16, #16]
-	TBZ $2, R17, part8784
+	TBZ $2, R17, part8961
 	ADD $24, R16, R20
 	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
 
-part8784:
+part8961:
 	ADD R19, R16, R16
 	WORD $0x3d800204 // str q4, [x16, #0]
 	WORD $0xbd001205 // str s5, [x16, #16]
-	TBZ $3, R17, part8793
+	TBZ $3, R17, part8970
 	WORD $0xfd000a05 // str d5, [x16, #16]
-	TBZ $2, R17, part8793
+	TBZ $2, R17, part8970
 	ADD $24, R16, R20
 	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
 
-part8793:
+part8970:
 	ADD R19, R16, R16
 	WORD $0x3d800206 // str q6, [x16, #0]
 	WORD $0xbd001207 // str s7, [x16, #16]
-	TBZ $3, R17, part8802
+	TBZ $3, R17, part8979
 	WORD $0xfd000a07 // str d7, [x16, #16]
-	TBZ $2, R17, part8802
+	TBZ $2, R17, part8979
 	ADD $24, R16, R16
 	WORD $0x4d008207 // st1 {v7.s}[2], [x16]
 
-part8802:
+part8979:
 	B done345
 
 skip346:
@@ -9539,37 +9716,37 @@ skip359:
 	MOVD sweep_outRow(R0), R19
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part9097
+	TBZ $3, R16, part9274
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part9097
+	TBZ $2, R16, part9274
 	ADD $24, R17, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part9097:
+part9274:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	ADD R19, R17, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part9108
+	TBZ $3, R16, part9285
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part9108
+	TBZ $2, R16, part9285
 	ADD $24, R17, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part9108:
+part9285:
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	ADD R19, R17, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part9119
+	TBZ $3, R16, part9296
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part9119
+	TBZ $2, R16, part9296
 	ADD $24, R17, R16
 	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
 
-part9119:
+part9296:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	B done362
@@ -9601,13 +9778,13 @@ skip361:
 	LSL $2, R17, R17
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R17, part9153
+	TBZ $3, R17, part9330
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R17, part9153
+	TBZ $2, R17, part9330
 	ADD $24, R16, R16
 	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
 
-part9153:
+part9330:
 	B done365
 
 skip366:
@@ -9625,19 +9802,25 @@ skip364:
 	MOVBU sweep_relu(R0), R16
 	CBZ R16, skip367
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
 skip367:
 	MOVBU sweep_partial(R0), R16
@@ -9647,33 +9830,33 @@ skip367:
 	MOVD sweep_outRow(R0), R17
 	WORD $0x3d8001e0 // str q0, [x15, #0]
 	WORD $0xbd0011e1 // str s1, [x15, #16]
-	TBZ $3, R16, part9195
+	TBZ $3, R16, part9378
 	WORD $0xfd0009e1 // str d1, [x15, #16]
-	TBZ $2, R16, part9195
+	TBZ $2, R16, part9378
 	ADD $24, R15, R19
 	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
 
-part9195:
+part9378:
 	ADD R17, R15, R15
 	WORD $0x3d8001e2 // str q2, [x15, #0]
 	WORD $0xbd0011e3 // str s3, [x15, #16]
-	TBZ $3, R16, part9204
+	TBZ $3, R16, part9387
 	WORD $0xfd0009e3 // str d3, [x15, #16]
-	TBZ $2, R16, part9204
+	TBZ $2, R16, part9387
 	ADD $24, R15, R19
 	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
 
-part9204:
+part9387:
 	ADD R17, R15, R15
 	WORD $0x3d8001e4 // str q4, [x15, #0]
 	WORD $0xbd0011e5 // str s5, [x15, #16]
-	TBZ $3, R16, part9213
+	TBZ $3, R16, part9396
 	WORD $0xfd0009e5 // str d5, [x15, #16]
-	TBZ $2, R16, part9213
+	TBZ $2, R16, part9396
 	ADD $24, R15, R15
 	WORD $0x4d0081e5 // st1 {v5.s}[2], [x15]
 
-part9213:
+part9396:
 	B done368
 
 skip369:
@@ -9924,25 +10107,25 @@ skip382:
 	MOVD sweep_outRow(R0), R17
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part9455
+	TBZ $3, R15, part9638
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part9455
+	TBZ $2, R15, part9638
 	ADD $24, R16, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part9455:
+part9638:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	ADD R17, R16, R16
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part9466
+	TBZ $3, R15, part9649
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part9466
+	TBZ $2, R15, part9649
 	ADD $24, R16, R15
 	WORD $0x4d4081f9 // ld1 {v25.s}[2], [x15]
 
-part9466:
+part9649:
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	B done385
@@ -9970,13 +10153,13 @@ skip384:
 	LSL $2, R16, R16
 	WORD $0x3dc001f8 // ldr q24, [x15, #0]
 	WORD $0xbd4011f9 // ldr s25, [x15, #16]
-	TBZ $3, R16, part9496
+	TBZ $3, R16, part9679
 	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	TBZ $2, R16, part9496
+	TBZ $2, R16, part9679
 	ADD $24, R15, R15
 	WORD $0x4d4081f9 // ld1 {v25.s}[2], [x15]
 
-part9496:
+part9679:
 	B done388
 
 skip389:
@@ -9992,15 +10175,19 @@ skip387:
 	MOVBU sweep_relu(R0), R15
 	CBZ R15, skip390
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
 skip390:
 	MOVBU sweep_partial(R0), R15
@@ -10010,23 +10197,23 @@ skip390:
 	MOVD sweep_outRow(R0), R16
 	WORD $0x3d8001c0 // str q0, [x14, #0]
 	WORD $0xbd0011c1 // str s1, [x14, #16]
-	TBZ $3, R15, part9532
+	TBZ $3, R15, part9719
 	WORD $0xfd0009c1 // str d1, [x14, #16]
-	TBZ $2, R15, part9532
+	TBZ $2, R15, part9719
 	ADD $24, R14, R17
 	WORD $0x4d008221 // st1 {v1.s}[2], [x17]
 
-part9532:
+part9719:
 	ADD R16, R14, R14
 	WORD $0x3d8001c2 // str q2, [x14, #0]
 	WORD $0xbd0011c3 // str s3, [x14, #16]
-	TBZ $3, R15, part9541
+	TBZ $3, R15, part9728
 	WORD $0xfd0009c3 // str d3, [x14, #16]
-	TBZ $2, R15, part9541
+	TBZ $2, R15, part9728
 	ADD $24, R14, R14
 	WORD $0x4d0081c3 // st1 {v3.s}[2], [x14]
 
-part9541:
+part9728:
 	B done391
 
 skip392:
@@ -10221,13 +10408,13 @@ skip404:
 	MOVD sweep_outRow(R0), R15
 	WORD $0x3dc001b8 // ldr q24, [x13, #0]
 	WORD $0xbd4011b9 // ldr s25, [x13, #16]
-	TBZ $3, R14, part9728
+	TBZ $3, R14, part9915
 	WORD $0xfd4009b9 // ldr d25, [x13, #16]
-	TBZ $2, R14, part9728
+	TBZ $2, R14, part9915
 	ADD $24, R13, R14
 	WORD $0x4d4081d9 // ld1 {v25.s}[2], [x14]
 
-part9728:
+part9915:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	B done407
@@ -10250,13 +10437,13 @@ skip406:
 	LSL $2, R15, R15
 	WORD $0x3dc001d8 // ldr q24, [x14, #0]
 	WORD $0xbd4011d9 // ldr s25, [x14, #16]
-	TBZ $3, R15, part9754
+	TBZ $3, R15, part9941
 	WORD $0xfd4009d9 // ldr d25, [x14, #16]
-	TBZ $2, R15, part9754
+	TBZ $2, R15, part9941
 	ADD $24, R14, R14
 	WORD $0x4d4081d9 // ld1 {v25.s}[2], [x14]
 
-part9754:
+part9941:
 	B done410
 
 skip411:
@@ -10270,11 +10457,13 @@ skip409:
 	MOVBU sweep_relu(R0), R14
 	CBZ R14, skip412
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
 skip412:
 	MOVBU sweep_partial(R0), R14
@@ -10284,13 +10473,13 @@ skip412:
 	MOVD sweep_outRow(R0), R15
 	WORD $0x3d8001a0 // str q0, [x13, #0]
 	WORD $0xbd0011a1 // str s1, [x13, #16]
-	TBZ $3, R14, part9784
+	TBZ $3, R14, part9973
 	WORD $0xfd0009a1 // str d1, [x13, #16]
-	TBZ $2, R14, part9784
+	TBZ $2, R14, part9973
 	ADD $24, R13, R13
 	WORD $0x4d0081a1 // st1 {v1.s}[2], [x13]
 
-part9784:
+part9973:
 	B done413
 
 skip414:
@@ -10633,63 +10822,63 @@ skip427:
 	MOVD R19, R21
 	MOVD sweep_outRow(R0), R22
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10118
+	TBZ $3, R20, part10307
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10118
+	TBZ $2, R20, part10307
 	ADD $8, R21, R23
 	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
 
-part10118:
+part10307:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10127
+	TBZ $3, R20, part10316
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10127
+	TBZ $2, R20, part10316
 	ADD $8, R21, R23
 	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
 
-part10127:
+part10316:
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10136
+	TBZ $3, R20, part10325
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10136
+	TBZ $2, R20, part10325
 	ADD $8, R21, R23
 	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
 
-part10136:
+part10325:
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10145
+	TBZ $3, R20, part10334
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10145
+	TBZ $2, R20, part10334
 	ADD $8, R21, R23
 	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
 
-part10145:
+part10334:
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10154
+	TBZ $3, R20, part10343
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10154
+	TBZ $2, R20, part10343
 	ADD $8, R21, R23
 	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
 
-part10154:
+part10343:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10163
+	TBZ $3, R20, part10352
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10163
+	TBZ $2, R20, part10352
 	ADD $8, R21, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part10163:
+part10352:
 	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
 	B done430
 
@@ -10725,13 +10914,13 @@ skip429:
 	MOVD sweep_lanes(R0), R21
 	LSL $2, R21, R21
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R21, part10201
+	TBZ $3, R21, part10390
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R21, part10201
+	TBZ $2, R21, part10390
 	ADD $8, R20, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part10201:
+part10390:
 	B done433
 
 skip434:
@@ -10749,19 +10938,25 @@ skip432:
 	MOVBU sweep_relu(R0), R20
 	CBZ R20, skip435
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	WORD $0x4e39f4a5 // fmax v5.4s, v5.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
 skip435:
 	MOVBU sweep_partial(R0), R20
@@ -10770,58 +10965,58 @@ skip435:
 	LSL $2, R20, R20
 	MOVD sweep_outRow(R0), R21
 	WORD $0xbd000260 // str s0, [x19, #0]
-	TBZ $3, R20, part10242
+	TBZ $3, R20, part10437
 	WORD $0xfd000260 // str d0, [x19, #0]
-	TBZ $2, R20, part10242
+	TBZ $2, R20, part10437
 	ADD $8, R19, R22
 	WORD $0x4d0082c0 // st1 {v0.s}[2], [x22]
 
-part10242:
+part10437:
 	ADD R21, R19, R19
 	WORD $0xbd000261 // str s1, [x19, #0]
-	TBZ $3, R20, part10250
+	TBZ $3, R20, part10445
 	WORD $0xfd000261 // str d1, [x19, #0]
-	TBZ $2, R20, part10250
+	TBZ $2, R20, part10445
 	ADD $8, R19, R22
 	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
 
-part10250:
+part10445:
 	ADD R21, R19, R19
 	WORD $0xbd000262 // str s2, [x19, #0]
-	TBZ $3, R20, part10258
+	TBZ $3, R20, part10453
 	WORD $0xfd000262 // str d2, [x19, #0]
-	TBZ $2, R20, part10258
+	TBZ $2, R20, part10453
 	ADD $8, R19, R22
 	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
 
-part10258:
+part10453:
 	ADD R21, R19, R19
 	WORD $0xbd000263 // str s3, [x19, #0]
-	TBZ $3, R20, part10266
+	TBZ $3, R20, part10461
 	WORD $0xfd000263 // str d3, [x19, #0]
-	TBZ $2, R20, part10266
+	TBZ $2, R20, part10461
 	ADD $8, R19, R22
 	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
 
-part10266:
+part10461:
 	ADD R21, R19, R19
 	WORD $0xbd000264 // str s4, [x19, #0]
-	TBZ $3, R20, part10274
+	TBZ $3, R20, part10469
 	WORD $0xfd000264 // str d4, [x19, #0]
-	TBZ $2, R20, part10274
+	TBZ $2, R20, part10469
 	ADD $8, R19, R22
 	WORD $0x4d0082c4 // st1 {v4.s}[2], [x22]
 
-part10274:
+part10469:
 	ADD R21, R19, R19
 	WORD $0xbd000265 // str s5, [x19, #0]
-	TBZ $3, R20, part10282
+	TBZ $3, R20, part10477
 	WORD $0xfd000265 // str d5, [x19, #0]
-	TBZ $2, R20, part10282
+	TBZ $2, R20, part10477
 	ADD $8, R19, R19
 	WORD $0x4d008265 // st1 {v5.s}[2], [x19]
 
-part10282:
+part10477:
 	B done436
 
 skip437:
@@ -11140,53 +11335,53 @@ skip450:
 	MOVD R17, R20
 	MOVD sweep_outRow(R0), R21
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10592
+	TBZ $3, R19, part10787
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10592
+	TBZ $2, R19, part10787
 	ADD $8, R20, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10592:
+part10787:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	ADD R21, R20, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10601
+	TBZ $3, R19, part10796
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10601
+	TBZ $2, R19, part10796
 	ADD $8, R20, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10601:
+part10796:
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	ADD R21, R20, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10610
+	TBZ $3, R19, part10805
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10610
+	TBZ $2, R19, part10805
 	ADD $8, R20, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10610:
+part10805:
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	ADD R21, R20, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10619
+	TBZ $3, R19, part10814
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10619
+	TBZ $2, R19, part10814
 	ADD $8, R20, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10619:
+part10814:
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	ADD R21, R20, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10628
+	TBZ $3, R19, part10823
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10628
+	TBZ $2, R19, part10823
 	ADD $8, R20, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part10628:
+part10823:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	B done453
 
@@ -11219,13 +11414,13 @@ skip452:
 	MOVD sweep_lanes(R0), R20
 	LSL $2, R20, R20
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R20, part10663
+	TBZ $3, R20, part10858
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R20, part10663
+	TBZ $2, R20, part10858
 	ADD $8, R19, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part10663:
+part10858:
 	B done456
 
 skip457:
@@ -11242,17 +11437,22 @@ skip455:
 	MOVBU sweep_relu(R0), R19
 	CBZ R19, skip458
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39f484 // fmax v4.4s, v4.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
 
 skip458:
 	MOVBU sweep_partial(R0), R19
@@ -11261,49 +11461,49 @@ skip458:
 	LSL $2, R19, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xbd000220 // str s0, [x17, #0]
-	TBZ $3, R19, part10701
+	TBZ $3, R19, part10901
 	WORD $0xfd000220 // str d0, [x17, #0]
-	TBZ $2, R19, part10701
+	TBZ $2, R19, part10901
 	ADD $8, R17, R21
 	WORD $0x4d0082a0 // st1 {v0.s}[2], [x21]
 
-part10701:
+part10901:
 	ADD R20, R17, R17
 	WORD $0xbd000221 // str s1, [x17, #0]
-	TBZ $3, R19, part10709
+	TBZ $3, R19, part10909
 	WORD $0xfd000221 // str d1, [x17, #0]
-	TBZ $2, R19, part10709
+	TBZ $2, R19, part10909
 	ADD $8, R17, R21
 	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
 
-part10709:
+part10909:
 	ADD R20, R17, R17
 	WORD $0xbd000222 // str s2, [x17, #0]
-	TBZ $3, R19, part10717
+	TBZ $3, R19, part10917
 	WORD $0xfd000222 // str d2, [x17, #0]
-	TBZ $2, R19, part10717
+	TBZ $2, R19, part10917
 	ADD $8, R17, R21
 	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
 
-part10717:
+part10917:
 	ADD R20, R17, R17
 	WORD $0xbd000223 // str s3, [x17, #0]
-	TBZ $3, R19, part10725
+	TBZ $3, R19, part10925
 	WORD $0xfd000223 // str d3, [x17, #0]
-	TBZ $2, R19, part10725
+	TBZ $2, R19, part10925
 	ADD $8, R17, R21
 	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
 
-part10725:
+part10925:
 	ADD R20, R17, R17
 	WORD $0xbd000224 // str s4, [x17, #0]
-	TBZ $3, R19, part10733
+	TBZ $3, R19, part10933
 	WORD $0xfd000224 // str d4, [x17, #0]
-	TBZ $2, R19, part10733
+	TBZ $2, R19, part10933
 	ADD $8, R17, R17
 	WORD $0x4d008224 // st1 {v4.s}[2], [x17]
 
-part10733:
+part10933:
 	B done459
 
 skip460:
@@ -11587,43 +11787,43 @@ skip473:
 	MOVD R16, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part11008
+	TBZ $3, R17, part11208
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part11008
+	TBZ $2, R17, part11208
 	ADD $8, R19, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part11008:
+part11208:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	ADD R20, R19, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part11017
+	TBZ $3, R17, part11217
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part11017
+	TBZ $2, R17, part11217
 	ADD $8, R19, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part11017:
+part11217:
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	ADD R20, R19, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part11026
+	TBZ $3, R17, part11226
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part11026
+	TBZ $2, R17, part11226
 	ADD $8, R19, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part11026:
+part11226:
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	ADD R20, R19, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part11035
+	TBZ $3, R17, part11235
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part11035
+	TBZ $2, R17, part11235
 	ADD $8, R19, R17
 	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-part11035:
+part11235:
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	B done476
 
@@ -11653,13 +11853,13 @@ skip475:
 	MOVD sweep_lanes(R0), R19
 	LSL $2, R19, R19
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R19, part11067
+	TBZ $3, R19, part11267
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R19, part11067
+	TBZ $2, R19, part11267
 	ADD $8, R17, R17
 	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-part11067:
+part11267:
 	B done479
 
 skip480:
@@ -11675,15 +11875,19 @@ skip478:
 	MOVBU sweep_relu(R0), R17
 	CBZ R17, skip481
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39f463 // fmax v3.4s, v3.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
 skip481:
 	MOVBU sweep_partial(R0), R17
@@ -11692,40 +11896,40 @@ skip481:
 	LSL $2, R17, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xbd000200 // str s0, [x16, #0]
-	TBZ $3, R17, part11102
+	TBZ $3, R17, part11306
 	WORD $0xfd000200 // str d0, [x16, #0]
-	TBZ $2, R17, part11102
+	TBZ $2, R17, part11306
 	ADD $8, R16, R20
 	WORD $0x4d008280 // st1 {v0.s}[2], [x20]
 
-part11102:
+part11306:
 	ADD R19, R16, R16
 	WORD $0xbd000201 // str s1, [x16, #0]
-	TBZ $3, R17, part11110
+	TBZ $3, R17, part11314
 	WORD $0xfd000201 // str d1, [x16, #0]
-	TBZ $2, R17, part11110
+	TBZ $2, R17, part11314
 	ADD $8, R16, R20
 	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
 
-part11110:
+part11314:
 	ADD R19, R16, R16
 	WORD $0xbd000202 // str s2, [x16, #0]
-	TBZ $3, R17, part11118
+	TBZ $3, R17, part11322
 	WORD $0xfd000202 // str d2, [x16, #0]
-	TBZ $2, R17, part11118
+	TBZ $2, R17, part11322
 	ADD $8, R16, R20
 	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
 
-part11118:
+part11322:
 	ADD R19, R16, R16
 	WORD $0xbd000203 // str s3, [x16, #0]
-	TBZ $3, R17, part11126
+	TBZ $3, R17, part11330
 	WORD $0xfd000203 // str d3, [x16, #0]
-	TBZ $2, R17, part11126
+	TBZ $2, R17, part11330
 	ADD $8, R16, R16
 	WORD $0x4d008203 // st1 {v3.s}[2], [x16]
 
-part11126:
+part11330:
 	B done482
 
 skip483:
@@ -11974,33 +12178,33 @@ skip496:
 	MOVD R15, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part11366
+	TBZ $3, R16, part11570
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part11366
+	TBZ $2, R16, part11570
 	ADD $8, R17, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part11366:
+part11570:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	ADD R19, R17, R17
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part11375
+	TBZ $3, R16, part11579
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part11375
+	TBZ $2, R16, part11579
 	ADD $8, R17, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part11375:
+part11579:
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	ADD R19, R17, R17
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part11384
+	TBZ $3, R16, part11588
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part11384
+	TBZ $2, R16, part11588
 	ADD $8, R17, R16
 	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
 
-part11384:
+part11588:
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	B done499
 
@@ -12027,13 +12231,13 @@ skip498:
 	MOVD sweep_lanes(R0), R17
 	LSL $2, R17, R17
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R17, part11413
+	TBZ $3, R17, part11617
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R17, part11413
+	TBZ $2, R17, part11617
 	ADD $8, R16, R16
 	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
 
-part11413:
+part11617:
 	B done502
 
 skip503:
@@ -12048,13 +12252,16 @@ skip501:
 	MOVBU sweep_relu(R0), R16
 	CBZ R16, skip504
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39f442 // fmax v2.4s, v2.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
 skip504:
 	MOVBU sweep_partial(R0), R16
@@ -12063,31 +12270,31 @@ skip504:
 	LSL $2, R16, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xbd0001e0 // str s0, [x15, #0]
-	TBZ $3, R16, part11445
+	TBZ $3, R16, part11652
 	WORD $0xfd0001e0 // str d0, [x15, #0]
-	TBZ $2, R16, part11445
+	TBZ $2, R16, part11652
 	ADD $8, R15, R19
 	WORD $0x4d008260 // st1 {v0.s}[2], [x19]
 
-part11445:
+part11652:
 	ADD R17, R15, R15
 	WORD $0xbd0001e1 // str s1, [x15, #0]
-	TBZ $3, R16, part11453
+	TBZ $3, R16, part11660
 	WORD $0xfd0001e1 // str d1, [x15, #0]
-	TBZ $2, R16, part11453
+	TBZ $2, R16, part11660
 	ADD $8, R15, R19
 	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
 
-part11453:
+part11660:
 	ADD R17, R15, R15
 	WORD $0xbd0001e2 // str s2, [x15, #0]
-	TBZ $3, R16, part11461
+	TBZ $3, R16, part11668
 	WORD $0xfd0001e2 // str d2, [x15, #0]
-	TBZ $2, R16, part11461
+	TBZ $2, R16, part11668
 	ADD $8, R15, R15
 	WORD $0x4d0081e2 // st1 {v2.s}[2], [x15]
 
-part11461:
+part11668:
 	B done505
 
 skip506:
@@ -12301,23 +12508,23 @@ skip519:
 	MOVD R14, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part11666
+	TBZ $3, R15, part11873
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part11666
+	TBZ $2, R15, part11873
 	ADD $8, R16, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part11666:
+part11873:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	ADD R17, R16, R16
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part11675
+	TBZ $3, R15, part11882
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part11675
+	TBZ $2, R15, part11882
 	ADD $8, R16, R15
 	WORD $0x4d4081f8 // ld1 {v24.s}[2], [x15]
 
-part11675:
+part11882:
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	B done522
 
@@ -12341,13 +12548,13 @@ skip521:
 	MOVD sweep_lanes(R0), R16
 	LSL $2, R16, R16
 	WORD $0xbd4001f8 // ldr s24, [x15, #0]
-	TBZ $3, R16, part11701
+	TBZ $3, R16, part11908
 	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	TBZ $2, R16, part11701
+	TBZ $2, R16, part11908
 	ADD $8, R15, R15
 	WORD $0x4d4081f8 // ld1 {v24.s}[2], [x15]
 
-part11701:
+part11908:
 	B done525
 
 skip526:
@@ -12361,11 +12568,13 @@ skip524:
 	MOVBU sweep_relu(R0), R15
 	CBZ R15, skip527
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e39f421 // fmax v1.4s, v1.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
 skip527:
 	MOVBU sweep_partial(R0), R15
@@ -12374,22 +12583,22 @@ skip527:
 	LSL $2, R15, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xbd0001c0 // str s0, [x14, #0]
-	TBZ $3, R15, part11730
+	TBZ $3, R15, part11939
 	WORD $0xfd0001c0 // str d0, [x14, #0]
-	TBZ $2, R15, part11730
+	TBZ $2, R15, part11939
 	ADD $8, R14, R17
 	WORD $0x4d008220 // st1 {v0.s}[2], [x17]
 
-part11730:
+part11939:
 	ADD R16, R14, R14
 	WORD $0xbd0001c1 // str s1, [x14, #0]
-	TBZ $3, R15, part11738
+	TBZ $3, R15, part11947
 	WORD $0xfd0001c1 // str d1, [x14, #0]
-	TBZ $2, R15, part11738
+	TBZ $2, R15, part11947
 	ADD $8, R14, R14
 	WORD $0x4d0081c1 // st1 {v1.s}[2], [x14]
 
-part11738:
+part11947:
 	B done528
 
 skip529:
@@ -12565,13 +12774,13 @@ skip541:
 	LSL $2, R14, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xbd4001b8 // ldr s24, [x13, #0]
-	TBZ $3, R14, part11906
+	TBZ $3, R14, part12115
 	WORD $0xfd4001b8 // ldr d24, [x13, #0]
-	TBZ $2, R14, part11906
+	TBZ $2, R14, part12115
 	ADD $8, R13, R14
 	WORD $0x4d4081d8 // ld1 {v24.s}[2], [x14]
 
-part11906:
+part12115:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	B done544
 
@@ -12591,13 +12800,13 @@ skip543:
 	MOVD sweep_lanes(R0), R15
 	LSL $2, R15, R15
 	WORD $0xbd4001d8 // ldr s24, [x14, #0]
-	TBZ $3, R15, part11929
+	TBZ $3, R15, part12138
 	WORD $0xfd4001d8 // ldr d24, [x14, #0]
-	TBZ $2, R15, part11929
+	TBZ $2, R15, part12138
 	ADD $8, R14, R14
 	WORD $0x4d4081d8 // ld1 {v24.s}[2], [x14]
 
-part11929:
+part12138:
 	B done547
 
 skip548:
@@ -12610,9 +12819,10 @@ skip546:
 	MOVBU sweep_relu(R0), R14
 	CBZ R14, skip549
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb19 // fneg v25.4s, v24.4s
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39f400 // fmax v0.4s, v0.4s, v25.4s
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
 
 skip549:
 	MOVBU sweep_partial(R0), R14
@@ -12621,13 +12831,13 @@ skip549:
 	LSL $2, R14, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xbd0001a0 // str s0, [x13, #0]
-	TBZ $3, R14, part11955
+	TBZ $3, R14, part12165
 	WORD $0xfd0001a0 // str d0, [x13, #0]
-	TBZ $2, R14, part11955
+	TBZ $2, R14, part12165
 	ADD $8, R13, R13
 	WORD $0x4d0081a0 // st1 {v0.s}[2], [x13]
 
-part11955:
+part12165:
 	B done550
 
 skip551:
@@ -13467,55 +13677,79 @@ skip19:
 	MOVBU sweep_relu(R0), R20
 	CBZ R20, skip22
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79f529 // fmax v9.2d, v9.2d, v25.2d
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79f54a // fmax v10.2d, v10.2d, v25.2d
-	WORD $0x4e78d56b // fadd v11.2d, v11.2d, v24.2d
-	WORD $0x4e79f56b // fmax v11.2d, v11.2d, v25.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79f58c // fmax v12.2d, v12.2d, v25.2d
-	WORD $0x4e78d5ad // fadd v13.2d, v13.2d, v24.2d
-	WORD $0x4e79f5ad // fmax v13.2d, v13.2d, v25.2d
-	WORD $0x4e78d5ce // fadd v14.2d, v14.2d, v24.2d
-	WORD $0x4e79f5ce // fmax v14.2d, v14.2d, v25.2d
-	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
-	WORD $0x4e79f5ef // fmax v15.2d, v15.2d, v25.2d
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79f610 // fmax v16.2d, v16.2d, v25.2d
-	WORD $0x4e78d631 // fadd v17.2d, v17.2d, v24.2d
-	WORD $0x4e79f631 // fmax v17.2d, v17.2d, v25.2d
-	WORD $0x4e78d652 // fadd v18.2d, v18.2d, v24.2d
-	WORD $0x4e79f652 // fmax v18.2d, v18.2d, v25.2d
-	WORD $0x4e78d673 // fadd v19.2d, v19.2d, v24.2d
-	WORD $0x4e79f673 // fmax v19.2d, v19.2d, v25.2d
-	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
-	WORD $0x4e79f694 // fmax v20.2d, v20.2d, v25.2d
-	WORD $0x4e78d6b5 // fadd v21.2d, v21.2d, v24.2d
-	WORD $0x4e79f6b5 // fmax v21.2d, v21.2d, v25.2d
-	WORD $0x4e78d6d6 // fadd v22.2d, v22.2d, v24.2d
-	WORD $0x4e79f6d6 // fmax v22.2d, v22.2d, v25.2d
-	WORD $0x4e78d6f7 // fadd v23.2d, v23.2d, v24.2d
-	WORD $0x4e79f6f7 // fmax v23.2d, v23.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6ef2e719 // fcmgt v25.2d, v24.2d, v18.2d
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6ef3e719 // fcmgt v25.2d, v24.2d, v19.2d
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+	WORD $0x6ef4e719 // fcmgt v25.2d, v24.2d, v20.2d
+	WORD $0x4e781e94 // bic v20.16b, v20.16b, v24.16b
+	WORD $0x6eb91f14 // bit v20.16b, v24.16b, v25.16b
+	WORD $0x6ef5e719 // fcmgt v25.2d, v24.2d, v21.2d
+	WORD $0x4e781eb5 // bic v21.16b, v21.16b, v24.16b
+	WORD $0x6eb91f15 // bit v21.16b, v24.16b, v25.16b
+	WORD $0x6ef6e719 // fcmgt v25.2d, v24.2d, v22.2d
+	WORD $0x4e781ed6 // bic v22.16b, v22.16b, v24.16b
+	WORD $0x6eb91f16 // bit v22.16b, v24.16b, v25.16b
+	WORD $0x6ef7e719 // fcmgt v25.2d, v24.2d, v23.2d
+	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
+	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
 
 skip22:
 	MOVBU sweep_partial(R0), R20
@@ -14277,47 +14511,67 @@ skip42:
 	MOVBU sweep_relu(R0), R19
 	CBZ R19, skip45
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79f529 // fmax v9.2d, v9.2d, v25.2d
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79f54a // fmax v10.2d, v10.2d, v25.2d
-	WORD $0x4e78d56b // fadd v11.2d, v11.2d, v24.2d
-	WORD $0x4e79f56b // fmax v11.2d, v11.2d, v25.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79f58c // fmax v12.2d, v12.2d, v25.2d
-	WORD $0x4e78d5ad // fadd v13.2d, v13.2d, v24.2d
-	WORD $0x4e79f5ad // fmax v13.2d, v13.2d, v25.2d
-	WORD $0x4e78d5ce // fadd v14.2d, v14.2d, v24.2d
-	WORD $0x4e79f5ce // fmax v14.2d, v14.2d, v25.2d
-	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
-	WORD $0x4e79f5ef // fmax v15.2d, v15.2d, v25.2d
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79f610 // fmax v16.2d, v16.2d, v25.2d
-	WORD $0x4e78d631 // fadd v17.2d, v17.2d, v24.2d
-	WORD $0x4e79f631 // fmax v17.2d, v17.2d, v25.2d
-	WORD $0x4e78d652 // fadd v18.2d, v18.2d, v24.2d
-	WORD $0x4e79f652 // fmax v18.2d, v18.2d, v25.2d
-	WORD $0x4e78d673 // fadd v19.2d, v19.2d, v24.2d
-	WORD $0x4e79f673 // fmax v19.2d, v19.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6ef2e719 // fcmgt v25.2d, v24.2d, v18.2d
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6ef3e719 // fcmgt v25.2d, v24.2d, v19.2d
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
 
 skip45:
 	MOVBU sweep_partial(R0), R19
@@ -14964,39 +15218,55 @@ skip65:
 	MOVBU sweep_relu(R0), R17
 	CBZ R17, skip68
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79f529 // fmax v9.2d, v9.2d, v25.2d
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79f54a // fmax v10.2d, v10.2d, v25.2d
-	WORD $0x4e78d56b // fadd v11.2d, v11.2d, v24.2d
-	WORD $0x4e79f56b // fmax v11.2d, v11.2d, v25.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79f58c // fmax v12.2d, v12.2d, v25.2d
-	WORD $0x4e78d5ad // fadd v13.2d, v13.2d, v24.2d
-	WORD $0x4e79f5ad // fmax v13.2d, v13.2d, v25.2d
-	WORD $0x4e78d5ce // fadd v14.2d, v14.2d, v24.2d
-	WORD $0x4e79f5ce // fmax v14.2d, v14.2d, v25.2d
-	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
-	WORD $0x4e79f5ef // fmax v15.2d, v15.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
 
 skip68:
 	MOVBU sweep_partial(R0), R17
@@ -15528,31 +15798,43 @@ skip88:
 	MOVBU sweep_relu(R0), R16
 	CBZ R16, skip91
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79f529 // fmax v9.2d, v9.2d, v25.2d
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79f54a // fmax v10.2d, v10.2d, v25.2d
-	WORD $0x4e78d56b // fadd v11.2d, v11.2d, v24.2d
-	WORD $0x4e79f56b // fmax v11.2d, v11.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
 skip91:
 	MOVBU sweep_partial(R0), R16
@@ -15969,23 +16251,31 @@ skip111:
 	MOVBU sweep_relu(R0), R15
 	CBZ R15, skip114
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
 skip114:
 	MOVBU sweep_partial(R0), R15
@@ -16283,15 +16573,19 @@ skip133:
 	MOVBU sweep_relu(R0), R14
 	CBZ R14, skip136
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
 skip136:
 	MOVBU sweep_partial(R0), R14
@@ -16996,43 +17290,61 @@ skip157:
 	MOVBU sweep_relu(R0), R20
 	CBZ R20, skip160
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79f529 // fmax v9.2d, v9.2d, v25.2d
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79f54a // fmax v10.2d, v10.2d, v25.2d
-	WORD $0x4e78d56b // fadd v11.2d, v11.2d, v24.2d
-	WORD $0x4e79f56b // fmax v11.2d, v11.2d, v25.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79f58c // fmax v12.2d, v12.2d, v25.2d
-	WORD $0x4e78d5ad // fadd v13.2d, v13.2d, v24.2d
-	WORD $0x4e79f5ad // fmax v13.2d, v13.2d, v25.2d
-	WORD $0x4e78d5ce // fadd v14.2d, v14.2d, v24.2d
-	WORD $0x4e79f5ce // fmax v14.2d, v14.2d, v25.2d
-	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
-	WORD $0x4e79f5ef // fmax v15.2d, v15.2d, v25.2d
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79f610 // fmax v16.2d, v16.2d, v25.2d
-	WORD $0x4e78d631 // fadd v17.2d, v17.2d, v24.2d
-	WORD $0x4e79f631 // fmax v17.2d, v17.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
 
 skip160:
 	MOVBU sweep_partial(R0), R20
@@ -17677,37 +17989,52 @@ skip180:
 	MOVBU sweep_relu(R0), R19
 	CBZ R19, skip183
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79f529 // fmax v9.2d, v9.2d, v25.2d
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79f54a // fmax v10.2d, v10.2d, v25.2d
-	WORD $0x4e78d56b // fadd v11.2d, v11.2d, v24.2d
-	WORD $0x4e79f56b // fmax v11.2d, v11.2d, v25.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79f58c // fmax v12.2d, v12.2d, v25.2d
-	WORD $0x4e78d5ad // fadd v13.2d, v13.2d, v24.2d
-	WORD $0x4e79f5ad // fmax v13.2d, v13.2d, v25.2d
-	WORD $0x4e78d5ce // fadd v14.2d, v14.2d, v24.2d
-	WORD $0x4e79f5ce // fmax v14.2d, v14.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
 
 skip183:
 	MOVBU sweep_partial(R0), R19
@@ -18260,31 +18587,43 @@ skip203:
 	MOVBU sweep_relu(R0), R17
 	CBZ R17, skip206
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79f529 // fmax v9.2d, v9.2d, v25.2d
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79f54a // fmax v10.2d, v10.2d, v25.2d
-	WORD $0x4e78d56b // fadd v11.2d, v11.2d, v24.2d
-	WORD $0x4e79f56b // fmax v11.2d, v11.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
 skip206:
 	MOVBU sweep_partial(R0), R17
@@ -18745,25 +19084,34 @@ skip226:
 	MOVBU sweep_relu(R0), R16
 	CBZ R16, skip229
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
 
 skip229:
 	MOVBU sweep_partial(R0), R16
@@ -19132,19 +19480,25 @@ skip249:
 	MOVBU sweep_relu(R0), R15
 	CBZ R15, skip252
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
 skip252:
 	MOVBU sweep_partial(R0), R15
@@ -19417,13 +19771,16 @@ skip271:
 	MOVBU sweep_relu(R0), R14
 	CBZ R14, skip274
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
 skip274:
 	MOVBU sweep_partial(R0), R14
@@ -19986,31 +20343,43 @@ skip295:
 	MOVBU sweep_relu(R0), R20
 	CBZ R20, skip298
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79f529 // fmax v9.2d, v9.2d, v25.2d
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79f54a // fmax v10.2d, v10.2d, v25.2d
-	WORD $0x4e78d56b // fadd v11.2d, v11.2d, v24.2d
-	WORD $0x4e79f56b // fmax v11.2d, v11.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
 skip298:
 	MOVBU sweep_partial(R0), R20
@@ -20530,27 +20899,37 @@ skip318:
 	MOVBU sweep_relu(R0), R19
 	CBZ R19, skip321
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79f508 // fmax v8.2d, v8.2d, v25.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79f529 // fmax v9.2d, v9.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
 
 skip321:
 	MOVBU sweep_partial(R0), R19
@@ -21001,23 +21380,31 @@ skip341:
 	MOVBU sweep_relu(R0), R17
 	CBZ R17, skip344
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79f4c6 // fmax v6.2d, v6.2d, v25.2d
-	WORD $0x4e78d4e7 // fadd v7.2d, v7.2d, v24.2d
-	WORD $0x4e79f4e7 // fmax v7.2d, v7.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
 skip344:
 	MOVBU sweep_partial(R0), R17
@@ -21399,19 +21786,25 @@ skip364:
 	MOVBU sweep_relu(R0), R16
 	CBZ R16, skip367
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
 skip367:
 	MOVBU sweep_partial(R0), R16
@@ -21724,15 +22117,19 @@ skip387:
 	MOVBU sweep_relu(R0), R15
 	CBZ R15, skip390
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
 skip390:
 	MOVBU sweep_partial(R0), R15
@@ -21972,11 +22369,13 @@ skip409:
 	MOVBU sweep_relu(R0), R14
 	CBZ R14, skip412
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
 skip412:
 	MOVBU sweep_partial(R0), R14
@@ -22403,19 +22802,25 @@ skip432:
 	MOVBU sweep_relu(R0), R20
 	CBZ R20, skip435
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	WORD $0x4e79f4a5 // fmax v5.2d, v5.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
 skip435:
 	MOVBU sweep_partial(R0), R20
@@ -22818,17 +23223,22 @@ skip455:
 	MOVBU sweep_relu(R0), R19
 	CBZ R19, skip458
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79f484 // fmax v4.2d, v4.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
 
 skip458:
 	MOVBU sweep_partial(R0), R19
@@ -23185,15 +23595,19 @@ skip478:
 	MOVBU sweep_relu(R0), R17
 	CBZ R17, skip481
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79f463 // fmax v3.2d, v3.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
 skip481:
 	MOVBU sweep_partial(R0), R17
@@ -23504,13 +23918,16 @@ skip501:
 	MOVBU sweep_relu(R0), R16
 	CBZ R16, skip504
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79f442 // fmax v2.2d, v2.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
 skip504:
 	MOVBU sweep_partial(R0), R16
@@ -23775,11 +24192,13 @@ skip524:
 	MOVBU sweep_relu(R0), R15
 	CBZ R15, skip527
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e79f421 // fmax v1.2d, v1.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
 skip527:
 	MOVBU sweep_partial(R0), R15
@@ -23994,9 +24413,10 @@ skip546:
 	MOVBU sweep_relu(R0), R14
 	CBZ R14, skip549
 	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb19 // fneg v25.2d, v24.2d
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79f400 // fmax v0.2d, v0.2d, v25.2d
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
 
 skip549:
 	MOVBU sweep_partial(R0), R14

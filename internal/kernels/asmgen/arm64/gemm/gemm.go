@@ -164,12 +164,13 @@ func (g *gen) accessRow(d asm.Direction, vectors []asm.V, at asm.X, partial bool
 	g.AccessPart(d, vectors[last], at, last*asm.Width, lastBytes)
 }
 
-// relu leaves -0 where a sum is below zero. Adding 0 first makes +0 of a sum of -0.
-func (g *gen) relu(sums []asm.V, zero, negativeZero asm.V) {
-	g.Zero(zero)
-	g.Do(asm.FNEG, negativeZero, zero)
+// relu replaces each sum with -0 where it is below zero, and else its magnitude.
+func (g *gen) relu(sums []asm.V, negativeZero, mask asm.V) {
+	g.Zero(negativeZero)
+	g.Do(asm.FNEG, negativeZero, negativeZero)
 	for _, v := range sums {
-		g.Do(asm.FADD, v, v, zero)
-		g.Do(asm.FMAX, v, v, negativeZero)
+		g.Do(asm.FCMGT, mask, negativeZero, v)
+		g.Do(asm.BIC, v, v, negativeZero)
+		g.Do(asm.BIT, v, negativeZero, mask)
 	}
 }
