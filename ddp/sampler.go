@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/bits"
 
+	"github.com/lockstep/lockstep/internal/engine/dealing"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -58,7 +59,8 @@ func WithDroppedTail() SamplerOption { return func(s *samplerSettings) { s.drop 
 func WithoutShuffle() SamplerOption { return func(s *samplerSettings) { s.inOrder = true } }
 
 // NewSampler returns one rank's sampler over the indices 0 to samples-1. All
-// ranks must pass the same seed and options.
+// ranks must pass the same seed and options; a machine of those ranks stops with
+// an error if their seeds differ.
 func NewSampler(samples, rank, world int, seed uint64, opts ...SamplerOption) (*Sampler, error) {
 	s := &Sampler{samplerSettings: samplerSettings{batch: 1}, rank: rank, world: world, at: SamplerPosition{Seed: seed, Samples: samples}}
 	for _, opt := range opts {
@@ -136,6 +138,9 @@ func (s *Sampler) leaveSpentEpoch() {
 
 // deal appends up to count of this rank's indices, from an offset on.
 func (s *Sampler) deal(indices []int, epoch, offset, count int) []int {
+	if !s.inOrder && s.world > 1 {
+		dealing.Note(dealing.Shuffle{Rank: s.rank, World: s.world, Samples: s.at.Samples, Seed: s.at.Seed})
+	}
 	order := s.orderOf(epoch)
 	for i := range count {
 		position := offset + s.rank + i*s.world

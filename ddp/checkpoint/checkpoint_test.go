@@ -134,7 +134,7 @@ func TestAnyDamageIsFoundAndChangesNothing(t *testing.T) {
 		refused(good[:i], "truncated")
 	}
 	refused(append(slices.Clone(good), 0), "corrupt")
-	refused(bytes.Replace(good, []byte(`format":"1"`), []byte(`format":"2"`), 1), "newer")
+	refused(bytes.Replace(good, []byte(`format":"1"`), []byte(`format":"3"`), 1), "newer")
 	wantSameRun(t, r, s.start(t), 0)
 }
 

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"maps"
 	"math"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -18,8 +19,7 @@ import (
 
 // These names are the file format, which docs/checkpoints.md describes.
 const (
-	formatVersion = "1"
-	extension     = ".safetensors"
+	extension = ".safetensors"
 
 	reservedPrefix = "lockstep."
 	versionKey     = reservedPrefix + "format"
@@ -29,6 +29,7 @@ const (
 
 	momentPrefix  = "optimizer/"
 	scratchPrefix = "scratch/"
+	rankPrefix    = "rank/"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -46,12 +47,43 @@ type record struct {
 	Draws     uint64           `json:"draws"`
 	Optimizer *optimizerRecord `json:"optimizer,omitempty"`
 	Sampler   *samplerRecord   `json:"sampler,omitempty"`
+
+	// Format 2 adds these.
+	Generation int64             `json:"generation,omitempty"`
+	Further    []optimizerRecord `json:"further_optimizers,omitempty"`
+	LeftOut    []leftOutRecord   `json:"left_out,omitempty"`
+	Unlisted   []string          `json:"unlisted,omitempty"`
+	Ranks      int               `json:"ranks,omitempty"` // if each has tensors of its own
+}
+
+// version returns the oldest format that holds the record, so that an older
+// release reads all that it can read whole.
+func (r *record) version() string {
+	isOld := r.Generation == 0 && r.Ranks == 0 && len(r.Further)+len(r.LeftOut)+len(r.Unlisted) == 0
+	if isOld && (r.Optimizer == nil || r.Optimizer.Order == nil && slices.Contains([]string{"sgd", "momentum", "adam"}, r.Optimizer.Kind)) {
+		return "1"
+	}
+	return "2"
+}
+
+func (r *record) optimizers() []optimizerRecord {
+	if r.Optimizer == nil {
+		return nil
+	}
+	return append([]optimizerRecord{*r.Optimizer}, r.Further...)
+}
+
+// leftOutRecord is an optimizer whose state the file lacks, and the first parameter that it updated.
+type leftOutRecord struct {
+	Optimizer string `json:"optimizer"`
+	Parameter string `json:"parameter"`
 }
 
 type optimizerRecord struct {
 	Kind  string   `json:"kind"`
 	Steps int64    `json:"steps"`
 	Rate  *float64 `json:"learning_rate,omitempty"`
+	Order []string `json:"parameters,omitempty"`
 }
 
 type samplerRecord struct {
@@ -61,15 +93,32 @@ type samplerRecord struct {
 	Offset  int    `json:"offset"`
 }
 
-// kindOf tells apart the optimizers whose moments mean different things.
-func kindOf(rule prim.Rule) string { return [...]string{"sgd", "momentum", "adam"}[rule.Moments()] }
-
-// storedName keeps scratch tensors apart, since a reader may ignore them.
-func storedName(t state.Tensor) string {
-	if t.Role == state.Scratch {
-		return scratchPrefix + t.Name
+// momentsOf returns what the names of an optimizer's moments start with.
+func momentsOf(optimizer int) string {
+	if optimizer == 0 {
+		return momentPrefix
 	}
-	return t.Name
+	return fmt.Sprintf("%s#%d/", momentPrefix, optimizer+1)
+}
+
+// ofRank returns the name of one rank's value of a tensor that each has its own of.
+func ofRank(rank int, name string) string {
+	if rank == 0 {
+		return name
+	}
+	return fmt.Sprintf("%s%d/%s", rankPrefix, rank, name)
+}
+
+// stored gives a machine's tensor, or an optimizer's, its name in a checkpoint.
+// Moments and scratch tensors are kept apart, since a reader may ignore them.
+func stored(t state.Tensor, optimizer int) state.Tensor {
+	switch t.Role {
+	case state.Scratch:
+		t.Name = scratchPrefix + t.Name
+	case state.Moment:
+		t.Name = momentsOf(optimizer) + t.Name
+	}
+	return t
 }
 
 // withRecord returns the caller's metadata together with ours.
@@ -83,7 +132,7 @@ func withRecord(callers map[string]string, r record) (map[string]string, error) 
 		}
 	}
 	encoded, err := json.Marshal(r)
-	metadata := map[string]string{versionKey: formatVersion, recordKey: string(encoded), checksumKey: blankChecksum}
+	metadata := map[string]string{versionKey: r.version(), recordKey: string(encoded), checksumKey: blankChecksum}
 	maps.Copy(metadata, callers)
 	return metadata, err
 }
@@ -95,8 +144,8 @@ func (h *header) ours() bool {
 }
 
 func (h *header) checkVersion() error {
-	if version := h.metadata[versionKey]; version != formatVersion {
-		return fmt.Errorf("it has format %q, and this release reads %q; it is corrupt, or needs a newer Lockstep", version, formatVersion)
+	if version := h.metadata[versionKey]; version != "1" && version != "2" {
+		return fmt.Errorf("it has format %q, and this release reads formats 1 and 2; it is corrupt, or needs a newer Lockstep", version)
 	}
 	return nil
 }
@@ -111,8 +160,11 @@ func (h *header) record() (r record, err error) {
 	if err := json.Unmarshal([]byte(h.metadata[recordKey]), &r); err != nil {
 		return r, fmt.Errorf("it is corrupt: %s: %w", recordKey, err)
 	}
-	o := r.Optimizer
-	if r.Steps < 0 || o != nil && (o.Steps < 0 || o.Steps == math.MaxInt64 || o.Rate != nil && *o.Rate < 0) {
+	outOfRange := func(o optimizerRecord) bool {
+		// Only Barzilai and Borwein's rule can arrive at a negative rate.
+		return o.Steps < 0 || o.Steps == math.MaxInt64 || o.Rate != nil && *o.Rate < 0 && o.Order == nil
+	}
+	if r.Steps < 0 || r.Generation < 0 || r.Generation == math.MaxInt64 || slices.ContainsFunc(r.optimizers(), outOfRange) {
 		return r, fmt.Errorf("it is corrupt: %s has a step count or rate out of range", recordKey)
 	}
 	return r, nil

@@ -47,6 +47,10 @@ func readHeader(file io.ReaderAt, size int64) (*header, error) {
 	}
 	length := binary.LittleEndian.Uint64(raw)
 	switch {
+	case string(raw) == "version ":
+		return nil, errors.New("it is a Git LFS pointer and holds no weights; fetch the real file with git lfs pull")
+	case bytes.HasPrefix(raw, []byte("PK\x03\x04")):
+		return nil, errors.New("it is a zip archive, as torch.save writes, and not a safetensors file; write it with safetensors.torch.save_file")
 	case length > maxHeaderBytes:
 		return nil, fmt.Errorf("it is corrupt or not a safetensors file: its header claims %d bytes, and the limit is %d", length, maxHeaderBytes)
 	case length > uint64(size-lengthBytes):
@@ -106,7 +110,7 @@ func encodeHeader(tensors []state.Tensor, metadata map[string]string) ([]byte, e
 	entries := map[string]any{metadataName: metadata}
 	end := uint64(0)
 	for _, t := range tensors {
-		name := storedName(t)
+		name := t.Name
 		if _, taken := entries[name]; taken || !utf8.ValidString(name) {
 			return nil, fmt.Errorf("the name %q is used twice or is not valid; give each parameter its own with gorgonia.WithName", name)
 		}

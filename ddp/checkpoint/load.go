@@ -15,20 +15,19 @@ import (
 // load, the error matches fs.ErrNotExist on every rank.
 //
 // The file's weights must have the model's names, types and shapes, and it must
-// hold every part that run names; other parts are ignored. The whole file is
-// checked first, so a damaged or unsuitable one changes nothing.
+// hold every part that run names; other parts are ignored. Load refuses a file
+// that was saved without an optimizer that had state, since training could not go
+// on as it was. The whole file is checked first, so a damaged or unsuitable one
+// changes nothing.
 func Load(path string, run Run) (metadata map[string]string, err error) {
 	err = run.with("load", func(o *opened) error {
-		return o.reading(path, func(file *reader) error {
-			r, err := file.record()
-			var sources []source
-			if err == nil {
-				sources, err = o.match(file.header, r)
-			}
-			if err := file.approve(sources, err); err != nil {
+		return o.reading(path, openCheckpoint, func(file *reader) error {
+			l := loading{opened: o, file: file}
+			err := l.check()
+			if err := file.approve(l.sources, err); err != nil {
 				return err
 			}
-			if err := o.restore(file, sources, r); err != nil {
+			if err := l.restore(); err != nil {
 				return err
 			}
 			metadata = file.callersMetadata()
@@ -38,102 +37,135 @@ func Load(path string, run Run) (metadata map[string]string, err error) {
 	return metadata, err
 }
 
-// match checks that the file suits the run, and says where each tensor comes
-// from. It changes nothing.
-func (o *opened) match(h *header, r record) ([]source, error) {
-	if err := errors.Join(o.checkOptimizer(r.Optimizer), o.checkSampler(r.Sampler)); err != nil {
-		return nil, err
-	}
-	var sources []source
-	known := map[string]bool{}
-	for _, t := range slices.Concat(o.tensors, o.momentsOf(o.ownWeights(h))) {
-		name := storedName(t)
-		if known[name] {
-			return nil, fmt.Errorf("the model has two tensors named %q; give each parameter its own name with gorgonia.WithName", name)
-		}
-		known[name] = true
-		info := h.tensors[name]
-		switch {
-		case info != nil && info.DType == storedTypes[t.DType] && slices.Equal(info.Shape, storedShape(t.Shape)):
-			sources = append(sources, source{into: t, info: info})
-		case t.Role == state.Scratch:
-		case info != nil:
-			return nil, fmt.Errorf("its tensor %q is %v%v, but the model's is %v%v", name, info.DType, info.Shape, storedTypes[t.DType], t.Shape)
-		case t.Role == state.Moment && r.Optimizer.Steps == 0: // a stand-alone optimizer has none before its first step
-			sources = append(sources, source{into: t})
-		default:
-			return nil, h.lacks(name)
-		}
-	}
-	for _, name := range h.names() {
-		if !known[name] && !strings.HasPrefix(name, momentPrefix) && !strings.HasPrefix(name, scratchPrefix) {
-			return nil, fmt.Errorf("it has tensor %q, which the model does not; LoadWeights can load a part of a file", name)
-		}
-	}
-	return sources, nil
+// loading matches a checkpoint to a run.
+type loading struct {
+	*opened
+	file    *reader
+	record  record
+	sources []source
+	known   map[string]bool // the names that the run has a place for
 }
 
-func (o *opened) checkOptimizer(saved *optimizerRecord) error {
-	switch {
-	case o.optimizer == nil:
-		return nil
-	case saved == nil:
-		return errors.New("it holds no optimizer; LoadWeights reads weights alone")
-	case saved.Kind != kindOf(o.optimizer.Rule()):
-		return fmt.Errorf("its optimizer is of kind %q, and this run's is %q; LoadWeights reads weights alone", saved.Kind, kindOf(o.optimizer.Rule()))
+// check finds whether the file suits the run, and where each tensor comes from. It changes nothing.
+func (l *loading) check() (err error) {
+	l.record, err = l.file.record()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(l.checkOptimizers(l.record), l.checkSampler(), l.checkRanks()); err != nil {
+		return err
+	}
+	moments := make([][]state.Tensor, len(l.optimizers))
+	for i := range moments {
+		moments[i] = l.ownMoments(l.file.header, i, l.record.optimizers()[i])
+	}
+	if err := l.match(moments); err != nil {
+		return err
+	}
+	for _, name := range l.file.names() {
+		mayIgnore := strings.HasPrefix(name, momentPrefix) || strings.HasPrefix(name, scratchPrefix) || slices.Contains(l.record.Unlisted, name)
+		switch {
+		case l.known[name] || mayIgnore:
+		case strings.HasPrefix(name, rankPrefix) && l.record.Ranks > 0:
+			return fmt.Errorf("it has tensor %q, one rank's own value of a parameter that this machine does not ignore; "+
+				"give it the same WithIgnored, or take rank 0's value with LoadWeights", name)
+		default:
+			return fmt.Errorf("it has tensor %q, which the model does not; LoadWeights can load a part of a file", name)
+		}
 	}
 	return nil
 }
 
-func (o *opened) checkSampler(saved *samplerRecord) error {
+func (l *loading) checkSampler() error {
 	switch {
-	case o.sampler == nil:
+	case l.sampler == nil:
 		return nil
-	case saved == nil:
+	case l.record.Sampler == nil:
 		return errors.New("it holds no sampler position; leave Run.Sampler nil")
 	}
-	trial := *o.sampler
-	return trial.Seek(ddp.SamplerPosition(*saved))
+	trial := *l.sampler
+	return trial.Seek(ddp.SamplerPosition(*l.record.Sampler))
 }
 
-// ownWeights lists the weights whose saved moments a stand-alone optimizer will
-// hold. Only the file knows them, since the optimizer may not have stepped yet.
-func (o *opened) ownWeights(h *header) []state.Tensor {
-	if o.optimizer == nil || o.optimizer.Attached() {
+func (l *loading) checkRanks() error {
+	if l.record.Ranks == 0 || l.record.Ranks == l.size() {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(o.tensors), func(t state.Tensor) bool {
-		return t.Role != state.Weight || h.tensors[state.MomentName(t.Name, o.optimizer.Rule().Method, 0)] == nil
-	})
-}
-
-// momentsOf describes the weights' moments, which cannot be written yet.
-func (o *opened) momentsOf(weights []state.Tensor) (moments []state.Tensor) {
-	for _, w := range weights {
-		rule := o.optimizer.Rule()
-		for i := range rule.Moments() {
-			moments = append(moments, state.Tensor{Name: state.MomentName(w.Name, rule.Method, i), Role: state.Moment, DType: w.DType, Shape: w.Shape})
+	example := ""
+	for _, name := range l.file.names() {
+		if own, isRanks := strings.CutPrefix(name, ofRank(1, "")); isRanks {
+			example = own
 		}
 	}
-	return moments
+	return fmt.Errorf("each of the %d ranks that saved it had its own value of the ignored parameter %q, and this job has %d; "+
+		"run as many, or give all rank 0's value with LoadWeights", l.record.Ranks, example, l.size())
 }
 
-func (o *opened) restore(file *reader, sources []source, r record) error {
-	if o.optimizer != nil {
-		o.optimizer.Restore(state.Progress{Steps: r.Optimizer.Steps, Rate: r.Optimizer.Rate}, o.ownWeights(file.header))
-		own := o.optimizer.Moments() // match put these last, in this order
-		for i, t := range own {
-			sources[len(sources)-len(own)+i].into = t
+// match finds the sources of the machine's tensors, and of each optimizer's own moments.
+func (l *loading) match(moments [][]state.Tensor) error {
+	l.sources, l.known = nil, map[string]bool{}
+	for i, tensors := range append([][]state.Tensor{l.tensors}, moments...) {
+		optimizer := max(i-1, 0) // the one in the plan is the only one
+		for _, t := range tensors {
+			if t.Role == state.Moment {
+				t.PerRank = l.weight(t.Of).PerRank
+			}
+			prefix := strings.TrimSuffix(stored(t, optimizer).Name, t.Name)
+			for _, own := range l.asInFile(l.file.header, prefix, t) {
+				if err := l.matchOne(stored(own, optimizer)); err != nil {
+					return err
+				}
+			}
 		}
 	}
-	if err := file.copy(sources); err != nil {
+	return nil
+}
+
+func (l *loading) matchOne(t state.Tensor) error {
+	info, isGuess := l.file.tensors[t.Name], t.Role == state.Input || t.Unlisted
+	switch {
+	case l.known[t.Name] && isGuess:
+		return nil
+	case l.known[t.Name]:
+		return fmt.Errorf("the model has two tensors named %q; give each parameter its own name with gorgonia.WithName", t.Name)
+	}
+	l.known[t.Name] = true
+	switch {
+	case info != nil && info.DType == storedTypes[t.DType] && slices.Equal(info.Shape, storedShape(t.Shape)):
+		l.sources = append(l.sources, source{into: t, info: info})
+	case t.Role == state.Scratch, isGuess && (info == nil || slices.Contains(l.record.Unlisted, t.Name)):
+	case info != nil:
+		return fmt.Errorf("its tensor %q is %v%v, but the model's is %v%v", t.Name, info.DType, info.Shape, storedTypes[t.DType], t.Shape)
+	case t.Role == state.Moment && l.record.Optimizer.Steps == 0: // an optimizer outside the plan has none before its first step
+		l.sources = append(l.sources, source{into: t})
+	default:
+		return l.file.lacks(t.Name)
+	}
+	return nil
+}
+
+func (l *loading) restore() error {
+	r := l.record
+	moments := make([][]state.Tensor, len(l.optimizers))
+	for i, savable := range l.optimizers {
+		saved := r.optimizers()[i]
+		moments[i] = savable.Restore(state.Progress{Steps: saved.Steps, Rate: saved.Rate}, l.ownWeights(l.file.header, i, saved))
+	}
+	// Now the moments can be written.
+	if err := l.agree(l.match(moments)); err != nil {
 		return err
 	}
-	err := o.machine.Resume(state.Position{Seed: r.Seed, Draws: r.Draws, Steps: r.Steps})
-	if err == nil && o.sampler != nil {
-		err = o.sampler.Seek(ddp.SamplerPosition(*r.Sampler))
+	if err := l.file.copy(l.sources); err != nil {
+		return err
 	}
-	return o.agree(err)
+	if len(l.optimizers) > 0 && r.LeftOut == nil {
+		l.forgetSteppers()
+	}
+	err := l.machine.Resume(state.Position{Seed: r.Seed, Draws: r.Draws, Steps: r.Steps, Generation: r.Generation})
+	if err == nil && l.sampler != nil {
+		err = l.sampler.Seek(ddp.SamplerPosition(*r.Sampler))
+	}
+	return l.agree(err)
 }
 
 func (h *header) lacks(name string) error {

@@ -1,15 +1,11 @@
 package checkpoint
 
 import (
-	"encoding/binary"
+	"encoding/json"
 	"fmt"
-	"math"
-	"slices"
 
 	"github.com/nlpodyssey/safetensors"
-	"github.com/x448/float16"
 
-	"github.com/lockstep/lockstep/internal/comm/agree"
 	"github.com/lockstep/lockstep/internal/engine/state"
 )
 
@@ -22,44 +18,81 @@ type source struct {
 
 func (s source) converts() bool { return s.info != nil && s.info.DType != storedTypes[s.into.DType] }
 
-// reader is a file that rank 0 has open and whose header all ranks know.
+// reader is a file, or a model's shards, that rank 0 has open and whose tensors all ranks know.
 type reader struct {
 	ranks
-	*header
-	path   string
-	file   *storedFile // on rank 0
-	piece  []byte
-	stored []byte // elements as the file has them
+	*header // of the first file, with the tensors of all
+	path    string
+	fileOf  map[*safetensors.TensorInfo]*storedFile // on rank 0
+	piece   []byte
+	stored  []byte // elements in the file's type
 }
 
-// reading verifies and opens the file for the duration of use. It stays the
-// same file even if a save replaces it meanwhile.
-func (r ranks) reading(path string, use func(*reader) error) error {
-	f := &reader{ranks: r, piece: make([]byte, state.PieceBytes)}
-	var name, raw []byte
+// opener opens and verifies what a path names, and says what to call that.
+type opener func(path string) (name string, files []*storedFile, err error)
+
+func openCheckpoint(path string) (string, []*storedFile, error) {
+	file, err := openVerified(path)
+	if err != nil {
+		return "", nil, err
+	}
+	return file.Name(), []*storedFile{file}, nil
+}
+
+// reading keeps the files open for the duration of use, so they stay the same
+// even if a save replaces them meanwhile.
+func (r ranks) reading(path string, open opener, use func(*reader) error) error {
+	var files []*storedFile
+	var found struct {
+		Name    string
+		Headers [][]byte
+	}
+	var message []byte
 	err := r.onRoot(func() (err error) {
-		if f.file, err = openVerified(path); err == nil {
-			name, raw = []byte(f.file.Name()), f.file.raw
+		found.Name, files, err = open(path)
+		if err != nil {
+			return err
 		}
+		for _, file := range files {
+			found.Headers = append(found.Headers, file.raw)
+		}
+		message, err = json.Marshal(found)
 		return err
 	})
-	if f.file != nil {
-		defer f.file.Close()
-	}
+	defer closeAll(files)
 	if err != nil {
 		return err
 	}
-	if name, err = agree.Broadcast(r.group, label, name, root); err != nil {
+	message, err = r.share(message)
+	if err != nil {
 		return err
 	}
-	if raw, err = agree.Broadcast(r.group, label, raw, root); err != nil {
+	if err := json.Unmarshal(message, &found); err != nil {
 		return err
 	}
-	f.path = string(name)
-	if f.header, err = parseHeader(raw); err != nil {
-		return err
+	f := &reader{ranks: r, path: found.Name, piece: make([]byte, state.PieceBytes), fileOf: map[*safetensors.TensorInfo]*storedFile{}}
+	for i, raw := range found.Headers {
+		h, err := parseHeader(raw)
+		if err != nil {
+			return err
+		}
+		if f.header == nil {
+			f.header = &header{metadata: h.metadata, tensors: map[string]*safetensors.TensorInfo{}}
+		}
+		for name, info := range h.tensors {
+			f.tensors[name] = info
+			if r.isRoot() {
+				f.fileOf[info] = files[i]
+			}
+		}
 	}
 	return use(f)
+}
+
+func closeAll(files []*storedFile) {
+	for _, file := range files {
+		file.Close()
+	}
 }
 
 // approve is the last check before anything changes: that every rank could
@@ -77,10 +110,11 @@ func (f *reader) approve(sources []source, matchErr error) error {
 	}
 	return f.onRoot(func() error {
 		for _, s := range sources {
-			if s.converts() && s.info.DType.Size() > uint64(s.into.DType.Size()) {
-				if err := s.into.InPieces(f.piece, func(offset int, piece []byte) error { return f.read(s, offset, piece) }); err != nil {
-					return inFile(f.path, err)
-				}
+			if !s.converts() || s.info.DType.Size() <= uint64(s.into.DType.Size()) {
+				continue
+			}
+			if err := s.into.InPieces(f.piece, func(offset int, piece []byte) error { return f.read(s, offset, piece) }); err != nil {
+				return fmt.Errorf("%s: the tensor for %q: %w", f.path, s.into.Name, err)
 			}
 		}
 		return nil
@@ -94,7 +128,7 @@ func (f *reader) copy(sources []source) error {
 			if err := f.onRoot(func() error { return f.read(s, offset, piece) }); err != nil {
 				return err
 			}
-			if err := f.broadcast(piece); err != nil {
+			if err := f.broadcast(piece, root); err != nil {
 				return err
 			}
 			return f.agree(s.into.Write(offset, piece))
@@ -113,63 +147,34 @@ func (f *reader) read(s source, offset int, piece []byte) error {
 		clear(piece)
 		return nil
 	}
-	dtype, size := s.into.DType, int(s.info.DType.Size())
-	count := len(piece) / dtype.Size()
-	start := int64(len(f.raw)) + int64(s.info.DataOffsets[0])
-	if !s.converts() && !s.transposed {
-		_, err := f.file.ReadAt(piece, start+int64(offset*size))
-		return err
-	}
-
-	index := func(i int) int { return i }
+	size := int(s.info.DType.Size())
+	elements, bytes := piece, len(piece)/s.into.DType.Size()*size
 	var err error
-	if s.transposed {
+	switch {
+	case s.transposed && offset == 0:
 		// Every piece takes from every row, so this one tensor is read whole.
 		rows, columns := int(s.info.Shape[0]), int(s.info.Shape[1])
-		index = func(i int) int { return (offset+i)%rows*columns + (offset+i)/rows }
-		if offset == 0 {
-			err = f.readStored(start, rows*columns*size)
-		}
-	} else {
-		err = f.readStored(start+int64(offset*size), count*size)
+		f.stored = resize(f.stored, rows*columns*size)
+		err = f.readAt(f.stored, s.info, 0)
+		f.stored = transposed(f.stored, rows, columns)
+		fallthrough
+	case s.transposed:
+		elements = f.stored[offset*size:][:bytes]
+	case s.converts():
+		f.stored = resize(f.stored, bytes)
+		elements, err = f.stored, f.readAt(f.stored, s.info, offset*size)
+	default:
+		return f.readAt(piece, s.info, offset*size)
 	}
-	if err != nil {
+	if err != nil || !s.converts() {
+		copy(piece, elements)
 		return err
 	}
-	if !s.converts() {
-		for i := range count {
-			copy(piece[i*size:(i+1)*size], f.stored[index(i)*size:])
-		}
-		return nil
-	}
-	value := floatReader(s.info.DType)
-	for i := range count {
-		x := value(f.stored[index(i)*size:])
-		if dtype.Set(piece, i, x); math.IsInf(dtype.Get(piece, i), 0) && !math.IsInf(x, 0) {
-			return fmt.Errorf("element %d for %q is %v, which is too large for %v", offset+i, s.into.Name, x, storedTypes[dtype])
-		}
-	}
-	return nil
+	return convert(piece, storedTypes[s.into.DType], elements, s.info.DType, offset)
 }
 
-func (f *reader) readStored(start int64, bytes int) error {
-	f.stored = slices.Grow(f.stored[:0], bytes)[:bytes]
-	_, err := f.file.ReadAt(f.stored, start)
+func (f *reader) readAt(dst []byte, info *safetensors.TensorInfo, skip int) error {
+	file := f.fileOf[info]
+	_, err := file.ReadAt(dst, int64(len(file.raw))+int64(info.DataOffsets[0])+int64(skip))
 	return err
-}
-
-// floatReader returns the decoder of one element, or nil for a type that is not a float.
-func floatReader(dtype safetensors.DType) func([]byte) float64 {
-	order := binary.LittleEndian
-	switch dtype {
-	case safetensors.F16:
-		return func(b []byte) float64 { return float64(float16.Frombits(order.Uint16(b)).Float32()) }
-	case safetensors.BF16:
-		return func(b []byte) float64 { return float64(math.Float32frombits(uint32(order.Uint16(b)) << 16)) }
-	case safetensors.F32:
-		return func(b []byte) float64 { return float64(math.Float32frombits(order.Uint32(b))) }
-	case safetensors.F64:
-		return func(b []byte) float64 { return math.Float64frombits(order.Uint64(b)) }
-	}
-	return nil
 }

@@ -1,12 +1,7 @@
 package checkpoint
 
 import (
-	"cmp"
 	"fmt"
-	"hash"
-	"hash/crc32"
-	"io"
-	"slices"
 
 	"github.com/lockstep/lockstep/internal/engine/state"
 )
@@ -14,97 +9,72 @@ import (
 // Save writes the run and the caller's metadata to path, making its directory
 // if need be. When it returns nil the file is on disk. Until the new file is
 // complete, whatever was at path stays as it was, even through a kill or a full
-// disk. End the name in ".safetensors" for Latest to find it.
+// disk. It refuses replicas that differ, and state that holds a NaN or an infinity.
 //
 // Metadata may be nil; keys that start with "lockstep." are reserved.
 func Save(path string, run Run, metadata map[string]string) error {
 	return run.with("save", func(o *opened) error {
-		tensors := slices.Clone(o.tensors)
-		if o.optimizer != nil {
-			tensors = append(tensors, o.optimizer.Moments()...)
-		}
-		// Wider types go first, so that a reader who maps the file finds all aligned.
-		// The names make the file the same wherever the optimizer runs.
-		slices.SortFunc(tensors, func(a, b state.Tensor) int {
-			return cmp.Or(cmp.Compare(b.DType.Size(), a.DType.Size()), cmp.Compare(a.Name, b.Name))
-		})
-		if err := o.agreeOn(tensors); err != nil {
+		r, tensors, err := o.contents()
+		if err := o.agree(err); err != nil {
 			return err
 		}
-
-		w := writer{path: path, tensors: tensors}
-		defer w.file.abandon()
-		if err := o.onRoot(func() error { return w.start(metadata, o.record()) }); err != nil {
+		if err := o.compare(r.facts(), "all ranks must give their samplers one seed, and step them and their optimizers alike"); err != nil {
 			return err
 		}
-		buffer := make([]byte, state.PieceBytes)
-		for _, t := range tensors {
-			err := t.InPieces(buffer, func(offset int, piece []byte) error {
-				err := t.Read(offset, piece)
-				if err == nil && o.isRoot() {
-					err = w.write(piece)
-				}
-				return o.agree(err)
-			})
-			if err != nil {
-				return fmt.Errorf("tensor %q: %w", t.Name, err)
-			}
+		at := o.machine.Position()
+		if o.isRoot() {
+			at = placeAfterOthers(at, path)
 		}
-		return o.onRoot(w.finish)
+		r.Generation = at.Generation
+		exports := make([]export, len(tensors))
+		for i, t := range tensors {
+			exports[i] = export{from: t, as: t}
+		}
+		err = o.write(path, exports, func() (map[string]string, error) { return withRecord(metadata, r) })
+		if err == nil {
+			o.machine.SetGeneration(at.Generation, at.LatestIn)
+		}
+		return err
 	})
 }
 
-func (o *opened) record() record {
+// contents returns all that is saved, with the names that tensors have in the file.
+func (o *opened) contents() (record, []state.Tensor, error) {
 	at := o.machine.Position()
 	r := record{Steps: at.Steps, Seed: at.Seed, Draws: at.Draws}
-	if o.optimizer != nil {
-		progress := o.optimizer.Progress()
-		r.Optimizer = &optimizerRecord{Kind: kindOf(o.optimizer.Rule()), Steps: progress.Steps, Rate: progress.Rate}
-	}
 	if o.sampler != nil {
 		r.Sampler = new(samplerRecord(o.sampler.Position()))
 	}
-	return r
+	tensors, err := o.recordOptimizers(&r)
+	for _, t := range o.tensors {
+		if t.Role == state.Input {
+			continue
+		}
+		if t.Unlisted {
+			r.Unlisted = append(r.Unlisted, t.Name)
+		}
+		if t.PerRank && o.size() > 1 {
+			r.Ranks = o.size()
+		}
+		for _, own := range o.ofEachRank(t) {
+			tensors = append(tensors, stored(own, 0))
+		}
+	}
+	return r, tensors, err
 }
 
-// writer is rank 0's side of a save.
-type writer struct {
-	path     string
-	tensors  []state.Tensor
-	metadata map[string]string
-	file     pendingFile
-	sum      hash.Hash32
-}
-
-func (w *writer) start(metadata map[string]string, r record) (err error) {
-	if w.metadata, err = withRecord(metadata, r); err != nil {
-		return err
+// facts lists what would be lost if ranks differed, since only rank 0's record is saved.
+func (r *record) facts() []string {
+	facts := []string{"no sampler"}
+	if s := r.Sampler; s != nil {
+		facts[0] = fmt.Sprintf("a sampler with the seed %d at offset %d in epoch %d of %d samples", s.Seed, s.Offset, s.Epoch, s.Samples)
 	}
-	raw, err := encodeHeader(w.tensors, w.metadata)
-	if err != nil {
-		return err
+	for _, o := range r.optimizers() {
+		fact := fmt.Sprintf("an optimizer of kind %s after %d steps", o.Kind, o.Steps)
+		if o.Rate != nil {
+			fact += fmt.Sprint(" with the learning rate ", *o.Rate)
+		}
+		facts = append(facts, fact)
 	}
-	if err := w.file.create(w.path); err != nil {
-		return inFile(w.path, err)
-	}
-	w.sum = crc32.New(castagnoli)
-	return w.write(raw)
-}
-
-func (w *writer) write(data []byte) error {
-	_, err := io.MultiWriter(w.sum, w.file).Write(data)
-	return inFile(w.path, err)
-}
-
-// finish writes the header again, now that the checksum is known.
-func (w *writer) finish() error {
-	w.metadata[checksumKey] = checksumDigits(w.sum.Sum32())
-	raw, err := encodeHeader(w.tensors, w.metadata)
-	if err == nil {
-		_, err = w.file.WriteAt(raw, 0)
-	}
-	if err == nil {
-		err = w.file.commit(w.path)
-	}
-	return inFile(w.path, err)
+	return facts
 }

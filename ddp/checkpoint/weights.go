@@ -9,74 +9,85 @@ import (
 	"github.com/lockstep/lockstep/internal/engine/state"
 )
 
-type mapping struct {
-	rename    func(string) string
-	transpose func(string) bool
-}
-
-// Option tells LoadWeights how a file differs from the model.
-type Option func(*mapping)
-
-// WithNames gives the file's name for each of the model's tensors. A tensor
-// that it maps to "" keeps its value.
-func WithNames(inFile func(name string) string) Option {
-	return func(m *mapping) { m.rename = inFile }
-}
-
-// WithTransposed says which matrices, by the model's names, the file holds
-// transposed. PyTorch's Linear keeps its weight as [out, in].
-func WithTransposed(transposed func(name string) bool) Option {
-	return func(m *mapping) { m.transpose = transposed }
-}
-
-// LoadWeights sets a machine's parameters, frozen weights and BatchNorm
-// statistics from any safetensors file, such as a checkpoint or one that PyTorch
-// wrote, and leaves the rest of the run alone. As with Load, path may be a
-// directory, and a damaged or unsuitable file changes nothing.
+// LoadWeights sets a machine's weights and BatchNorm statistics, and leaves the
+// rest of the run alone. The path may be any safetensors file, a directory of
+// checkpoints, or a Hugging Face model's folder, sharded or not. A damaged or
+// unsuitable file changes nothing.
 //
-// Tensors that the model lacks are ignored. F16, BF16, F32 and F64 are converted
-// to the model's type, and axes of size one are disregarded, so a bias of [n]
-// fits [1, n].
+// Every parameter and frozen weight must be in the file, and any other input of
+// the graph takes the file's tensor of its name if there is one. Tensors that the
+// model lacks are ignored. F16, BF16, F32 and F64 are converted to the model's
+// type, and axes of size one are disregarded, so a bias of [n] fits [1, n].
 func LoadWeights(path string, machine *ddp.Machine, opts ...Option) error {
-	var m mapping
-	for _, opt := range opts {
-		opt(&m)
-	}
 	return Run{Machine: machine}.with("load weights", func(o *opened) error {
-		return o.reading(path, func(file *reader) error {
-			sources, err := m.match(file.header, o.tensors)
-			if err := file.approve(sources, err); err != nil {
-				return err
-			}
-			if err := file.copy(sources); err != nil {
-				return err
-			}
-			return o.agree(o.machine.Resume(o.machine.Position()))
-		})
+		from, err := o.fill(o.tensors, path, newMapping(opts))
+		if err != nil {
+			return err
+		}
+		// What is trained from these weights comes after them, with however few steps.
+		at := o.machine.Position()
+		if (candidate{generation: from.Generation, steps: from.Steps}).compareProgress(candidate{generation: at.Generation, steps: at.Steps}) > 0 {
+			at.Generation = from.Generation + 1
+		}
+		return o.agree(o.machine.Resume(at))
 	})
 }
 
-func (m mapping) match(h *header, tensors []state.Tensor) ([]source, error) {
+// Weights makes a predictor read its weights from a path, as LoadWeights does
+// for a machine. It needs no other rank.
+func Weights(path string, opts ...Option) state.Source {
+	return func(into []state.Tensor) error {
+		_, err := ranks{}.fill(into, path, newMapping(opts))
+		if err != nil {
+			return fmt.Errorf("checkpoint: load weights: %w", err)
+		}
+		return nil
+	}
+}
+
+// fill loads weights, and returns the file's record if it is a checkpoint.
+func (r ranks) fill(tensors []state.Tensor, path string, m *mapping) (from record, err error) {
+	err = r.reading(path, openWeights, func(file *reader) error {
+		var sources []source
+		var err error
+		if file.ours() {
+			from, err = file.record()
+		}
+		if err == nil {
+			sources, err = m.match(file, from, tensors)
+		}
+		if err := file.approve(sources, err); err != nil {
+			return err
+		}
+		return file.copy(sources)
+	})
+	return from, err
+}
+
+func (m *mapping) match(file *reader, from record, tensors []state.Tensor) ([]source, error) {
 	var sources []source
 	for _, t := range tensors {
-		if t.Role != state.Weight && t.Role != state.Statistic {
+		inModel := t.Name
+		t.Name = m.nameOf(t)
+		isGuess := t.Role == state.Input || t.Unlisted
+		if t.Name == "" || isGuess && file.tensors[t.Name] == nil {
 			continue
 		}
-		name := t.Name
-		if m.rename != nil {
-			name = m.rename(name)
+		for _, own := range file.asInFile(file.header, "", t) {
+			s := source{into: own, info: file.tensors[own.Name], transposed: m.transpose(inModel)}
+			if s.info == nil {
+				return nil, fmt.Errorf("%w; WithNames maps or skips the model's %q", file.lacks(own.Name), inModel)
+			}
+			err := s.check()
+			if err != nil && isGuess && slices.Contains(from.Unlisted, own.Name) {
+				continue
+			}
+			if err != nil {
+				return nil, fmt.Errorf("its tensor %q is %v%v, and the model's %q is %v%v: %w",
+					own.Name, s.info.DType, s.info.Shape, inModel, storedTypes[t.DType], t.Shape, err)
+			}
+			sources = append(sources, s)
 		}
-		if name == "" {
-			continue
-		}
-		s := source{into: t, info: h.tensors[name], transposed: m.transpose != nil && m.transpose(t.Name)}
-		if s.info == nil {
-			return nil, fmt.Errorf("%w; WithNames maps or skips the model's %q", h.lacks(name), t.Name)
-		}
-		if err := s.check(); err != nil {
-			return nil, fmt.Errorf("its tensor %q is %v%v, and the model's %q is %v%v: %w", name, s.info.DType, s.info.Shape, t.Name, storedTypes[t.DType], t.Shape, err)
-		}
-		sources = append(sources, s)
 	}
 	if len(sources) == 0 {
 		return nil, errors.New("WithNames skips every tensor, so nothing would be loaded")
@@ -85,7 +96,7 @@ func (m mapping) match(h *header, tensors []state.Tensor) ([]source, error) {
 }
 
 func (s source) check() error {
-	if s.converts() && (!s.into.DType.IsFloat() || floatReader(s.info.DType) == nil) {
+	if s.converts() && (!s.into.DType.IsFloat() || !isFloat(s.info.DType)) {
 		return errors.New("only floating-point types are converted")
 	}
 	if s.transposed && len(s.info.Shape) != 2 {
@@ -98,12 +109,13 @@ func (s source) check() error {
 	if slices.Equal(have, want) {
 		return nil
 	}
-	if slices.Reverse(have); len(have) == 2 && slices.Equal(have, want) {
+	slices.Reverse(have)
+	if len(have) == 2 && slices.Equal(have, want) {
 		return errors.New("the shapes differ; see WithTransposed")
 	}
 	return errors.New("the shapes differ")
 }
 
-func withoutOnes(shape []uint64) []uint64 {
-	return slices.DeleteFunc(slices.Clone(shape), func(n uint64) bool { return n == 1 })
+func withoutOnes[T int | uint64](shape []T) []T {
+	return slices.DeleteFunc(slices.Clone(shape), func(n T) bool { return n == 1 })
 }

@@ -1,6 +1,6 @@
-// Package optim provides SGD, Adam and AdamW with PyTorch's arithmetic and
-// defaults. Each is a gorgonia.Solver for any VM, can be made part of a
-// machine's plan with ddp.WithOptimizer, and can be saved by package checkpoint.
+// Package optim provides SGD, Adam, AdamW and lazy Adam with PyTorch's arithmetic
+// and defaults. Each is a gorgonia.Solver, can be made part of a machine's plan
+// with ddp.WithOptimizer, and can be saved by package checkpoint.
 package optim
 
 import (
@@ -10,34 +10,24 @@ import (
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/lockstep/lockstep/internal/engine/state"
-	"github.com/lockstep/lockstep/internal/kernels/workers"
+	"github.com/lockstep/lockstep/internal/engine/optimizer"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-// Optimizer updates one list of parameters. Make one with SGD, Adam or AdamW,
-// and use it from one goroutine at a time.
-type Optimizer struct {
-	settings
-	progress state.Progress
-	attached bool
-
-	slots   []slot
-	ordered bool // the slots follow Step's list; restored ones do not until the first Step
-	update  update
-	pool    *workers.Pool
-}
+// Optimizer updates one list of parameters. Make one with SGD, Adam, AdamW or
+// LazyAdam, and use it from one goroutine at a time.
+type Optimizer optimizer.Optimizer
 
 var _ gorgonia.Solver = (*Optimizer)(nil)
 
 // SGD returns stochastic gradient descent, as torch.optim.SGD.
 func SGD(learningRate float64, opts ...Option) (*Optimizer, error) {
-	return newOptimizer(prim.Rule{Method: prim.SGD, LearningRate: learningRate}, opts)
+	return settings{name: "SGD", rule: prim.Rule{Method: prim.SGD, LearningRate: learningRate}}.build(opts)
 }
 
 // Adam returns torch.optim.Adam, whose weight decay is added to the gradient.
 func Adam(learningRate float64, opts ...Option) (*Optimizer, error) {
-	return newOptimizer(adamRule(learningRate), opts)
+	return settings{name: "Adam", rule: adamRule(learningRate)}.build(opts)
 }
 
 // AdamW returns torch.optim.AdamW, whose weight decay shrinks the weights
@@ -45,82 +35,52 @@ func Adam(learningRate float64, opts ...Option) (*Optimizer, error) {
 func AdamW(learningRate float64, opts ...Option) (*Optimizer, error) {
 	rule := adamRule(learningRate)
 	rule.Decoupled, rule.WeightDecay = true, 0.01
-	return newOptimizer(rule, opts)
+	return settings{name: "AdamW", rule: rule}.build(opts)
 }
 
 func adamRule(learningRate float64) prim.Rule {
 	return prim.Rule{Method: prim.Adam, LearningRate: learningRate, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8}
 }
 
-func newOptimizer(rule prim.Rule, opts []Option) (*Optimizer, error) {
-	o := &Optimizer{settings: settings{rule: rule}, pool: workers.New(1)}
-	err := checkAmount("learning rate", rule.LearningRate)
-	for _, opt := range opts {
-		err = errors.Join(err, opt(&o.settings))
-	}
-	if o.rule.Nesterov && o.rule.Momentum == 0 {
-		err = errors.Join(err, errors.New("WithNesterov needs WithMomentum above 0"))
-	}
+func (s settings) build(opts []Option) (*Optimizer, error) {
+	groups, err := s.resolve(opts)
 	if err != nil {
-		return nil, fmt.Errorf("optim: %w", err)
+		return nil, named(err)
 	}
-	return o, nil
+	return (*Optimizer)(optimizer.New("optim."+s.name, groups, s.lazy)), nil
 }
+
+func (o *Optimizer) inside() *optimizer.Optimizer { return (*optimizer.Optimizer)(o) }
 
 // Step updates the parameters from their gradients, then zeroes the gradients.
 // As with Gorgonia's solvers, every call must list the same parameters in the
 // same order. An error changes nothing. Step does nothing once the optimizer
 // was given to ddp.WithOptimizer, since RunAll has then made the update.
-func (o *Optimizer) Step(params []gorgonia.ValueGrad) error {
-	if o.attached {
-		return nil
-	}
-	if o.pool == nil {
-		return errors.New("optim: make the Optimizer with SGD, Adam or AdamW")
-	}
-	err := o.update.collect(params)
-	if err == nil {
-		err = o.matchSlots(o.update.operands)
-	}
-	if err != nil {
-		return fmt.Errorf("optim: %w", err)
-	}
-	o.update.rule, o.update.slots = o.nextRule(), o.slots
-	// The pool flushes denormals, as a machine's does, so both give the same bits.
-	o.pool.Run(len(params), &o.update)
-	o.progress.Steps++
-	return nil
-}
+func (o *Optimizer) Step(params []gorgonia.ValueGrad) error { return named(o.inside().Step(params)) }
 
 // Steps returns the number of updates so far.
-func (o *Optimizer) Steps() int64 { return o.progress.Steps }
+func (o *Optimizer) Steps() int64 { return o.inside().Steps() }
 
-// LearningRate returns the rate of the next step, with the schedule applied.
-func (o *Optimizer) LearningRate() float64 {
-	rate := o.rule.LearningRate
-	if o.progress.Rate != nil {
-		rate = *o.progress.Rate
-	}
-	return rate * o.schedule.factor(o.progress.Steps)
-}
+// LearningRate returns the rate of the next step, with the schedule applied,
+// for the parameters that are in no group.
+func (o *Optimizer) LearningRate() float64 { return o.inside().Rule().LearningRate }
 
 // SetLearningRate replaces the rate from the next step on; a schedule scales
-// the new rate. All ranks must set the same one. Checkpoints keep it.
+// the new rate, and a group's own rate changes in proportion. All ranks must set
+// the same one. Checkpoints keep it.
 func (o *Optimizer) SetLearningRate(rate float64) error {
 	if err := checkAmount("learning rate", rate); err != nil {
-		return fmt.Errorf("optim: %w", err)
+		return named(err)
 	}
-	if o.progress.Rate == nil {
-		o.progress.Rate = new(float64)
-	}
-	*o.progress.Rate = rate
+	o.inside().SetLearningRate(rate)
 	return nil
 }
 
-func (o *Optimizer) nextRule() prim.Rule {
-	rule := o.rule
-	rule.LearningRate, rule.Step = o.LearningRate(), o.progress.Steps+1
-	return rule
+func named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("optim: %w", err)
 }
 
 func checkAmount(what string, x float64) error {
@@ -128,4 +88,17 @@ func checkAmount(what string, x float64) error {
 		return fmt.Errorf("%s %v must be finite and not negative", what, x)
 	}
 	return nil
+}
+
+// apply changes the settings by the options, and checks them together.
+func (s *settings) apply(opts []Option) error {
+	var err error
+	for _, opt := range opts {
+		err = errors.Join(err, opt(s))
+	}
+	// A group may turn off the momentum that it inherits.
+	if s.rule.Nesterov && s.rule.Momentum == 0 && !s.inherits {
+		err = errors.Join(err, errors.New("WithNesterov needs WithMomentum above 0"))
+	}
+	return errors.Join(err, checkAmount("learning rate", s.rule.LearningRate))
 }

@@ -12,7 +12,6 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/lockstep/lockstep/ddp/optim"
-	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 )
 
@@ -230,24 +229,4 @@ func TestRefusedStepChangesNothing(t *testing.T) {
 	if o.Steps() != 1 {
 		t.Errorf("refused steps were counted: %d", o.Steps())
 	}
-}
-
-func TestAttachHandsOverTheUpdate(t *testing.T) {
-	if _, ok := state.OfOptimizer(G.NewVanillaSolver()); ok {
-		t.Error("Gorgonia's solver passed as an Optimizer")
-	}
-	o, used, p := must(optim.Adam(2, optim.WithCosineSchedule(4, 8, 0))), must(optim.SGD(1)), ones(1)
-	inside, _ := state.OfOptimizer(o)
-	if err := inside.Attach(); err != nil {
-		t.Fatal(err)
-	}
-	inside.Advance()
-	step(t, o, p)
-	wantValues(t, "the weight", p.value, []float64{1}, 0)
-	if rule := inside.Rule(); rule.Step != 2 || rule.LearningRate != 1 || o.Steps() != 1 {
-		t.Errorf("after %d steps the rule is %+v; want step 2 at rate 1", o.Steps(), rule)
-	}
-	step(t, used, p)
-	usedInside, _ := state.OfOptimizer(used)
-	wantErrors(t, map[string]error{"another machine": inside.Attach(), "already made steps": usedInside.Attach()})
 }

@@ -5,12 +5,19 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/lockstep/lockstep/internal/engine/optimizer"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
 type settings struct {
+	name     string // of the constructor
+	lazy     bool
 	rule     prim.Rule
-	schedule schedule
+	schedule optimizer.Schedule
+	groups   []group
+
+	inGroup  bool
+	inherits bool // Nesterov's momentum, from the optimizer
 }
 
 // Option configures an optimizer. One that the optimizer has no use for is an error.
@@ -51,8 +58,7 @@ func WithBetas(beta1, beta2 float64) Option {
 
 // WithEpsilon sets what Adam and AdamW add to the denominator. The default is 1e-8.
 func WithEpsilon(epsilon float64) Option {
-	// A float32 step flushes anything smaller to zero, and a zero gradient then gives 0/0.
-	const smallest = 0x1p-126
+	const smallest = optimizer.SmallestEpsilon
 	return func(s *settings) error {
 		s.rule.Epsilon = epsilon
 		if !(epsilon >= smallest) || math.IsInf(epsilon, 0) {
@@ -75,28 +81,9 @@ func WithCosineSchedule(warmupSteps, totalSteps int, finalFraction float64) Opti
 		case !(finalFraction >= 0 && finalFraction <= 1):
 			return fmt.Errorf("the schedule's final fraction %v must be from 0 to 1", finalFraction)
 		}
-		s.schedule = schedule{warmup: int64(warmupSteps), total: int64(totalSteps), final: finalFraction}
+		s.schedule = optimizer.Schedule{Warmup: int64(warmupSteps), Total: int64(totalSteps), Final: finalFraction}
 		return nil
 	}
-}
-
-// schedule scales the learning rate; its zero value leaves the rate alone.
-type schedule struct {
-	warmup, total int64
-	final         float64
-}
-
-func (s schedule) factor(stepsDone int64) float64 {
-	switch {
-	case s.total == 0:
-		return 1
-	case stepsDone < s.warmup:
-		return float64(stepsDone+1) / float64(s.warmup)
-	case stepsDone >= s.total:
-		return s.final
-	}
-	angle := math.Pi * float64(stepsDone-s.warmup) / float64(s.total-s.warmup)
-	return s.final + (1-s.final)*(1+math.Cos(angle))/2
 }
 
 func (s *settings) require(method prim.Method, option string) error {

@@ -1,11 +1,13 @@
 package engine
 
 import (
-	"fmt"
+	"encoding/binary"
+	"math"
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/lockstep/lockstep/internal/engine/state"
+	"github.com/lockstep/lockstep/internal/engine/optimizer"
+	"github.com/lockstep/lockstep/internal/engine/solvers"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -13,7 +15,12 @@ import (
 type SolverConfig struct {
 	// Solver is what the user gave, and Optimizer its inside.
 	Solver    gorgonia.Solver
-	Optimizer state.Optimizer
+	Optimizer *optimizer.Optimizer
+	// ParamGroups has the optimizer's group of each parameter.
+	ParamGroups []int
+
+	attached bool
+	watches  []*solvers.Watch // by parameter, for solvers outside the plan
 }
 
 // facts lists the optimizer's settings for the next step.
@@ -21,21 +28,57 @@ func (c *SolverConfig) facts() []string {
 	if c.Optimizer == nil {
 		return []string{"no optimizer in the plan"}
 	}
-	return []string{fmt.Sprintf("the optimizer %+v", c.Optimizer.Rule())}
+	return c.Optimizer.Facts()
 }
 
-func (c *SolverConfig) attachOptimizer() error {
+func (c *Config) attachOptimizer() error {
 	if c.Optimizer == nil {
 		return nil
 	}
-	return c.Optimizer.Attach()
+	err := c.Optimizer.Attach(c.Model.Params)
+	c.attached = err == nil
+	return err
 }
 
 // detachOptimizer comes when the machine is freed.
-func (c *SolverConfig) detachOptimizer() {}
+func (c *SolverConfig) detachOptimizer() {
+	if c.attached {
+		c.Optimizer.Detach()
+		c.attached = false
+	}
+}
 
 // setRule gives a training run the optimizer's settings. It allocates nothing.
 func (c *SolverConfig) setRule(args *program.Step) error {
-	args.Rule = c.Optimizer.Rule()
-	return nil
+	rules := c.Optimizer.Rules()
+	args.Rule, args.Groups = rules[0], append(args.Groups[:0], rules[1:]...)
+	return c.Optimizer.CheckSettings()
+}
+
+// appendRule appends the settings that setRule gave a run, in bytes that are the
+// same on every architecture.
+func (c *SolverConfig) appendRule(dst []byte, args *program.Step) []byte {
+	for group := range 1 + len(args.Groups) {
+		r := args.RuleOf(group)
+		for _, x := range [...]float64{r.LearningRate, r.WeightDecay, r.Momentum, r.Beta1, r.Beta2, r.Epsilon, r.L1, r.L2, r.Batch, r.Clip, float64(r.Step)} {
+			dst = binary.LittleEndian.AppendUint64(dst, math.Float64bits(x))
+		}
+	}
+	return dst
+}
+
+// equipForSolver follows every training run. It gives the weights and gradients
+// the engine through which Gorgonia's solvers then compute.
+func (c *Config) equipForSolver() {
+	if c.Optimizer != nil {
+		c.Optimizer.AfterRun()
+		return
+	}
+	for i, param := range c.Model.Params {
+		if i == len(c.watches) {
+			c.watches = append(c.watches, solvers.WatchOf(param))
+		}
+		gradient, _ := param.Grad()
+		c.watches[i].Equip(param.Value(), gradient)
+	}
 }

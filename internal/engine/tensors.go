@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/engine/optimizer"
 	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/front/values"
@@ -13,8 +14,18 @@ import (
 	"gorgonia.org/gorgonia"
 )
 
-// Solver returns the optimizer in the plan as the user gave it, or nil.
-func (m *Machine) Solver() gorgonia.Solver { return m.config.Solver }
+// Planned returns the solver in the plan as the user gave it, and its inside, or nils.
+func (m *Machine) Planned() (gorgonia.Solver, *optimizer.Optimizer) {
+	return m.config.Solver, m.config.Optimizer
+}
+
+// IsSteppedOutside reports whether the machine has left gradients for a solver outside its plan.
+func (m *Machine) IsSteppedOutside() bool { return m.config.watches != nil }
+
+// SetGeneration places the machine's later checkpoints after all those in a directory.
+func (m *Machine) SetGeneration(generation int64, dir string) {
+	m.progress.Generation, m.progress.LatestIn = generation, dir
+}
 
 // Position returns where the machine stands in its run.
 func (m *Machine) Position() state.Position { return m.progress.Position }
@@ -53,8 +64,7 @@ func (m *Machine) tensors() ([]state.Tensor, error) {
 	for moment, buffer := range m.planning.Layout.MomentBuffers {
 		store := newStore(m.executor, m.ranks, m.planning, buffer)
 		for i, leaf := range m.planning.Model.Params {
-			name := state.MomentName(leaf.Name, m.config.Optimizer.Rule().Method, moment)
-			tensors = append(tensors, store.tensor(i, name, state.Moment, leaf.Port.Shape))
+			tensors = append(tensors, store.tensor(i, parameter(leaf).Moment(m.config.Optimizer.Kind().Moments[moment])))
 		}
 	}
 	for _, low := range m.planning.Layout.LowRanks {
@@ -70,64 +80,79 @@ func (m *Machine) weightsAndStatistics() (tensors []state.Tensor, err error) {
 			return nil, err
 		}
 	}
-	add := func(leaf *importer.Leaf, role state.Role) {
+	add := func(leaf *importer.Leaf, t state.Tensor) {
 		if failure := leaf.Spec.Check(leaf.Value()); failure != nil {
 			err = fmt.Errorf("the weight %q %w", leaf.Name, failure)
 		}
-		tensors = append(tensors, leafTensor(leaf, role))
+		tensors = append(tensors, inLeaf(leaf, t))
 	}
 	for i, leaf := range model.Params {
 		if m.resident == nil {
-			add(leaf, state.Weight)
+			add(leaf, parameter(leaf))
 			continue
 		}
-		held := m.resident.store.tensor(i, leaf.Name, state.Weight, leaf.Port.Shape)
+		held := m.resident.store.tensor(i, parameter(leaf))
 		if leaf.Value() != m.resident.hollow[i] { // the next run will take the node's value again
-			writeHeld, writeNode := held.Write, leafTensor(leaf, state.Weight).Write
+			writeHeld, writeNode := held.Write, inLeaf(leaf, held).Write
 			held.Write = func(offset int, src []byte) error { return errors.Join(writeHeld(offset, src), writeNode(offset, src)) }
 		}
 		tensors = append(tensors, held)
 	}
 	for _, leaf := range model.Frozen {
-		add(leaf, state.Weight)
+		add(leaf, describe(leaf, state.Weight))
 	}
 	for _, leaf := range model.Statistics {
-		add(leaf, state.Statistic)
+		add(leaf, describe(leaf, state.Statistic))
 	}
 	return tensors, err
 }
 
-func (s *store) tensor(i int, name string, role state.Role, shape []int) state.Tensor {
-	return state.Tensor{
-		Name: name, Role: role, DType: s.buffer.DType, Shape: shape,
-		Read:  func(offset int, dst []byte) error { return s.read(i, offset, dst) },
-		Write: func(offset int, src []byte) error { return s.write(i, offset, src) },
-	}
+// describe gives a leaf's tensor, with no way to read or write it yet.
+func describe(leaf *importer.Leaf, role state.Role) state.Tensor {
+	return state.Tensor{Name: leaf.Name, Role: role, DType: leaf.Port.Buffer.DType, Shape: leaf.Port.Shape, Node: leaf.Node, PerRank: leaf.Ignored}
+}
+
+func parameter(leaf *importer.Leaf) state.Tensor {
+	t := describe(leaf, state.Weight)
+	t.Trained = true
+	return t
+}
+
+// tensor places t in the store, as its parameter i.
+func (s *store) tensor(i int, t state.Tensor) state.Tensor {
+	t.Read = func(offset int, dst []byte) error { return s.read(i, offset, dst) }
+	t.Write = func(offset int, src []byte) error { return s.write(i, offset, src) }
+	return t
 }
 
 // leafTensor is state that lives in the user's own tensor.
 func leafTensor(leaf *importer.Leaf, role state.Role) state.Tensor {
-	dtype := leaf.Port.Buffer.DType
-	return state.Tensor{
-		Name: leaf.Name, Role: role, DType: dtype, Shape: leaf.Port.Shape,
-		Read: func(offset int, dst []byte) error {
-			copy(dst, values.Flat(leaf.Value())[offset*dtype.Size():])
-			return nil
-		},
-		Write: func(offset int, src []byte) error {
-			memory := values.Flat(leaf.Value())
-			copy(memory[offset*dtype.Size():], src)
-			values.Write(leaf.Value(), memory)
-			return nil
-		},
+	return inLeaf(leaf, describe(leaf, role))
+}
+
+func inLeaf(leaf *importer.Leaf, t state.Tensor) state.Tensor {
+	size := t.DType.Size()
+	t.Read = func(offset int, dst []byte) error {
+		copy(dst, values.Flat(leaf.Value())[offset*size:])
+		return nil
 	}
+	t.Write = func(offset int, src []byte) error {
+		memory, whole := values.Memory(leaf.Value())
+		if !whole {
+			memory = values.Flat(leaf.Value())
+			defer values.Write(leaf.Value(), memory)
+		}
+		copy(memory[offset*size:], src)
+		return nil
+	}
+	return t
 }
 
 // lowRankTensors gives PowerSGD's basis, and all ranks' residuals as one tensor.
 func (m *Machine) lowRankTensors(low *distribute.LowRank) []state.Tensor {
 	scratch := func(name string, buffer *program.Buffer, shape []int, start int, among *comm.Comm) state.Tensor {
 		s := &store{m.executor, buffer, [][]distribute.Run{{{Start: start, Len: buffer.Len}}}, []*comm.Comm{among}}
-		return s.tensor(0, "powersgd/"+low.Param.Name+"/"+name, state.Scratch, shape)
+		return s.tensor(0, state.Tensor{Name: "powersgd/" + low.Param.Name + "/" + name, Role: state.Scratch, DType: buffer.DType, Shape: shape})
 	}
 	residual := low.Residual.Buffer
 	return []state.Tensor{

@@ -1,8 +1,12 @@
-// Package state lets checkpoints reach into machines and optimizers without
-// either exporting its insides.
+// Package state describes training state, for checkpoints to move it in and out
+// of machines and optimizers.
 package state
 
-import "github.com/lockstep/lockstep/internal/prim"
+import (
+	"gorgonia.org/gorgonia"
+
+	"github.com/lockstep/lockstep/internal/prim"
+)
 
 // Role says what a tensor is for.
 type Role uint8
@@ -12,7 +16,10 @@ const (
 	Weight Role = iota
 	// Statistic is a BatchNorm running mean or variance.
 	Statistic
-	// Moment is optimizer state, named by MomentName.
+	// Input is a leaf that is not known to be data. It is never saved, but takes
+	// a file's tensor of its name, which shows that it is a weight.
+	Input
+	// Moment is optimizer state, described by Tensor.Moment.
 	Moment
 	// Scratch helps a run to resume bit for bit, but its shape may depend on
 	// the ranks or the options. It starts afresh when the saved one does not fit.
@@ -27,6 +34,15 @@ type Tensor struct {
 	Role  Role
 	DType prim.DType
 	Shape []int
+	// Node is that of a Weight or an Input, and Of names a Moment's weight.
+	Node *gorgonia.Node
+	Of   string
+	// Trained marks a parameter. PerRank state differs from rank to rank, and
+	// each reads and writes its own.
+	Trained, PerRank bool
+	// Unlisted marks a Weight that no option names. It was taken for one because
+	// it stays fixed, so it may as well be a mask that has the batch's shape.
+	Unlisted bool
 	// Read fills dst on every rank. All ranks call it together, with the same range.
 	Read func(offset int, dst []byte) error
 	// Write is given the same bytes on every rank; each keeps what it holds.
@@ -48,39 +64,31 @@ func (t Tensor) InPieces(buffer []byte, move func(offset int, piece []byte) erro
 	return nil
 }
 
-// MomentName names moment i of a parameter, with PyTorch's words for them.
-func MomentName(param string, method prim.Method, i int) string {
-	if method == prim.SGD {
-		return "optimizer/" + param + "/momentum_buffer"
-	}
-	return "optimizer/" + param + "/" + [...]string{"exp_avg", "exp_avg_sq"}[i]
+// Moment describes one of a weight's moments, with no way to read or write it yet.
+func (t Tensor) Moment(name string) Tensor {
+	return Tensor{Name: t.Name + "/" + name, Role: Moment, DType: t.DType, Shape: t.Shape, Of: t.Name, PerRank: t.PerRank}
 }
+
+// Source fills weights and statistics through their Write, with no other rank.
+type Source func(into []Tensor) error
 
 // Position is where a machine stands in its run.
 type Position struct {
 	Seed  uint64 // of its random generator, before the rank is mixed in
 	Draws uint64 // training runs so far, each of which redraws random nodes
 	Steps int64  // synchronised steps so far
+	// Generation orders checkpoints before their steps do. It rises where the
+	// count of steps starts again, as in a fine-tune.
+	Generation int64
+	// LatestIn is a directory in which no checkpoint is ahead of this position.
+	LatestIn string
 }
 
-// Machine is the inside of a ddp.Machine.
-type Machine interface {
-	// Tensors finishes work in flight, then lists the state in an order that
-	// all ranks share. It includes moments only if the update is in the plan.
-	// It fails in the middle of an accumulation. All ranks call it together.
-	Tensors() ([]Tensor, error)
-	Position() Position
-	// Resume sets the position, and tells the machine that tensors were written.
-	Resume(Position) error
-}
-
-// Optimizer is the inside of an optim.Optimizer.
-type Optimizer interface {
-	// Rule returns the settings of the next step, its schedule applied.
-	Rule() prim.Rule
-	// Advance counts a step that a machine has made with that rule.
-	Advance()
-	// Attach hands the update and the moments to a machine, after which the
-	// optimizer's own Step does nothing. It fails if the optimizer is in use.
-	Attach() error
+// Progress is an optimizer's state apart from its moments.
+type Progress struct {
+	Steps int64
+	// Rate is the latest learning rate that the program set by hand, if any.
+	Rate *float64
+	// Order names the parameters of a solver that knows them only by their places.
+	Order []string
 }

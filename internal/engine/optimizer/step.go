@@ -1,4 +1,4 @@
-package optim
+package optimizer
 
 import (
 	"errors"
@@ -10,13 +10,43 @@ import (
 
 	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/kernels/vec"
+	"github.com/lockstep/lockstep/internal/kernels/workers"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-// update is one step's work, with a task for each parameter. Its buffers are
+// flushing has no threads, so any goroutine may use it. It flushes denormals as
+// a machine's pool does, so that both give the same bits.
+var flushing = workers.New(1)
+
+// Step is optim.Optimizer's.
+func (o *Optimizer) Step(params []gorgonia.ValueGrad) error {
+	switch {
+	case o.groups == nil:
+		return errUnmade
+	case o.plan != nil:
+		return o.plan.checkIdleStep(params)
+	case o.lazy:
+		return errors.New("LazyAdam must know which rows were looked up, so it works only in a machine's plan; give it to ddp.WithOptimizer")
+	}
+	if err := o.update.collect(params); err != nil {
+		return err
+	}
+	if err := o.matchSlots(o.update.operands); err != nil {
+		return err
+	}
+	o.update.rules, o.update.slots = o.Rules(), o.slots
+	flushing.Run(len(params), &o.update)
+	for i := range o.slots {
+		o.slots[i].note(o.update.operands[i].node, &o.identity)
+	}
+	o.progress.Steps++
+	return nil
+}
+
+// step is one step's work, with a task for each parameter. Its buffers are
 // kept from step to step.
-type update struct {
-	rule     prim.Rule
+type step struct {
+	rules    []prim.Rule
 	operands []operand
 	slots    []slot
 	// lastUser maps memory to the last operand that uses it. A TapeMachine
@@ -26,6 +56,7 @@ type update struct {
 
 type operand struct {
 	param        gorgonia.ValueGrad
+	node         *gorgonia.Node // nil if the parameter is of another type
 	weight, grad array
 }
 
@@ -37,7 +68,7 @@ func (p operand) name() string {
 }
 
 // collect finds and checks the memory of every parameter.
-func (u *update) collect(params []gorgonia.ValueGrad) error {
+func (u *step) collect(params []gorgonia.ValueGrad) error {
 	if len(params) == 0 {
 		return errors.New("the list of parameters is empty")
 	}
@@ -47,10 +78,11 @@ func (u *update) collect(params []gorgonia.ValueGrad) error {
 	clear(u.lastUser)
 	u.operands = u.operands[:0]
 	for i, param := range params {
-		if node, isNode := param.(*gorgonia.Node); param == nil || isNode && node == nil {
+		node, isNode := param.(*gorgonia.Node)
+		if param == nil || isNode && node == nil {
 			return fmt.Errorf("parameter %d is nil", i)
 		}
-		p := operand{param: param}
+		p := operand{param: param, node: node}
 		if err := p.open(); err != nil {
 			return fmt.Errorf("parameter %d (%q): %w", i, p.name(), err)
 		}
@@ -64,14 +96,16 @@ func (u *update) collect(params []gorgonia.ValueGrad) error {
 }
 
 func (p *operand) open() (err error) {
-	if p.weight, err = arrayOf(p.param.Value()); err != nil {
+	p.weight, err = arrayOf(p.param.Value())
+	if err != nil {
 		return fmt.Errorf("its value %w", err)
 	}
 	grad, err := p.param.Grad()
 	if err != nil {
 		return fmt.Errorf("it has no gradient; run the machine first: %w", err)
 	}
-	if p.grad, err = arrayOf(grad); err != nil {
+	p.grad, err = arrayOf(grad)
+	if err != nil {
 		return fmt.Errorf("its gradient %w", err)
 	}
 	if p.grad.dtype != p.weight.dtype || prim.Count(p.grad.shape) != prim.Count(p.weight.shape) {
@@ -81,13 +115,13 @@ func (p *operand) open() (err error) {
 }
 
 // Do updates one parameter.
-func (u *update) Do(task, _ int) {
-	p, moments := &u.operands[task], u.slots[task].moments
+func (u *step) Do(task, _ int) {
+	p, moments, rule := &u.operands[task], u.slots[task].moments, &u.rules[u.slots[task].group]
 	clearGrad := u.lastUser[p.grad.start] == task
 	if p.weight.dtype == prim.Float32 {
-		apply[float32](&u.rule, p, moments, clearGrad)
+		apply[float32](rule, p, moments, clearGrad)
 	} else {
-		apply[float64](&u.rule, p, moments, clearGrad)
+		apply[float64](rule, p, moments, clearGrad)
 	}
 }
 

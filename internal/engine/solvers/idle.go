@@ -1,0 +1,134 @@
+package solvers
+
+import (
+	"sync"
+	"unsafe"
+
+	"gorgonia.org/gorgonia"
+	"gorgonia.org/tensor"
+
+	"github.com/lockstep/lockstep/internal/front/values"
+)
+
+// Idle makes the Step of one of Gorgonia's solvers cost next to nothing, for
+// when a machine's plan makes the update and the program still calls Step. The
+// solver's arithmetic is skipped, and all its clones are one block of zeros.
+// The program's own use of the same tensors is the standard engine's.
+type Idle struct{ engine *idleEngine }
+
+// NewIdle idles the solvers of a kind.
+func NewIdle(kind string) *Idle {
+	e := &idleEngine{solver: GorgoniaName(kind), unused: map[*tensor.Dense]bool{}}
+	e.runner = e
+	return &Idle{engine: e}
+}
+
+// Equip gives a parameter's weight and gradient the idle engine, after every
+// training run. Where the machine shows no gradient, the solver gets a hollow one.
+func (i *Idle) Equip(param *gorgonia.Node) {
+	gradient, err := param.Grad()
+	if err != nil {
+		gradient = values.Like(param.Value()).Hollow()
+		gorgonia.WithGrad(gradient)(param)
+	}
+	equip(param.Value(), i.engine)
+	equip(gradient, i.engine)
+	if dense, isDense := gradient.(*tensor.Dense); isDense {
+		i.engine.mu.Lock()
+		i.engine.unused[dense] = true
+		i.engine.mu.Unlock()
+	}
+}
+
+// End lets solvers work on the tensors again.
+func (i *Idle) End() {
+	i.engine.mu.Lock()
+	defer i.engine.mu.Unlock()
+	i.engine.ended, i.engine.zeros, i.engine.unused = true, nil, nil
+}
+
+type idleEngine struct {
+	arithmetic
+	solver string
+
+	mu     sync.Mutex
+	ended  bool
+	zeros  []byte
+	unused map[*tensor.Dense]bool // gradients that the solver has not met since they were written
+	// The tensor package passes new memory on as an integer, which would not keep it alive.
+	recent [8]block
+	count  int
+}
+
+// isIdling must be called with the lock held.
+func (e *idleEngine) isIdling(caller *Stepper) bool {
+	return !e.ended && caller != nil && caller.Name == e.solver
+}
+
+func (e *idleEngine) run(c call) (tensor.Tensor, bool, error) {
+	caller := callingSolver()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.isIdling(caller) {
+		return nil, false, nil
+	}
+	// A weight that the program has just replaced has another engine, which must find nothing to add.
+	dense, isDense := c.a.(*tensor.Dense)
+	if isDense && e.unused[dense] {
+		clear(dense.Raw)
+		e.unused[dense] = false
+	}
+	options := tensor.ParseFuncOpts(c.opts...)
+	if into, _ := options.IncrReuse(); into != nil {
+		return into, true, nil
+	}
+	if !options.Safe() {
+		return c.a, true, nil
+	}
+	// The solver gives a new tensor back to the pool, so it must not be the operand.
+	result := values.Like(c.a).Hollow().(*tensor.Dense)
+	if isDense {
+		result.Raw = e.zerosOf(len(dense.Raw))
+	}
+	tensor.WithEngine(e)(result)
+	return result, true, nil
+}
+
+func (e *idleEngine) zerosOf(bytes int) []byte {
+	if len(e.zeros) < bytes {
+		e.zeros = make([]byte, bytes)
+	}
+	return e.zeros[:bytes]
+}
+
+// NonStdAlloc makes the tensor package call Alloc.
+func (e *idleEngine) NonStdAlloc() {}
+
+func (e *idleEngine) Alloc(size int64) (tensor.Memory, error) {
+	caller := callingSolver()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.isIdling(caller) {
+		return block(e.zerosOf(int(size))), nil
+	}
+	e.count++
+	e.recent[e.count%len(e.recent)] = make(block, size)
+	return e.recent[e.count%len(e.recent)], nil
+}
+
+func (e *idleEngine) Memcpy(dst, src tensor.Memory) error {
+	caller := callingSolver()
+	e.mu.Lock()
+	idling := e.isIdling(caller)
+	e.mu.Unlock()
+	if idling {
+		return nil
+	}
+	return e.StdEng.Memcpy(dst, src)
+}
+
+// block is a tensor.Memory.
+type block []byte
+
+func (b block) Uintptr() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+func (b block) MemSize() uintptr { return uintptr(len(b)) }
