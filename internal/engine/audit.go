@@ -147,7 +147,7 @@ func (m *Machine) resumed() error {
 	m.audit.replicas.rules = 0
 	m.audit.inputs.forget()
 	if m.resident != nil {
-		clear(m.resident.taken)
+		m.resident.forgetEdits()
 	}
 	return m.gradients.clear()
 }

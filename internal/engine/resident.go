@@ -20,11 +20,6 @@ func (m *Machine) SyncWeights() error {
 		if err := m.resident.take(false); err != nil {
 			return err
 		}
-		if !m.resident.isWhole() { // gathering would hide that ranks were given other values
-			if err := m.checkReplicasNow(); err != nil {
-				return err
-			}
-		}
 		return midstream(m.resident.handBack())
 	})
 }
@@ -38,16 +33,32 @@ type resident struct {
 	store  *store
 	// hollow is each parameter's value while the machine's copy is the only one, or else nil.
 	hollow []gorgonia.Value
-	// taken is the digest of the value that each was last given.
-	taken    []uint32
+	edits []edits
 	digester digester
 	piece    []byte
 	freed    bool
 }
 
+// edits tracks what the program has done to a weight. Under sharding, a change
+// that one rank makes alone ends up as a mixture on all, which no comparison of
+// the weights themselves would show.
+type edits struct {
+	// given is the digest of the value that the machine last handed back, and now that of the one last taken.
+	given, now uint32
+	// past is a running digest of the changed values that were trained on.
+	past uint32
+}
+
+func (e edits) digest(d *digester) uint32 {
+	if e.now == e.given {
+		return e.past
+	}
+	return d.fold(e.past, uint64(e.now))
+}
+
 func newResident(p *Planning, weights *store) *resident {
 	params := p.Model.Params
-	return &resident{layout: p.Layout, params: params, store: weights, hollow: make([]gorgonia.Value, len(params)), taken: make([]uint32, len(params))}
+	return &resident{layout: p.Layout, params: params, store: weights, hollow: make([]gorgonia.Value, len(params)), edits: make([]edits, len(params))}
 }
 
 // start frees the user's copy at once if no rank is meant to hold all weights.
@@ -99,9 +110,7 @@ func (r *resident) take(release bool) error {
 		if err := r.store.write(i, 0, r.digester.flat(value)); err != nil {
 			return err
 		}
-		if !r.holdsWhole(i) {
-			r.taken[i] = r.digester.of(value)
-		}
+		r.edits[i].now = r.digester.of(value)
 	}
 	if release && owners != nil {
 		r.release()
@@ -114,6 +123,7 @@ func (r *resident) release() {
 	for i, leaf := range r.params {
 		r.hollow[i] = leaf.Value()
 		values.Empty(r.hollow[i])
+		r.edits[i] = edits{past: r.edits[i].digest(&r.digester)}
 		bytes += leaf.Spec.Bytes()
 	}
 	if !r.freed { // the first weights, before the first step needs memory of its own
@@ -139,16 +149,29 @@ func (r *resident) handBack() error {
 		if r.isHollow(i) {
 			values.Refill(r.hollow[i], memory)
 			r.hollow[i] = nil
+			r.edits[i].given = extend(0, memory)
+			r.edits[i].now = r.edits[i].given
 		}
 	}
 	return nil
 }
 
-// digest returns what all ranks must agree on for a parameter. The parts of one
-// that is spread over them can be at odds only if they were given other values.
+// forgetEdits follows a load, which gave all ranks the same weights.
+func (r *resident) forgetEdits() {
+	for i, leaf := range r.params {
+		r.edits[i] = edits{}
+		if !r.isHollow(i) {
+			r.edits[i].given = r.digester.of(leaf.Value())
+			r.edits[i].now = r.edits[i].given
+		}
+	}
+}
+
+// digest returns what all ranks must agree on for a parameter.
 func (r *resident) digest(i int) (sum uint32, err error) {
+	sum = r.edits[i].digest(&r.digester)
 	if !r.holdsWhole(i) {
-		return r.taken[i], nil
+		return sum, nil
 	}
 	if r.piece == nil {
 		r.piece = make([]byte, state.PieceBytes/4)

@@ -90,7 +90,7 @@ func solverForSomeWeights(j *job) {
 				G.ZeroValue(grad)
 			}
 		}
-		return tr.with(solver).train(4, 6)
+		return tr.with(j.sgd()).train(4, 6)
 	}
 	j.wantSame(train(false), train(true))
 }
