@@ -5,6 +5,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/agree"
+	"github.com/lockstep/lockstep/internal/engine/dealing"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -28,6 +29,7 @@ type audit struct {
 	logger   zerolog.Logger
 	replicas *replicas
 	inputs   *inputs
+	samplers *dealing.Watch
 	table    *agree.Table
 
 	steps int // that have begun
@@ -36,7 +38,10 @@ type audit struct {
 }
 
 func newAudit(world *comm.Comm, c *Config, r *replicas, in *inputs) *audit {
-	return &audit{world: world, partners: c.Partners, logger: c.Logger, replicas: r, inputs: in, table: agree.NewTable(world, "the periodic check", auditColumns)}
+	return &audit{
+		world: world, partners: c.Partners, logger: c.Logger, replicas: r, inputs: in,
+		samplers: dealing.NewWatch(world.Rank()/c.Partners, world.WorldSize()/c.Partners), table: agree.NewTable(world, "the periodic check", auditColumns),
+	}
 }
 
 // isDue reports whether the coming step begins with an audit. The earliest
@@ -83,6 +88,9 @@ func (a *audit) compare(judgeInputs bool) error {
 	}
 	if differ {
 		return a.replicas.compare(failure)
+	}
+	if err := a.samplers.Check(a.world); err != nil {
+		return err
 	}
 	if oddPartner < 0 && !(news && judgeInputs) {
 		return nil

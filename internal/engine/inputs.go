@@ -40,6 +40,8 @@ type watched struct {
 	declared, written bool
 	// preset means that it had a value when the machine was made.
 	preset bool
+	// loaded means that a file has given it a value, as one of its weights.
+	loaded bool
 
 	first  gorgonia.Value // nil until it has been seen
 	digest uint32         // of the latest value
@@ -131,6 +133,13 @@ func (in *inputs) loadable() (leaves []*importer.Leaf) {
 		}
 	}
 	return leaves
+}
+
+// declareWeight notes that a file has given an input its value.
+func (in *inputs) declareWeight(leaf *importer.Leaf) {
+	for _, w := range in.all {
+		w.loaded = w.loaded || w.Leaf == leaf
+	}
 }
 
 // forget follows a load, which may have changed inputs that the program never feeds.

@@ -35,7 +35,7 @@ func newReplicas(world *comm.Comm, model *importer.Model, s *statistics, r *resi
 
 // noteRule adds a step's settings to the running digest.
 func (r *replicas) noteRule(args *program.Step) {
-	r.rule = append(r.rule[:0], byte(args.Rule.Step))
+	r.rule = r.solver.appendRule(r.rule[:0], args)
 	r.rules = extend(r.rules, r.rule)
 }
 

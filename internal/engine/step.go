@@ -104,6 +104,7 @@ func (m *Machine) execute(v *variant, doing Activity, idle bool) error {
 	}
 	m.progress.Draws++
 	m.recorder.add(v.Executable, doing)
+	defer m.config.equipForSolver()
 	if doing == Accumulating {
 		m.progress.accumulated++
 		return nil

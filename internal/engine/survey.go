@@ -17,7 +17,7 @@ type sighting struct {
 	Bytes           int
 	Digest, History uint32
 	// Seen is false until the input has had a value in a run.
-	Seen, Preset, Batch, Fixed bool
+	Seen, Preset, Loaded, Batch, Fixed bool
 }
 
 type inputKey struct {
@@ -34,7 +34,7 @@ type survey [][]sighting
 func (in *inputs) survey(world *comm.Comm) (survey, error) {
 	var own []sighting
 	for _, w := range in.all {
-		own = append(own, sighting{w.key(), w.Spec.Bytes(), w.digest, w.history, w.first != nil, w.preset, w.isBatch(), w.isFixed()})
+		own = append(own, sighting{w.key(), w.Spec.Bytes(), w.digest, w.history, w.first != nil, w.preset, w.loaded, w.isBatch(), w.isFixed()})
 	}
 	if world.WorldSize() == 1 {
 		return survey{own}, nil
@@ -134,7 +134,7 @@ func (in *inputs) unlisted(world *comm.Comm) ([]*importer.Leaf, error) {
 	batches, boundLate := s.hasBatches(), s.has(func(v sighting) bool { return !v.Preset })
 	var leaves []*importer.Leaf
 	for _, f := range s.fixed() {
-		if f.Graph > 0 || f.odd >= 0 || f.seenBy < len(s) || !batches && !(boundLate && f.Preset) {
+		if f.Graph > 0 || f.odd >= 0 || f.seenBy < len(s) || !(batches || f.Loaded || boundLate && f.Preset) {
 			continue
 		}
 		w := in.all[slices.IndexFunc(in.all, func(w *watched) bool { return w.key() == f.inputKey })]
