@@ -23,13 +23,13 @@ func (b *bench) heads(shape ...int) program.Operand {
 	return b.strided(shape, strides)
 }
 
-// mask is shared along random axes, and hides some keys, or all.
-func (b *bench) mask(shape ...int) program.Operand {
+// mask is shared along random axes, and a third of it is the given value.
+func (b *bench) mask(often float64, shape ...int) program.Operand {
 	own := slices.Clone(shape)
 	for axis := range 3 {
 		own[axis] = []int{1, own[axis]}[b.IntN(2)]
 	}
-	return b.fill(b.dense(own...), func(int) float64 { return []float64{b.Float64(), 0, math.Inf(-1)}[b.IntN(3)] }).Expand(shape)
+	return b.fill(b.dense(own...), func(int) float64 { return []float64{b.Float64(), 0, often}[b.IntN(3)] }).Expand(shape)
 }
 
 type attentionShape struct{ samples, heads, groups, queries, keys, depth, values int }
@@ -38,8 +38,12 @@ func (b *bench) checkAttention(s attentionShape, settings prim.Attention, offset
 	b.Helper()
 	inputs := func() []program.Operand {
 		in := operands(b.heads(s.samples, s.heads, s.queries, s.depth), b.heads(s.samples, s.groups, s.keys, s.depth), b.heads(s.samples, s.groups, s.keys, s.values))
-		for range settings.Masks {
-			in = append(in, b.mask(s.samples, s.heads, s.queries, s.keys))
+		for i := range settings.Masks {
+			hidden := math.Inf(-1)
+			if i == 0 && settings.Gated {
+				hidden = 1
+			}
+			in = append(in, b.mask(hidden, s.samples, s.heads, s.queries, s.keys))
 		}
 		if settings.Causal {
 			in = append(in, b.fill(b.dense(), func(int) float64 { return float64(offset) }))
@@ -61,7 +65,9 @@ func TestAttention(t *testing.T) {
 		for range 40 {
 			s := attentionShape{samples: 1 + b.IntN(3), groups: 1 + b.IntN(2), queries: size(), keys: size(), depth: size(), values: size()}
 			s.heads = s.groups * (1 + b.IntN(3))
-			b.checkAttention(s, prim.Attention{Scale: 0.4, Masks: b.IntN(3), Causal: b.IntN(2) == 0, Dropout: 0.25 * float64(b.IntN(2))}, b.IntN(s.keys+2)-2)
+			settings := prim.Attention{Scale: 0.4, Masks: b.IntN(3), Causal: b.IntN(2) == 0, Dropout: 0.25 * float64(b.IntN(2))}
+			settings.Gated = settings.Masks > 1 && b.IntN(2) == 0
+			b.checkAttention(s, settings, b.IntN(s.keys+2)-2)
 		}
 	})
 }

@@ -185,16 +185,21 @@ func (a *attention) weigh(t tile, scores view, slopes *view) {
 	b.param("T", "scale", Param{Bits: FloatBits(b.dtype, settings.Scale)})
 	b.param("T", "kept", Param{Bits: FloatBits(b.dtype, 1-settings.Dropout)})
 	b.randomKey(a.instr.Stream)
-	masked := "(x)"
+	gate, added := "1", ""
 	for i, mask := range a.masks {
 		name := fmt.Sprint("mask", i)
 		b.pointer(name, mask)
 		for axis, of := range []string{"sample", "head", "query"} {
 			b.integer(name+"_"+of, mask.strides[axis])
 		}
-		masked += fmt.Sprintf(" + %[1]s[sample * %[1]s_sample + head * %[1]s_head + query * %[1]s_query + s]", name)
+		element := fmt.Sprintf("%[1]s[sample * %[1]s_sample + head * %[1]s_head + query * %[1]s_query + s]", name)
+		if i == 0 && settings.Gated {
+			gate = element
+		} else {
+			added += " + " + element
+		}
 	}
-	b.line("#define MASKED(x) (%s)", masked)
+	b.line("#define GATE %s\n#define MASKED(x) ((x) * GATE%s)", gate, added)
 	b.body.WriteString(text(b.name + ".cu"))
 	a.launch(b, prim.CeilDiv(t.matrices*t.rows, Threads/lanes))
 }

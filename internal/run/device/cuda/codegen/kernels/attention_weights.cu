@@ -50,5 +50,5 @@ if (slopes) mean_slope = combine(mean_slope, false) / total;
 for (I s = lane; s < end; s += lanes) {
   const T weight = s < seen ? scores[s] / total : 0;
   scores[s] = dropped(weight, s);
-  if (slopes) slopes[s] = s < seen ? scale * weight * (dropped(slopes[s], s) - mean_slope) : 0;
+  if (slopes) slopes[s] = s < seen ? scale * GATE * weight * (dropped(slopes[s], s) - mean_slope) : 0;
 }
