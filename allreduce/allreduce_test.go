@@ -217,5 +217,6 @@ func TestBlockingCallsDoNotAllocate(t *testing.T) {
 		if n := testing.AllocsPerRun(200, func() { must(t, allreduce.AllReduce(ctx, g, data, allreduce.Sum)) }); n > 0 {
 			t.Errorf("%v allocations a call", n)
 		}
+		must(t, g.Barrier(ctx)) // the news of a rank that leaves would count on the other
 	})
 }

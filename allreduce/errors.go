@@ -13,16 +13,20 @@ var (
 	ErrPeerLost = fault.ErrPeerLost
 	// ErrPeerTimeout means that a rank sent no heartbeat for the peer timeout: it is stopped, or cut off.
 	ErrPeerTimeout = fault.ErrPeerTimeout
+	// ErrCollectiveTimeout means that a rank is alive, but has kept the others waiting in a collective for the collective timeout.
+	ErrCollectiveTimeout = fault.ErrCollectiveTimeout
+	// ErrCorrupted means that encrypted data was altered on its way between two ranks.
+	ErrCorrupted = fault.ErrCorrupted
 	// ErrMismatch means that ranks called different collectives or were set up differently.
 	ErrMismatch = fault.ErrMismatch
 	// ErrAborted means that a rank gave up, for instance because its context ended.
 	// On that rank, the error also wraps the reason.
 	ErrAborted = fault.ErrAborted
-	// ErrJoinTimeout means that a rank had not arrived by the join timeout.
+	// ErrJoinTimeout means that a rank had not arrived or connected by the join timeout.
 	ErrJoinTimeout = fault.ErrJoinTimeout
 	// ErrDuplicateRank means that two processes claimed one rank.
 	ErrDuplicateRank = fault.ErrDuplicateRank
-	// ErrRefused means that this rank has the wrong token, or reached another job.
+	// ErrRefused means that this rank has the wrong secret, or reached another job.
 	ErrRefused = fault.ErrRefused
 	// ErrListen means that a rank could not listen, usually because MASTER_PORT is taken.
 	ErrListen = fault.ErrListen

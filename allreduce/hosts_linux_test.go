@@ -81,13 +81,6 @@ func TestFourHostsOfTwoRanks(t *testing.T) {
 		}
 	}
 	succeed(ranks...)
-	warnings := 0
-	for _, p := range ranks {
-		warnings += strings.Count(p.log(), "has no token")
-	}
-	if warnings != 1 {
-		t.Errorf("%d warnings of the missing token, want 1", warnings)
-	}
 }
 
 func TestSharedMemoryIsRefusedAcrossHosts(t *testing.T) {

@@ -1,6 +1,7 @@
 package allreduce
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"time"
@@ -22,7 +23,8 @@ const (
 	SharedMemory = Backend(comm.SharedMemory)
 	// TCP ("tcp") uses TCP, even within a host.
 	TCP = Backend(comm.TCP)
-	// MPI ("mpi") uses the system's MPI library. It needs a build with -tags mpi, started by mpirun.
+	// MPI ("mpi") uses the system's MPI library; in a job of several hosts, only between them.
+	// It needs a build with -tags mpi, started by mpirun.
 	MPI = Backend(comm.MPI)
 	// NCCL ("nccl") copies slices to the rank's GPU and back, and has NCCL combine them,
 	// in an order of its own. It needs a build with -tags gpu, and a GPU for each
@@ -57,6 +59,19 @@ func WithPeerTimeout(timeout time.Duration) Option {
 	return Option{func(c *comm.Config) { c.PeerTimeout = timeout }}
 }
 
+// WithCollectiveTimeout sets how long to wait in a collective for a rank that is
+// alive, before the group fails (DDP_COLLECTIVE_TIMEOUT). The default is 30
+// minutes. A rank that waits logs for whom after 30 seconds, and then every minute.
+func WithCollectiveTimeout(timeout time.Duration) Option {
+	return Option{func(c *comm.Config) { c.CollectiveTimeout = timeout }}
+}
+
+// WithEncryption says whether traffic between hosts is encrypted (DDP_ENCRYPT),
+// the same on all ranks. It is by default; turn it off only on a network that you trust.
+func WithEncryption(encrypt bool) Option {
+	return Option{func(c *comm.Config) { c.Plain = !encrypt }}
+}
+
 // WithInterface names the network interface, or the address, at which other
 // ranks reach this one (DDP_INTERFACE). The default is the address from which
 // this rank reached MASTER_ADDR.
@@ -64,24 +79,28 @@ func WithInterface(name string) Option {
 	return Option{func(c *comm.Config) { c.Interface = name }}
 }
 
-func configure(opts []Option) (config comm.Config, err error) {
-	if config.Job, err = environ.Read(os.Getenv); err != nil {
-		return config, err
+// fromEnvironment returns the settings that apply where no option does.
+func fromEnvironment() (config comm.Config, err error) {
+	var errs [7]error
+	var encrypt bool
+	config.Job, errs[0] = environ.Read(os.Getenv)
+	config.JoinTimeout, errs[1] = environ.Duration(os.Getenv, "DDP_JOIN_TIMEOUT", 5*time.Minute)
+	config.PeerTimeout, errs[2] = environ.Duration(os.Getenv, "DDP_PEER_TIMEOUT", 10*time.Second)
+	config.CollectiveTimeout, errs[3] = environ.Duration(os.Getenv, "DDP_COLLECTIVE_TIMEOUT", 30*time.Minute)
+	config.Logger, errs[4] = environ.Logger(os.Getenv)
+	encrypt, errs[5] = environ.Switch(os.Getenv, "DDP_ENCRYPT", true)
+	config.Plain, config.Interface, config.Host = !encrypt, os.Getenv("DDP_INTERFACE"), environ.PretendedHost(os.Getenv, config.Rank)
+	config.Backend = cmp.Or(comm.Backend(os.Getenv("DDP_BACKEND")), comm.Auto)
+	if err := config.Backend.Validate(); err != nil {
+		errs[6] = fmt.Errorf("DDP_BACKEND: %w", err)
 	}
-	if config.JoinTimeout, err = environ.Duration(os.Getenv, "DDP_JOIN_TIMEOUT", 5*time.Minute); err != nil {
+	return config, cmp.Or(errs[:]...)
+}
+
+func configure(opts []Option) (comm.Config, error) {
+	config, err := fromEnvironment()
+	if err != nil {
 		return config, err
-	}
-	if config.PeerTimeout, err = environ.Duration(os.Getenv, "DDP_PEER_TIMEOUT", 10*time.Second); err != nil {
-		return config, err
-	}
-	if config.Logger, err = environ.Logger(os.Getenv); err != nil {
-		return config, err
-	}
-	config.Backend, config.Interface = comm.Auto, os.Getenv("DDP_INTERFACE")
-	if name := os.Getenv("DDP_BACKEND"); name != "" {
-		if config.Backend = comm.Backend(name); config.Backend.Validate() != nil {
-			return config, fmt.Errorf("DDP_BACKEND: %w", config.Backend.Validate())
-		}
 	}
 	for _, opt := range opts {
 		if opt.apply != nil {

@@ -54,7 +54,7 @@ func pester(t *testing.T, port int) {
 	noise := make([]byte, 4096)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	for _, message := range [][]byte{
-		[]byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"), noise, bytes.Repeat([]byte{0xff}, 16), append([]byte("LOCKSTP1"), noise...),
+		[]byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"), noise, bytes.Repeat([]byte{0xff}, 16), append([]byte("\x16\x03\x01\x01\x00"), noise...),
 	} {
 		conn := dial(t, port)
 		_, _ = conn.Write(message)

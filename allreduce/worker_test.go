@@ -34,7 +34,14 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		os.Exit(work(role))
 	}
-	os.Exit(m.Run())
+	// Ranks that are given no token must not touch the user's own.
+	home, err := os.MkdirTemp("", "lockstep-home")
+	if err != nil || os.Setenv("XDG_CONFIG_HOME", home) != nil {
+		panic(err)
+	}
+	status := m.Run()
+	_ = os.RemoveAll(home)
+	os.Exit(status)
 }
 
 func announce(e event) {

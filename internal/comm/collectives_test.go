@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/x448/float16"
@@ -14,15 +15,16 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/handle"
+	"github.com/lockstep/lockstep/internal/comm/route"
 	"github.com/lockstep/lockstep/internal/comm/shm"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
-// everyBackend runs body on n ranks over each transport. "mixed" pretends that pairs of ranks have a host each.
+// everyBackend runs body on n ranks over each transport. Those with a plus pretend that pairs of ranks have a host each.
 func everyBackend(t *testing.T, n int, body func(t *testing.T, c *comm.Comm)) {
-	for _, transport := range []string{"shm", "tcp", "shm+tcp", "mpi", "nccl"} {
-		if transport == "shm+tcp" && n < 3 {
+	for _, transport := range []string{"shm", "tcp", "shm+tcp", "mpi", "mpi+shm", "nccl"} {
+		if strings.Contains(transport, "+") && n < 3 {
 			continue
 		}
 		t.Run(fmt.Sprintf("%d ranks on %s", n, transport), func(t *testing.T) { over(t, transport, n, body) })
@@ -30,37 +32,31 @@ func everyBackend(t *testing.T, n int, body func(t *testing.T, c *comm.Comm)) {
 }
 
 func over(t *testing.T, transport string, n int, body func(t *testing.T, c *comm.Comm)) {
-	backend := allreduce.Backend(transport)
+	options := []ddptest.Option{ddptest.WithBackend(allreduce.Backend(strings.TrimSuffix(transport, "+shm")))}
+	if strings.Contains(transport, "+") {
+		options = append(options, ddptest.WithHosts(append(slices.Repeat([]int{2}, n/2), n%2)...))
+	}
 	if transport == "shm+tcp" {
-		backend = allreduce.TCP
+		options[0] = ddptest.WithBackend(allreduce.Auto)
 	}
 	if transport == "nccl" && os.Getenv("STANDIN_KERNELS") == "" {
 		t.Skip("needs a GPU for each rank, and sums in rank order: the stand-in of testing/gpu/run")
 	}
-	if transport != "tcp" && transport != "mpi" && !shm.Supported() {
+	if strings.Contains(transport, "shm") && !shm.Supported() {
 		t.Skip("this system has no shared memory")
 	}
 	ddptest.Run(t, n, func(t *testing.T, group *allreduce.Group) {
 		c := handle.Of(group)
-		if transport == "shm+tcp" {
-			c = joinOnHost(t, fmt.Sprint("host", group.Rank()/2))
-		}
-		if c.Transport() != transport {
+		if c.Transport() != strings.TrimSuffix(transport, "+shm") {
 			t.Fatalf("the transport is %s, want %s", c.Transport(), transport)
 		}
 		body(t, c)
-	}, ddptest.WithBackend(backend))
+	}, options...)
 }
 
-func joinOnHost(t *testing.T, host string) *comm.Comm {
-	config := testConfig(t, os.Getenv)
-	config.Host = host
-	c, err := comm.Join(t.Context(), config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = c.Close() })
-	return c
+// onHosts runs body on pretended hosts of so many ranks each.
+func onHosts(t *testing.T, layout []int, body func(t *testing.T, c *comm.Comm)) {
+	ddptest.Run(t, len(route.Hosts(layout...)), func(t *testing.T, group *allreduce.Group) { body(t, handle.Of(group)) }, ddptest.WithHosts(layout...))
 }
 
 // trial is a random collective. All ranks draw the same one, and can work out each other's inputs.
@@ -266,5 +262,9 @@ func TestLargeCollectives(t *testing.T) {
 func TestManyRanks(t *testing.T) {
 	body := func(t *testing.T, c *comm.Comm) { runTrials(t, c, 7, 3, 4_000) }
 	t.Run("32 on one host", func(t *testing.T) { over(t, "shm", 32, body) })
-	t.Run("4 hosts of 2", func(t *testing.T) { over(t, "shm+tcp", 8, body) })
+	for _, layout := range [][]int{{1, 1}, {2, 2, 2, 2}, {3, 1, 5}, {10, 2}} {
+		t.Run(fmt.Sprint("hosts of ", layout), func(t *testing.T) {
+			onHosts(t, layout, func(t *testing.T, c *comm.Comm) { runTrials(t, c, 7, 5, 40_000) })
+		})
+	}
 }

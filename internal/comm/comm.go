@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/fault"
@@ -31,8 +32,8 @@ type group struct {
 	rank      int
 	members   []int // job ranks, by rank
 	transport string
-	engine    *engine // nil in a group of one
-	relay     *relay  // nil unless a Carrier moves the data
+	engine    *engine       // nil in a group of one
+	carried   *carrierQueue // nil unless a Carrier moves the data
 
 	life context.Context
 	end  context.CancelCauseFunc
@@ -41,6 +42,7 @@ type group struct {
 	setups    uint32 // calls of Share and Split so far
 	machines  uint32 // calls of ForMachine so far
 	children  []*Comm
+	counters  []*atomic.Uint64 // of each Progress
 	closeOnce sync.Once
 }
 
@@ -80,6 +82,9 @@ func (c *Comm) LocalRank() int { return c.job.localRank }
 
 // LocalWorldSize returns the number of the whole job's ranks on this host.
 func (c *Comm) LocalWorldSize() int { return c.job.localWorld }
+
+// Sharers counts the whole job's ranks that draw on this one's cores and CPU quota.
+func (c *Comm) Sharers() cores.Sharers { return c.job.sharers }
 
 // Transport returns "none", "shm", "tcp", "shm+tcp", "mpi" or "nccl", the same on all ranks.
 func (c *Comm) Transport() string { return c.transport }
@@ -126,7 +131,8 @@ func (c *Comm) submit(r *Request) bool {
 		if c.enqueue(r) {
 			return true
 		}
-		if err = c.Err(); err == nil {
+		err = c.Err()
+		if err == nil {
 			r.placeOwn(0, 1)
 			copy(r.Own, r.Data)
 		}
@@ -138,8 +144,8 @@ func (c *Comm) submit(r *Request) bool {
 
 // enqueue reports false in a group of one, or one that has ended.
 func (c *Comm) enqueue(r *Request) bool {
-	if c.relay != nil {
-		return c.relay.enqueue(r)
+	if c.carried != nil {
+		return c.carried.enqueue(r)
 	}
 	return c.engine != nil && c.engine.enqueue(r)
 }
@@ -207,10 +213,13 @@ func (c *Comm) Close() error {
 		for _, child := range children {
 			_ = child.Close()
 		}
-		if c.relay != nil {
-			c.relay.close()
+		if c.carried != nil {
+			c.carried.close()
 		}
 		if c.engine != nil {
+			c.job.mu.Lock()
+			delete(c.job.groups, c.id)
+			c.job.mu.Unlock()
 			c.engine.close()
 			c.releaseAll()
 			cores.Reserve(-procsPerEngine)
@@ -243,8 +252,8 @@ func (c *Comm) Split(ctx context.Context, color int) (*Comm, error) {
 			members = append(members, c.members[rank])
 		}
 	}
-	child, err := c.job.newComm(ctx, c, fmt.Sprintf("%s/%d", c.id, setup), members)
-	if err = c.endSetup(ctx, "Split", err); err != nil {
+	child, err := c.job.newComm(ctx, c, fmt.Sprintf("%s/%d.%d", c.id, setup, members[0]), members)
+	if err := c.endSetup(ctx, "Split", err); err != nil {
 		if child != nil {
 			_ = child.Close()
 		}

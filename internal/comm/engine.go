@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -9,10 +10,11 @@ import (
 
 	"github.com/lockstep/lockstep/internal/comm/link"
 	"github.com/lockstep/lockstep/internal/comm/mesh"
+	"github.com/lockstep/lockstep/internal/comm/wire"
 )
 
 // engine decides which thread steps the exchange. A caller that waits does so
-// itself, which costs no wake-up, and so may one that computes (see Tend). At all
+// itself, which costs no wake-up, and so may one that computes (see Poll). At all
 // other times a goroutine does, and it sleeps whenever nothing can move, so as to
 // take little from the caller's core.
 type engine struct {
@@ -20,20 +22,25 @@ type engine struct {
 	mesh    *mesh.Mesh
 	poller  *link.Poller
 	crowded bool
-	whole   bool // the group is the whole job, not a subgroup
+	group   string // its id
+	whole   bool   // the group is the whole job, not a subgroup
 	stopped chan struct{}
 
 	queueMu     sync.Mutex
 	first, last *Request
 	queued      atomic.Int64 // requests in the list above
 	unfinished  atomic.Int64
+	started     atomic.Uint64 // requests so far
+	finished    atomic.Uint64
 
-	mu           sync.Mutex
-	exchange     *exchange
-	stalledSince time.Time // since when a peer that has exited is awaited in vain
+	mu         sync.Mutex
+	exchange   *exchange
+	abandoned  link.Stopwatch // how long a peer that has exited has been awaited in vain
+	stall      stall
+	diagnosing bool
 
 	driven   atomic.Bool  // a waiter is stepping
-	tended   atomic.Bool  // the caller steps between its kernels
+	polled   atomic.Bool  // the caller steps between its kernels
 	blocked  atomic.Int32 // waiters that have gone to sleep
 	sleeping atomic.Bool  // the goroutine is in the poller
 	kicks    chan struct{}
@@ -55,6 +62,7 @@ func (e *engine) enqueue(r *Request) bool {
 		e.last.next = r
 	}
 	e.last = r
+	e.started.Add(1)
 	e.queued.Add(1)
 	e.unfinished.Add(1)
 	return true
@@ -100,18 +108,21 @@ func (e *engine) advance(watch bool) bool {
 	for x.oldestIsComplete() {
 		now := time.Now()
 		e.unfinished.Add(-1)
+		e.finished.Store(x.retired + 1)
 		if e.whole {
 			e.mesh.Completed(x.retired + 1)
 		}
 		x.retire(now).finish(now, nil)
 	}
 	switch {
-	case x.odd != nil:
-		e.mesh.Fail(x.mismatch())
-	case x.broken != nil:
-		e.mesh.Fail(x.lost(x.broken, e.mesh.AwaitFarewell(x.broken.jobRank)))
+	case x.odd != nil && !e.diagnosing:
+		e.diagnosing = true
+		go e.diagnose(x.slot(x.folding.seq).header, *x.odd)
+	case x.broken != nil && x.odd == nil:
+		e.blameLink()
 	case moved:
-		e.stalledSince = time.Time{}
+		e.abandoned.Reset()
+		e.stall.reset()
 	case watch:
 		e.watch()
 		return false
@@ -121,20 +132,48 @@ func (e *engine) advance(watch bool) bool {
 	return true
 }
 
+func (e *engine) blameLink() {
+	x := e.exchange
+	rank := x.broken.jobRank
+	if errors.Is(x.err, wire.ErrAltered) {
+		e.mesh.Fail(mesh.Altered(rank, x.jobRank, x.err))
+		return
+	}
+	e.mesh.AwaitFarewell(rank)
+	how, _ := e.mesh.Left(rank)
+	e.mesh.Fail(x.lost(rank, how))
+}
+
+// watch prepares the poller, and looks for reasons to stop waiting.
 func (e *engine) watch() {
+	x := e.exchange
 	e.poller.Within(stallCheck)
-	for _, p := range e.exchange.peers {
+	if x.retired == x.admitted || x.odd != nil {
+		return
+	}
+	awaited := x.peers[0]
+	for _, p := range x.peers {
 		p.link.Watch(e.poller)
-		how, left := e.mesh.Left(p.jobRank)
-		if !left || !p.starved {
+		if !p.starved {
 			continue
 		}
-		// Its heartbeats have ended, and its link may never report that.
-		if e.stalledSince.IsZero() {
-			e.stalledSince = time.Now()
-		} else if time.Since(e.stalledSince) > e.mesh.PeerTimeout() {
-			e.mesh.Fail(e.exchange.lost(p, how))
+		awaited = p
+		// If it has left, its heartbeats have ended, and its link may never report that.
+		if how, left := e.mesh.Left(p.jobRank); left {
+			e.abandoned.Tick()
+			if e.abandoned.Elapsed() > e.mesh.PeerTimeout {
+				e.mesh.Fail(x.lost(p.jobRank, how))
+			}
 		}
+	}
+	if gone := e.mesh.FirstDeparture(); gone != nil {
+		if started, member := gone.Started[e.group]; member && x.retired >= started {
+			e.mesh.Fail(x.lost(gone.Rank, gone.How()))
+		}
+	}
+	if e.blocked.Load() > 0 && e.stall.tick() {
+		seq := x.retired
+		e.stall.report(mesh.Question{Group: e.group, Seq: seq}, x.oldest(), awaited.jobRank, func() bool { return e.finished.Load() == seq })
 	}
 }
 
@@ -153,7 +192,7 @@ func (e *engine) drain() {
 }
 
 func (e *engine) needsGoroutine() bool {
-	return e.unfinished.Load() > 0 && (!e.tended.Load() || e.blocked.Load() > 0)
+	return e.unfinished.Load() > 0 && (!e.polled.Load() || e.blocked.Load() > 0)
 }
 
 // run is the goroutine that makes progress while no caller waits.

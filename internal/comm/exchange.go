@@ -1,98 +1,115 @@
 package comm
 
 import (
+	"math"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/link"
+	"github.com/lockstep/lockstep/internal/comm/route"
 )
 
-// Every collective is the same three stages, some of them empty:
+// The exchange runs the schedules of package route over links. A schedule is a
+// list of folds and, for each neighbour, three lists of messages:
 //
-//	scatter  each rank sends each peer a header and its contribution to the peer's part
-//	fold     the owner of a part combines the contributions, in rank order
-//	gather   the owner sends the result to each peer
+//	scatter  a header that describes the call, and then operands for the neighbour's folds
+//	publish  bytes that the neighbour stores
+//	collect  where to store what the neighbour publishes
 //
-// Scatter and gather have a stream each, on which requests follow one another
-// with no further framing. So every stage runs ahead on its own, through a
-// request and into the next, and the wire never waits for a turn-around.
+// Scatter and publish have a stream each, with no framing, since both ends know
+// the lists. Each list has a cursor, which runs ahead on its own, through one
+// request and into the next. Take two ranks, and two all-reduces A and B in
+// which rank 0 owns the first half. At some moment its cursors may stand so:
 //
-// A peer on this host whose data lies in a shared buffer sends only its header.
-// The owner reads and writes that peer's memory, and then sends a receipt.
+//	scatter  B's second half, 10%   all of A's has gone, and B need not wait for A
+//	fold     A's first half, 70%    that much of rank 1's operand has come
+//	publish  A's first half, 60%    it follows the fold
+//	collect  A's second half, 50%   it follows rank 1's fold
+//
+// So the wire never waits for a turn-around. A request is complete when every
+// cursor has passed it.
+//
+// A neighbour in this rank's cell whose data lies in a shared buffer sends only
+// its header. This rank reads and writes that memory, and then sends a receipt.
 
-const (
-	// window is how many requests may be under way at once.
-	window = 32
-	// foldStep bounds one fold: smaller ones take more system calls to send.
-	foldStep = 512 << 10
-	// mappedStep replaces it where the result is copied to peers at once, and so should stay in cache.
-	mappedStep = 64 << 10
-	// foldLead stops the scatter from starving the gather of bandwidth.
-	foldLead = 2 * foldStep
-	// directLimit is the traffic from one rank up to which all ranks own the
-	// whole array, which saves the gather's trip.
-	directLimit = 64 << 10
-)
+// window is how many requests may be under way at once.
+const window = 32
 
 // slot is a request under way.
 type slot struct {
-	request *Request
-	header  header
-	encoded [headerSize]byte
-	direct  bool
-	lo, hi  int      // the bytes of the array that this rank owns
-	folded  int      // how many of them are final
-	mapped  [][]byte // by rank: that peer's array, if it is shared with this rank
+	request  *Request
+	schedule *route.Schedule
+	header   header
+	encoded  [headerSize]byte
+	own      []byte // where this rank's part of a reduce-scatter goes
+	scratch  []byte
+	mapped   [][]byte // by peer: its array, if it is shared with this rank
 }
 
-// cursor is a position in a stream: a request and the bytes of it that have passed.
+// cursor is a position in a list: a request, an entry of its list, and the bytes of it that have passed.
 type cursor struct {
-	seq    uint64
-	offset int
+	seq           uint64
+	index, offset int
 }
 
-// advance counts n more bytes of a message of the given size.
+// advance counts n more bytes of an entry of the given size.
 func (c *cursor) advance(n, size int) {
-	if c.offset += n; c.offset == size {
-		*c = cursor{seq: c.seq + 1}
+	c.offset += n
+	if c.offset == size {
+		c.index, c.offset = c.index+1, 0
 	}
 }
 
+func (c *cursor) nextRequest() { *c = cursor{seq: c.seq + 1} }
+
+// peer is a neighbour.
 type peer struct {
+	index           int // among the neighbours
 	rank, jobRank   int
 	link            link.Link
 	scatter, gather link.Stream
-	sharesMemory    bool
+	mapsMemory      bool // the two may work on each other's shared buffers
 
 	scattered, published, collected cursor
+	greeted                         int  // bytes of the header that have been scattered
 	heard                           bool // its header for the request being folded has come
 	header                          header
 	starved                         bool // in the last step, the oldest request waited for it
 }
 
-// exchange is the state of a group's collectives. It never blocks while all is well.
+// exchange is the state of a group's collectives. It never blocks.
 type exchange struct {
 	rank, jobRank, world int
 	peers                []*peer
+	schedules            scheduleCache
 	shares               shareTable
-	reducer              *reducer
-	sources              [][]byte
-	receipt              [1]byte
+	scratches            [][]byte // not in use
+	token                [1]byte
+	folder
 
-	slots                      [window]slot
-	retired, folding, admitted uint64 // sequence numbers, in rising order
-	heard                      int    // peers whose header for the request being folded has come
+	slots             [window]slot
+	retired, admitted uint64 // sequence numbers
+	folding           cursor
 
 	moved  bool
-	broken *peer // a peer whose link failed
+	broken *peer // a peer whose link failed, with err
+	err    error
 	odd    *peer // a peer whose header was not as expected
 }
 
-func newExchange(rank, jobRank int, peers []*peer) *exchange {
-	world := len(peers) + 1
-	x := &exchange{rank: rank, jobRank: jobRank, world: world, peers: peers}
-	x.reducer, x.sources = newReducer(world), make([][]byte, world)
+// newPeers returns rank's neighbours, still without links. members gives their job ranks.
+func newPeers(topology *route.Topology, rank int, members []int) []*peer {
+	var peers []*peer
+	for i, neighbour := range topology.Neighbours(rank) {
+		peers = append(peers, &peer{index: i, rank: neighbour, jobRank: members[neighbour]})
+	}
+	return peers
+}
+
+func newExchange(topology *route.Topology, rank int, members []int, peers []*peer) *exchange {
+	x := &exchange{rank: rank, jobRank: members[rank], world: len(members), peers: peers, schedules: scheduleCache{topology: topology, rank: rank}}
+	x.widened = link.NewInbox(transitSize)
 	for i := range x.slots {
-		x.slots[i].mapped = make([][]byte, world)
+		x.slots[i].mapped = make([][]byte, len(peers))
 	}
 	return x
 }
@@ -114,53 +131,93 @@ func (x *exchange) admit(r *Request) bool {
 	}
 	r.placeOwn(x.rank, x.world)
 	s := x.slot(x.admitted)
-	s.request, s.folded = r, 0
+	s.request, s.schedule, s.own = r, x.schedules.get(r.call()), r.Own
+	if r.Kind == ReduceScatter && r.Own == nil {
+		s.own = r.part(x.rank, x.world)
+	}
+	if s.schedule.Scratch > 0 {
+		s.scratch = x.takeScratch(s.schedule.Scratch)
+		copy(s.scratch, r.Data)
+	}
 	s.header = header{signature: signatureOf(r, x.admitted)}
 	copy(s.header.label[:], r.Label)
-	s.direct = r.Kind != AllGather && r.Kind != ReduceScatter && len(r.Data) <= directLimit/len(x.peers)
-	if !s.direct {
+	if !s.schedule.Small {
 		s.header.share, s.header.offset = x.shares.find(r.Data)
 	}
-	s.lo, s.hi = x.owned(s, x.rank)
 	s.header.encode(&s.encoded)
 	x.admitted++
 	return true
 }
 
-func (x *exchange) owned(s *slot, rank int) (lo, hi int) {
-	if s.direct {
-		return 0, len(s.request.Data)
+func (x *exchange) takeScratch(size int) (scratch []byte) {
+	if last := len(x.scratches) - 1; last >= 0 {
+		scratch, x.scratches = x.scratches[last], x.scratches[:last]
 	}
-	return s.request.part(rank, x.world)
+	if len(scratch) < size {
+		scratch = make([]byte, size)
+	}
+	return scratch
 }
 
-func (s *slot) contributes(rank int) bool {
-	return s.request.Kind.reduces() || s.request.Kind == Broadcast && rank == s.request.Root
+// memory returns a span of any buffer but Transit.
+func (x *exchange) memory(s *slot, span route.Span) []byte {
+	switch span.Buffer {
+	case route.Data:
+		return s.request.Data[span.Lo:span.Hi]
+	case route.Own:
+		return s.own[span.Lo:span.Hi]
+	case route.Scratch:
+		return s.scratch[span.Lo:span.Hi]
+	}
+	return x.token[:]
 }
 
-func (s *slot) gathers(rank int) bool {
-	return !s.direct && s.request.Kind != ReduceScatter && (s.request.Kind != Broadcast || rank != s.request.Root)
+// lent reports whether p works on this rank's array in place.
+func (s *slot) lent(p *peer) bool {
+	return s.header.share != 0 && p.mapsMemory && s.schedule.Peers[p.index].Greet
 }
 
-// lent reports whether p works on this rank's memory.
-func (s *slot) lent(p *peer) bool { return s.header.share != 0 && p.sharesMemory }
+const complete = math.MaxInt
 
-// step moves every stage a little, and reports whether anything moved.
+// progress returns how many bytes an entry of request seq has produced, or complete.
+func (x *exchange) progress(seq uint64, ref route.Ref) int {
+	at := &x.folding
+	if ref.Peer != route.Self {
+		at = &x.peers[ref.Peer].collected
+	}
+	switch {
+	case at.seq > seq, at.seq == seq && at.index > ref.Index:
+		return complete
+	case at.seq == seq && at.index == ref.Index:
+		return at.offset
+	}
+	return 0
+}
+
+func (x *exchange) allComplete(seq uint64, refs []route.Ref) bool {
+	for _, ref := range refs {
+		if x.progress(seq, ref) != complete {
+			return false
+		}
+	}
+	return true
+}
+
+// step moves every cursor a little, and reports whether any moved.
 func (x *exchange) step() bool {
 	x.moved = false
 	for _, p := range x.peers {
 		p.starved = false
 		x.scatter(p)
 	}
-	if x.folding < x.admitted {
-		s := x.slot(x.folding)
-		x.hear(s)
-		if x.odd != nil {
-			return false
-		}
-		if x.heard == len(x.peers) {
+	if x.folding.seq < x.admitted {
+		s := x.slot(x.folding.seq)
+		if x.hear(s) {
 			x.fold(s)
 		}
+	}
+	if x.odd != nil {
+		return x.moved
 	}
 	for _, p := range x.peers {
 		x.publish(p)
@@ -178,184 +235,13 @@ func (x *exchange) note(p *peer, seq uint64, moved bool, err error) {
 	}
 	p.starved = p.starved || !moved
 	if err != nil && x.broken == nil {
-		x.broken = p
+		x.broken, x.err = p, err
 	}
 }
 
-func (x *exchange) scatter(p *peer) {
-	if p.scattered.seq == x.admitted {
-		return
-	}
-	s := x.slot(p.scattered.seq)
-	var body []byte
-	if s.contributes(x.rank) && !s.lent(p) {
-		lo, hi := x.owned(s, p.rank)
-		body = s.request.Data[lo:hi]
-	}
-	sent := p.scattered.offset
-	n, err := p.scatter.Send(s.encoded[min(sent, headerSize):], body[max(sent-headerSize, 0):])
-	x.note(p, p.scattered.seq, n > 0, err)
-	p.scattered.advance(n, headerSize+len(body))
-}
-
-// hear reads and checks the headers of the request being folded.
-func (x *exchange) hear(s *slot) {
-	for _, p := range x.peers {
-		if p.heard {
-			continue
-		}
-		arrived, err := p.scatter.Peek(headerSize)
-		x.note(p, x.folding, len(arrived) == headerSize, err)
-		if len(arrived) < headerSize {
-			continue
-		}
-		p.header.decode((*[headerSize]byte)(arrived))
-		p.scatter.Discard(headerSize)
-		p.heard = true
-		x.heard++
-		ok := p.header.signature == s.header.signature
-		if ok && p.header.share != 0 && p.sharesMemory {
-			s.mapped[p.rank] = x.shares.view(p.rank, &p.header)
-			ok = s.mapped[p.rank] != nil
-		}
-		if !ok {
-			x.odd = p
-		}
-	}
-}
-
-func (x *exchange) fold(s *slot) {
-	if s.folded < s.hi-s.lo {
-		n := x.foldable(s)
-		if n == 0 {
-			return
-		}
-		x.combine(s, n)
-	}
-	x.moved = true
-	if s.folded == s.hi-s.lo {
-		x.folding++
-		x.heard = 0
-		for _, p := range x.peers {
-			p.heard = false
-		}
-	}
-}
-
-// foldable points sources at the contributions, and returns how many bytes of them can be folded now.
-func (x *exchange) foldable(s *slot) int {
-	left := s.hi - s.lo - s.folded
-	at, n := s.lo+s.folded, min(left, foldStep)
-	x.sources[x.rank] = s.request.Data[at:]
-	for _, p := range x.peers {
-		if s.direct && s.contributes(x.rank) && p.scattered.seq <= x.folding {
-			// The fold overwrites bytes that p must first be sent.
-			n = min(n, max(p.scattered.offset-headerSize-at, 0))
-			if p.scattered.seq < x.folding {
-				n = 0
-			}
-		}
-		if mapped := s.mapped[p.rank]; mapped != nil {
-			x.sources[p.rank], n = mapped[at:], min(n, mappedStep)
-			continue
-		}
-		if s.gathers(p.rank) && p.published.seq == x.folding && s.folded-p.published.offset >= foldLead {
-			n = 0
-		}
-		if s.contributes(p.rank) {
-			arrived, err := p.scatter.Peek(left)
-			if len(arrived) < min(left, link.Align) {
-				x.note(p, x.folding, false, err)
-			}
-			x.sources[p.rank], n = arrived, min(n, len(arrived))
-		}
-	}
-	if n < left {
-		n -= n % link.Align
-	}
-	return n
-}
-
-// combine makes the next n bytes of this rank's part final.
-func (x *exchange) combine(s *slot, n int) {
-	r, at := s.request, s.lo+s.folded
-	dst := r.Data[at : at+n]
-	if r.Kind == ReduceScatter && r.Own != nil {
-		dst = r.Own[s.folded : s.folded+n]
-	}
-	if r.Kind.reduces() {
-		x.reducer.reduce(dst, x.sources, r.Op, r.Elem)
-	} else if r.Kind == Broadcast && r.Root != x.rank {
-		copy(dst, x.sources[r.Root])
-	}
-	for _, p := range x.peers {
-		switch mapped := s.mapped[p.rank]; {
-		case mapped != nil && s.gathers(p.rank):
-			copy(mapped[at:], dst)
-		case mapped == nil && s.contributes(p.rank):
-			p.scatter.Discard(n)
-		}
-	}
-	clear(x.sources)
-	s.folded += n
-}
-
-// publish sends p what has been folded, or a receipt for its memory.
-func (x *exchange) publish(p *peer) {
-	seq := p.published.seq
-	if seq == x.admitted || seq > x.folding {
-		return
-	}
-	s := x.slot(seq)
-	var ready []byte
-	size := 0
-	switch {
-	case s.mapped[p.rank] != nil:
-		if seq == x.folding {
-			return
-		}
-		ready, size = x.receipt[:], len(x.receipt)
-	case s.gathers(p.rank):
-		ready, size = s.request.Data[s.lo:s.lo+s.folded], s.hi-s.lo
-	}
-	if len(ready) > p.published.offset {
-		n, err := p.gather.Send(nil, ready[p.published.offset:])
-		x.note(p, seq, n > 0, err)
-		p.published.advance(n, size)
-	} else if size == 0 && seq < x.folding {
-		p.published.seq++
-		x.moved = true
-	}
-}
-
-// collect receives p's part of the result, or its receipt.
-func (x *exchange) collect(p *peer) {
-	seq := p.collected.seq
-	if seq > x.folding || seq == x.folding && !p.heard {
-		return
-	}
-	s := x.slot(seq)
-	var dst []byte
-	switch {
-	case s.lent(p):
-		dst = x.receipt[:]
-	case s.gathers(x.rank):
-		lo, hi := x.owned(s, p.rank)
-		dst = s.request.Data[lo:hi]
-	}
-	if len(dst) == 0 {
-		p.collected.seq++
-		x.moved = true
-		return
-	}
-	n, err := p.gather.Read(dst[p.collected.offset:])
-	x.note(p, seq, n > 0, err)
-	p.collected.advance(n, len(dst))
-}
-
-// oldestIsComplete reports whether every stage has passed the oldest request.
+// oldestIsComplete reports whether every cursor has passed the oldest request.
 func (x *exchange) oldestIsComplete() bool {
-	if x.retired == x.folding {
+	if x.retired == x.folding.seq {
 		return false
 	}
 	for _, p := range x.peers {
@@ -370,9 +256,13 @@ func (x *exchange) oldestIsComplete() bool {
 func (x *exchange) retire(now time.Time) *Request {
 	s := x.slot(x.retired)
 	r := s.request
-	s.request = nil
+	if s.scratch != nil {
+		x.scratches = append(x.scratches, s.scratch)
+	}
+	s.request, s.own, s.scratch = nil, nil, nil
 	clear(s.mapped)
-	if x.retired++; x.retired < x.admitted {
+	x.retired++
+	if x.retired < x.admitted {
 		x.slot(x.retired).request.Began = now
 	}
 	return r

@@ -19,7 +19,7 @@ type signature struct {
 	elem    Elem
 }
 
-// header opens every collective, from every rank to every other.
+// header opens every collective, between the neighbours that greet each other in it.
 type header struct {
 	signature
 	share  uint32 // the shared buffer that holds the sender's data, or 0
@@ -40,7 +40,7 @@ func signatureOf(r *Request, seq uint64) signature {
 	if r.Kind != Barrier {
 		s.elem = r.Elem
 	}
-	if r.Kind.reduces() {
+	if r.Kind.Reduces() {
 		s.op = r.Op
 	}
 	if r.Kind == Broadcast {
@@ -74,7 +74,7 @@ func (h *header) decode(b *[headerSize]byte) {
 // String describes the call for an error message, whatever bytes it was decoded from.
 func (h *header) String() string {
 	text := h.kind.String()
-	if h.kind.reduces() {
+	if h.kind.Reduces() {
 		text += fmt.Sprintf(" (%v)", h.op)
 	}
 	if h.kind != Barrier && h.elem <= Uint8 {

@@ -8,60 +8,56 @@ import (
 // tile is how many elements are reduced at a time where that takes scratch space.
 const tile = 1024
 
-// reducer combines one source per rank, in rank order, without allocating.
+// reduction says what a fold computes.
+type reduction struct {
+	op      Op
+	elem    Elem
+	divisor int // of a sum
+	// continues says that the first source is a partial result, and partial that
+	// the destination is one. For 16-bit elements those are float32.
+	continues, partial bool
+}
+
+// reducer combines sources in order, and allocates only while it warms up.
 // The destination may be one of the sources.
 type reducer struct {
 	float32s [][]float32
 	float64s [][]float64
-	scratch  []byte // a tile of the widest element
-	widened  []float32
+	total    [tile]int64 // a tile of the widest element
+	next     [tile]float32
 }
 
-func newReducer(world int) *reducer {
-	return &reducer{
-		float32s: make([][]float32, world),
-		float64s: make([][]float64, world),
-		scratch:  prim.Bytes(make([]int64, tile)),
-		widened:  make([]float32, tile),
-	}
-}
-
-func (r *reducer) reduce(dst []byte, srcs [][]byte, op Op, elem Elem) {
-	switch elem {
+func (r *reducer) reduce(dst []byte, srcs [][]byte, how reduction) {
+	scratch := prim.Bytes(r.total[:])
+	switch how.elem {
 	case Float32:
-		reduceFloats(dst, srcs, op, r.float32s, r.scratch)
+		reduceFloats(dst, srcs, how, &r.float32s, scratch)
 	case Float64:
-		reduceFloats(dst, srcs, op, r.float64s, r.scratch)
+		reduceFloats(dst, srcs, how, &r.float64s, scratch)
 	case Float16:
-		r.reduceHalves(dst, srcs, op, vec.FromFloat16, vec.ToFloat16)
+		r.reduceHalves(dst, srcs, how, vec.FromFloat16, vec.ToFloat16)
 	case BFloat16:
-		r.reduceHalves(dst, srcs, op, vec.FromBFloat16, vec.ToBFloat16)
+		r.reduceHalves(dst, srcs, how, vec.FromBFloat16, vec.ToBFloat16)
 	case Int32:
-		reduceByTile[int32](dst, srcs, op, r.scratch)
+		reduceByTile[int32](dst, srcs, how.op, scratch)
 	case Int64:
-		reduceByTile[int64](dst, srcs, op, r.scratch)
+		reduceByTile[int64](dst, srcs, how.op, scratch)
 	case Uint8:
-		reduceByTile[uint8](dst, srcs, op, r.scratch)
+		reduceByTile[uint8](dst, srcs, how.op, scratch)
 	}
 }
 
-func scaleOf[T float32 | float64](op Op, world int) T {
-	if op == Mean {
-		return 1 / T(world)
-	}
-	return 1
-}
-
-func reduceFloats[T float32 | float64](dst []byte, srcs [][]byte, op Op, views [][]T, scratch []byte) {
-	if op == Max || op == Min {
-		reduceByTile[T](dst, srcs, op, scratch)
+func reduceFloats[T float32 | float64](dst []byte, srcs [][]byte, how reduction, views *[][]T, scratch []byte) {
+	if how.op == Max || how.op == Min {
+		reduceByTile[T](dst, srcs, how.op, scratch)
 		return
 	}
-	for rank, src := range srcs {
-		views[rank] = prim.As[T](src[:len(dst)])
+	*views = (*views)[:0]
+	for _, src := range srcs {
+		*views = append(*views, prim.As[T](src[:len(dst)]))
 	}
-	vec.SumInOrder(prim.As[T](dst), views, scaleOf[T](op, len(srcs)))
-	clear(views)
+	vec.SumInOrder(prim.As[T](dst), *views, 1/T(how.divisor))
+	clear(*views)
 }
 
 type number interface {
@@ -99,24 +95,36 @@ func combine[T number](total, next []T, op Op) {
 	}
 }
 
-func (r *reducer) reduceHalves(dst []byte, srcs [][]byte, op Op, widen func([]float32, []uint16), narrow func([]uint16, []float32)) {
-	out := prim.As[uint16](dst)
-	for at := 0; at < len(out); at += tile {
-		n := min(tile, len(out)-at)
-		total, next := prim.As[float32](r.scratch)[:n], r.widened[:n]
-		widen(total, prim.As[uint16](srcs[0])[at:at+n])
-		for rank := 1; rank < len(srcs); rank++ {
-			widen(next, prim.As[uint16](srcs[rank])[at:at+n])
-			if op == Max || op == Min {
-				combine(total, next, op)
+func (r *reducer) reduceHalves(dst []byte, srcs [][]byte, how reduction, widen func([]float32, []uint16), narrow func([]uint16, []float32)) {
+	elements := len(dst) / 2
+	if how.partial {
+		elements /= 2
+	}
+	for at := 0; at < elements; at += tile {
+		n := min(tile, elements-at)
+		total, next := prim.As[float32](prim.Bytes(r.total[:]))[:n], r.next[:n]
+		if how.continues {
+			copy(total, prim.As[float32](srcs[0])[at:])
+		} else {
+			widen(total, prim.As[uint16](srcs[0])[at:at+n])
+		}
+		for i := 1; i < len(srcs); i++ {
+			widen(next, prim.As[uint16](srcs[i])[at:at+n])
+			if how.op == Max || how.op == Min {
+				combine(total, next, how.op)
 				continue
 			}
 			scale := float32(1)
-			if rank == len(srcs)-1 {
-				scale = scaleOf[float32](op, len(srcs))
+			if i == len(srcs)-1 {
+				scale /= float32(how.divisor)
 			}
-			vec.SumInOrder(total, append(r.float32s[:0], total, next), scale)
+			r.float32s = append(r.float32s[:0], total, next)
+			vec.SumInOrder(total, r.float32s, scale)
 		}
-		narrow(out[at:at+n], total)
+		if how.partial {
+			copy(prim.As[float32](dst)[at:], total)
+		} else {
+			narrow(prim.As[uint16](dst)[at:at+n], total)
+		}
 	}
 }

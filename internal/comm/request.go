@@ -7,20 +7,20 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/lockstep/lockstep/internal/comm/link"
+	"github.com/lockstep/lockstep/internal/comm/route"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // Kind names a collective.
-type Kind uint8
+type Kind = route.Kind
 
 // The collectives. All work in place on Request.Data.
 const (
-	AllReduce Kind = iota
-	Broadcast
-	AllGather
-	ReduceScatter
-	Barrier
+	AllReduce     = route.AllReduce
+	Broadcast     = route.Broadcast
+	AllGather     = route.AllGather
+	ReduceScatter = route.ReduceScatter
+	Barrier       = route.Barrier
 )
 
 // Op names a reduction.
@@ -49,7 +49,6 @@ const (
 )
 
 var (
-	kindNames = []string{"all-reduce", "broadcast", "all-gather", "reduce-scatter", "barrier"}
 	opNames   = []string{"sum", "mean", "max", "min"}
 	elemNames = []string{"float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8"}
 	elemTypes = []prim.DType{prim.Float32, prim.Float64, prim.Float16, prim.BFloat16, prim.Int32, prim.Int64, prim.Byte}
@@ -62,7 +61,6 @@ func nameOf(names []string, index uint8) string {
 	return fmt.Sprintf("unknown(%d)", index)
 }
 
-func (k Kind) String() string { return nameOf(kindNames, uint8(k)) }
 func (o Op) String() string   { return nameOf(opNames, uint8(o)) }
 func (e Elem) String() string { return nameOf(elemNames, uint8(e)) }
 
@@ -74,8 +72,6 @@ func (e Elem) DType() prim.DType { return elemTypes[e] }
 
 // ElemOf is the reverse of DType.
 func ElemOf(dtype prim.DType) Elem { return Elem(slices.Index(elemTypes, dtype)) }
-
-func (k Kind) reduces() bool { return k == AllReduce || k == ReduceScatter }
 
 // Request is one collective. It may be started again once Wait has returned.
 // Between the two, neither it nor its memory may be touched, except by a
@@ -100,7 +96,7 @@ type Request struct {
 	err      error
 	finished chan struct{} // nudges a sleeping waiter; pending has the truth
 	next     *Request
-	// announces is the request whose header this barrier carries, for a relay.
+	// announces is the request whose header this barrier carries, for a carrierQueue.
 	announces *Request
 }
 
@@ -108,9 +104,7 @@ type Request struct {
 func (r *Request) Done() bool { return !r.pending.Load() }
 
 // Part returns the elements, out of n, that belong to rank. Parts differ by one element at most.
-func Part(n, rank, world int) (lo, hi int) {
-	return int(int64(n) * int64(rank) / int64(world)), int(int64(n) * int64(rank+1) / int64(world))
-}
+func Part(n, rank, world int) (lo, hi int) { return route.Part(n, rank, world) }
 
 func address(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }
 
@@ -123,26 +117,25 @@ func (r *Request) overlaps(other *Request) bool {
 		overlap(r.Own, other.Data) || overlap(r.Own, other.Own)
 }
 
-// part returns the range of Data, in bytes, that belongs to rank.
-func (r *Request) part(rank, world int) (lo, hi int) {
-	size := r.Elem.Size()
-	lo, hi = Part(len(r.Data)/size, rank, world)
-	lo, hi = lo*size, hi*size
-	if r.Kind == AllReduce || r.Kind == Broadcast {
-		// Their callers see no parts, and aligned ones are copied faster.
-		lo -= lo % link.Align
-		if rank < world-1 {
-			hi -= hi % link.Align
-		}
+// call is what decides the algorithm.
+func (r *Request) call() route.Call {
+	call := route.Call{Kind: r.Kind, Bytes: len(r.Data), ElemSize: r.Elem.Size()}
+	if r.Kind == Broadcast {
+		call.Root = r.Root
 	}
-	return lo, hi
+	return call
+}
+
+// part returns rank's part of Data in an AllGather or a ReduceScatter.
+func (r *Request) part(rank, world int) []byte {
+	lo, hi := r.call().Parts(rank, rank+1, world)
+	return r.Data[lo:hi]
 }
 
 // placeOwn puts the input of an AllGather where it belongs in Data.
 func (r *Request) placeOwn(rank, world int) {
 	if r.Kind == AllGather && r.Own != nil {
-		lo, _ := r.part(rank, world)
-		copy(r.Data[lo:], r.Own)
+		copy(r.part(rank, world), r.Own)
 	}
 }
 
@@ -156,20 +149,20 @@ func (r *Request) validate(rank, world int) error {
 		return fmt.Errorf("%v: %d bytes are not a whole number of %v elements", r.Kind, len(r.Data), r.Elem)
 	case r.Kind == Barrier && len(r.Data) > 0:
 		return fmt.Errorf("a barrier carries no data, but has %d bytes", len(r.Data))
-	case r.Kind.reduces() && r.Op > Min:
+	case r.Kind.Reduces() && r.Op > Min:
 		return fmt.Errorf("%v: there is no reduction number %d; use Sum, Mean, Max or Min", r.Kind, r.Op)
-	case r.Kind.reduces() && r.Op == Mean && r.Elem >= Int32:
+	case r.Kind.Reduces() && r.Op == Mean && r.Elem >= Int32:
 		return fmt.Errorf("%v: the mean of %v elements would be rounded; use Sum and divide", r.Kind, r.Elem)
 	case r.Kind == Broadcast && (r.Root < 0 || r.Root >= world):
 		return fmt.Errorf("broadcast: root %d is not one of the ranks 0 to %d", r.Root, world-1)
 	case r.Own == nil:
 		return nil
 	}
-	lo, hi := r.part(rank, world)
-	if r.Kind != ReduceScatter && r.Kind != AllGather || len(r.Own) != hi-lo {
+	part := r.part(rank, world)
+	if r.Kind != ReduceScatter && r.Kind != AllGather || len(r.Own) != len(part) {
 		return fmt.Errorf("%v: %d bytes are not this rank's part", r.Kind, len(r.Own))
 	}
-	if r.Kind == ReduceScatter && overlap(r.Own, r.Data) && address(r.Own) != address(r.Data[lo:]) {
+	if r.Kind == ReduceScatter && overlap(r.Own, r.Data) && address(r.Own) != address(part) {
 		return fmt.Errorf("%v: the destination overlaps the source, and is not this rank's own part of it", r.Kind)
 	}
 	return nil

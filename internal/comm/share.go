@@ -3,12 +3,13 @@ package comm
 import (
 	"context"
 	"fmt"
-	"os"
+	"net"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/shm"
+	"github.com/lockstep/lockstep/internal/comm/wire"
 	"github.com/lockstep/lockstep/internal/kernels/pages"
 )
 
@@ -16,7 +17,7 @@ import (
 type share struct {
 	id     uint32
 	buffer *shm.Buffer
-	views  [][]byte // by rank
+	views  [][]byte // by peer
 }
 
 type shareTable []*share
@@ -34,11 +35,11 @@ func (t shareTable) find(data []byte) (id uint32, offset uint64) {
 	return 0, 0
 }
 
-// view returns the memory of rank's that h describes, or nil if there is none such.
-func (t shareTable) view(rank int, h *header) []byte {
+// view returns the memory of a peer's that h describes, or nil if there is none such.
+func (t shareTable) view(peer int, h *header) []byte {
 	for _, s := range t {
-		if size := uint64(len(s.views[rank])); s.id == h.share && h.offset <= size && h.bytes <= size-h.offset {
-			return s.views[rank][h.offset : h.offset+h.bytes]
+		if size := uint64(len(s.views[peer])); s.id == h.share && h.offset <= size && h.bytes <= size-h.offset {
+			return s.views[peer][h.offset : h.offset+h.bytes]
 		}
 	}
 	return nil
@@ -55,15 +56,15 @@ func (c *Comm) Share(ctx context.Context, size int) (buf []byte, release func(),
 	if size < 0 {
 		return nil, nil, fmt.Errorf("cannot share %d bytes", size)
 	}
-	sizes, id, err := c.beginSetup(ctx, "Share", int64(size))
+	_, id, err := c.beginSetup(ctx, "Share", 0)
 	if err != nil {
 		return nil, nil, err
 	}
 	var s *share
-	if c.engine != nil && slices.ContainsFunc(c.engine.exchange.peers, func(p *peer) bool { return p.sharesMemory }) {
-		s, err = c.openShare(ctx, id, sizes)
+	if c.engine != nil && slices.ContainsFunc(c.engine.exchange.peers, func(p *peer) bool { return p.mapsMemory }) {
+		s, err = c.openShare(ctx, id, size)
 	}
-	if err = c.endSetup(ctx, "Share", err); err != nil {
+	if err := c.endSetup(ctx, "Share", err); err != nil {
 		if s != nil {
 			c.release(s)
 		}
@@ -75,32 +76,27 @@ func (c *Comm) Share(ctx context.Context, size int) (buf []byte, release func(),
 	return s.buffer.Bytes()[:size:size], sync.OnceFunc(func() { c.release(s) }), nil
 }
 
-func (c *Comm) openShare(ctx context.Context, id uint32, sizes []int64) (*share, error) {
-	buffer, file, err := shm.NewBuffer(int(sizes[c.rank]))
+func (c *Comm) openShare(ctx context.Context, id uint32, size int) (*share, error) {
+	buffer, file, err := shm.NewBuffer(size)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	s := &share{id: id, buffer: buffer, views: make([][]byte, len(sizes))}
-	err = eachPeer(ctx, c.engine.exchange.peers, func(ctx context.Context, p *peer) (err error) {
-		if p.sharesMemory {
-			s.views[p.rank], err = c.swapBuffers(ctx, p, id, file)
+	s := &share{id: id, buffer: buffer, views: make([][]byte, len(c.engine.exchange.peers))}
+	err = eachPeer(ctx, c.engine.exchange.peers, func(ctx context.Context, p *peer) error {
+		if !p.mapsMemory {
+			return nil
 		}
-		return err
+		return c.setUp(ctx, p, fmt.Sprint("share/", id), func(conn *wire.Conn) (err error) {
+			defer conn.Close()
+			s.views[p.index], err = shm.SwapBuffers(conn.Conn.(*net.UnixConn), file)
+			return err
+		})
 	})
 	c.engine.mu.Lock()
 	defer c.engine.mu.Unlock()
 	c.engine.exchange.shares = append(c.engine.exchange.shares, s)
 	return s, err
-}
-
-func (c *Comm) swapBuffers(ctx context.Context, p *peer, id uint32, own *os.File) ([]byte, error) {
-	conn, err := c.job.mesh.ConnectLocal(ctx, p.jobRank, fmt.Sprintf("%s/share/%d", c.id, id))
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	return shm.SwapBuffers(conn, own)
 }
 
 // release frees s once no unfinished request uses it.
@@ -135,8 +131,8 @@ func (c *Comm) releaseAll() {
 func (e *engine) uses(s *share) bool {
 	for seq := e.exchange.retired; seq < e.exchange.admitted; seq++ {
 		slot := e.exchange.slot(seq)
-		for rank, mapped := range slot.mapped {
-			if overlap(mapped, s.views[rank]) {
+		for peer, mapped := range slot.mapped {
+			if overlap(mapped, s.views[peer]) {
 				return true
 			}
 		}

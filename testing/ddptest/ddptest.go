@@ -17,6 +17,7 @@
 package ddptest
 
 import (
+	"slices"
 	"sync"
 	"testing"
 
@@ -26,12 +27,27 @@ import (
 // Option is a setting of [Run].
 type Option struct{ apply func(*settings) }
 
-type settings struct{ backend allreduce.Backend }
+type settings struct {
+	backend allreduce.Backend
+	hosts   []int // of each rank
+}
 
 // WithBackend chooses the group's backend. [allreduce.MPI] starts the ranks with
 // mpirun, and skips the test if that is missing or the build lacks -tags mpi.
 func WithBackend(backend allreduce.Backend) Option {
 	return Option{func(s *settings) { s.backend = backend }}
+}
+
+// WithHosts pretends that the ranks are on several hosts, each of which has the
+// next so many. They must add up to n. Ranks of different hosts then use
+// encrypted TCP on loopback, and the algorithms of a cluster.
+func WithHosts(ranksPerHost ...int) Option {
+	return Option{func(s *settings) {
+		s.hosts = []int{}
+		for host, ranks := range ranksPerHost {
+			s.hosts = append(s.hosts, slices.Repeat([]int{host}, max(ranks, 0))...)
+		}
+	}}
 }
 
 // Run calls body in each of n new processes, with the group of them all, which
@@ -57,6 +73,9 @@ func Run(t *testing.T, n int, body func(t *testing.T, group *allreduce.Group), o
 		if opt.apply != nil {
 			opt.apply(&s)
 		}
+	}
+	if s.hosts != nil && len(s.hosts) != n {
+		t.Fatalf("ddptest.WithHosts places %d ranks, but n is %d", len(s.hosts), n)
 	}
 	supervise(t, n, call, s)
 }

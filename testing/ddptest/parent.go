@@ -3,6 +3,7 @@ package ddptest
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -11,11 +12,13 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/comm/launch"
 )
 
@@ -77,6 +80,11 @@ func (k *task) job(t *testing.T, n int, s settings) (launch.Config, error) {
 		// The race detector would otherwise hold every rank for a second at exit.
 		"GORACE=atexit_sleep_ms=0 " + os.Getenv("GORACE"),
 	}
+	hosts := make([]string, len(s.hosts))
+	for rank, host := range s.hosts {
+		hosts[rank] = strconv.Itoa(host)
+	}
+	env = append(env, environ.PretendedHosts+"="+strings.Join(hosts, ","), "DDP_TOKEN="+rand.Text())
 	if s.backend != "" {
 		env = append(env, "DDP_BACKEND="+string(s.backend))
 	}

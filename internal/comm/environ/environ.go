@@ -118,7 +118,7 @@ func Read(getenv func(string) string) (Job, error) {
 		return Job{World: 1, LocalWorld: 1}, nil
 	}
 	r := reader{getenv: getenv}
-	job := Job{Token: getenv("DDP_TOKEN"), Addr: strings.Trim(getenv("MASTER_ADDR"), "[]")}
+	job := Job{Token: strings.TrimSpace(getenv("DDP_TOKEN")), Addr: strings.Trim(getenv("MASTER_ADDR"), "[]")}
 	job.World = r.number(l.world, 1, MaxWorld, 0)
 	job.Rank = r.number(l.rank, 0, cmp.Or(job.World, MaxWorld)-1, -1)
 	switch {

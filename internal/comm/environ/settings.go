@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -32,4 +33,30 @@ func Duration(getenv func(string) string, name string, otherwise time.Duration) 
 		return 0, fmt.Errorf("%s is %q; it must be a positive duration, such as 30s or 10m", name, text)
 	}
 	return duration, nil
+}
+
+// Switch reads a variable that turns something on or off.
+func Switch(getenv func(string) string, name string, otherwise bool) (bool, error) {
+	switch text := getenv(name); strings.ToLower(text) {
+	case "":
+		return otherwise, nil
+	case "on", "true", "yes", "1":
+		return true, nil
+	case "off", "false", "no", "0":
+		return false, nil
+	default:
+		return otherwise, fmt.Errorf("%s is %q; it must be on or off", name, text)
+	}
+}
+
+// PretendedHosts is the variable in which ddptest names a host for each rank, with commas between.
+const PretendedHosts = "LOCKSTEP_DDPTEST_HOSTS"
+
+// PretendedHost returns the host that a test has put rank on, if any.
+func PretendedHost(getenv func(string) string, rank int) string {
+	hosts := strings.Split(getenv(PretendedHosts), ",")
+	if rank < 0 || rank >= len(hosts) {
+		return ""
+	}
+	return hosts[rank]
 }

@@ -11,21 +11,23 @@ import (
 
 // The causes. Package allreduce documents them.
 var (
-	ErrAborted       = errors.New("a rank aborted the group")
-	ErrPeerLost      = errors.New("a rank has left the group")
-	ErrPeerTimeout   = errors.New("a rank has stopped answering")
-	ErrMismatch      = errors.New("the ranks disagree")
-	ErrJoinTimeout   = errors.New("a rank did not join in time")
-	ErrDuplicateRank = errors.New("two processes claim one rank")
-	ErrRefused       = errors.New("the job refused a rank")
-	ErrListen        = errors.New("a rank cannot listen on its port")
-	ErrClosed        = errors.New("the group is closed")
+	ErrAborted           = errors.New("a rank aborted the group")
+	ErrPeerLost          = errors.New("a rank has left the group")
+	ErrPeerTimeout       = errors.New("a rank has stopped answering")
+	ErrMismatch          = errors.New("the ranks disagree")
+	ErrJoinTimeout       = errors.New("a rank did not join in time")
+	ErrDuplicateRank     = errors.New("two processes claim one rank")
+	ErrRefused           = errors.New("the job refused a rank")
+	ErrListen            = errors.New("a rank cannot listen on its port")
+	ErrClosed            = errors.New("the group is closed")
+	ErrCollectiveTimeout = errors.New("a collective waited too long for a rank")
+	ErrCorrupted         = errors.New("data was altered between two ranks")
 )
 
 // causes gives each cause its number on the wire.
 var causes = []error{
 	ErrAborted, ErrPeerLost, ErrPeerTimeout, ErrMismatch, ErrJoinTimeout,
-	ErrDuplicateRank, ErrRefused, ErrListen, ErrClosed,
+	ErrDuplicateRank, ErrRefused, ErrListen, ErrClosed, ErrCollectiveTimeout, ErrCorrupted,
 }
 
 // Error says which rank made a group fail, and why.
@@ -57,6 +59,19 @@ func (e *Error) Unwrap() []error {
 		return []error{e.Cause}
 	}
 	return []error{e.Cause, e.detail}
+}
+
+// ListRanks writes "rank 3" or "ranks 1, 4, 5", leaving out all but the first few.
+func ListRanks(ranks []int) string {
+	const most = 16
+	if len(ranks) == 1 {
+		return fmt.Sprint("rank ", ranks[0])
+	}
+	text := "ranks " + strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks[:min(len(ranks), most)]), "[]"), " ", ", ")
+	if len(ranks) > most {
+		text += fmt.Sprintf(" and %d more", len(ranks)-most)
+	}
+	return text
 }
 
 // Report is an Error as it travels between ranks.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/comm/environ"
 	"github.com/lockstep/lockstep/internal/comm/rendezvous"
+	"github.com/lockstep/lockstep/internal/comm/wire"
 )
 
 // DefaultPort is where a job of several hosts meets unless told otherwise.
@@ -123,7 +124,7 @@ func (a *attempt) meetingPlace() ([]string, *rendezvous.Server, error) {
 	token := ""
 	for _, variable := range env {
 		if value, ok := strings.CutPrefix(variable, "DDP_TOKEN="); ok {
-			token = value
+			token = strings.TrimSpace(value)
 		}
 	}
 	if token == "" && a.Nodes == 1 {
@@ -133,12 +134,16 @@ func (a *attempt) meetingPlace() ([]string, *rendezvous.Server, error) {
 	port := cmp.Or(a.MasterPort, DefaultPort)
 	var server *rendezvous.Server
 	if a.Nodes == 1 && a.MasterPort == 0 {
+		key, err := wire.NewKey(token, "")
+		if err != nil {
+			return nil, nil, err
+		}
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return nil, nil, fmt.Errorf("listen on loopback: %w", err)
 		}
 		port = listener.Addr().(*net.TCPAddr).Port
-		server = rendezvous.Serve(listener, a.Nproc, token, "", a.Logger)
+		server = rendezvous.Serve(listener, a.Nproc, key, a.Logger)
 		env = append(env, environ.LauncherPort+"="+strconv.Itoa(port))
 	}
 	addr := cmp.Or(a.MasterAddr, "127.0.0.1")

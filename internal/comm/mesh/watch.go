@@ -1,11 +1,14 @@
 package mesh
 
 import (
+	"context"
 	"encoding/binary"
+	"errors"
 	"io"
-	"net"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/lockstep/lockstep/internal/comm/fault"
 	"github.com/lockstep/lockstep/internal/comm/wire"
@@ -14,59 +17,109 @@ import (
 const (
 	beatsPerTimeout = 10
 	slowestBeat     = time.Second
-	// farewellTimeout is how long a broken link waits for its peer's explanation.
-	farewellTimeout = 500 * time.Millisecond
-	catchUpTimeout  = 300 * time.Millisecond
-	announceTimeout = 200 * time.Millisecond
+	// outboxSize is how many messages may wait for a neighbour that does not read. Later ones are dropped.
+	outboxSize = 256
 )
 
 // heartbeat is a message of length zero.
 var heartbeat [4]byte
 
-// news is a peer's last message: a failure, or else a goodbye.
-type news struct {
-	Failure   *fault.Report
-	Completed uint64
-}
-
+// peer is a neighbour, and the control connection to it.
 type peer struct {
 	rank    int
-	conn    atomic.Pointer[net.TCPConn]
+	conn    *wire.Conn
+	outbox  chan []byte
 	silence atomic.Int64 // in beats, not by the clock, so that a job that is suspended whole can resume
 	closed  atomic.Bool  // it said goodbye
 	left    chan struct{}
 }
 
-// listenTo reads a peer's control connection until it ends.
-func (m *Mesh) listenTo(p *peer, conn io.Reader) {
-	defer close(p.left)
-	var length [4]byte
-	for {
-		if _, err := io.ReadFull(conn, length[:]); err != nil {
-			return
+// Watch makes neighbours of the given ranks, each of which must do the same for this one.
+func (m *Mesh) Watch(ctx context.Context, ranks []int) error {
+	m.watching.Lock()
+	defer m.watching.Unlock()
+	var connecting errgroup.Group
+	for _, rank := range ranks {
+		if m.peers[rank].Load() != nil {
+			continue
 		}
-		if length != heartbeat {
-			break
-		}
-		p.silence.Store(0)
+		connecting.Go(func() error {
+			conn, err := m.Connect(ctx, rank, "control")
+			if err == nil {
+				m.add(&peer{rank: rank, conn: conn, outbox: make(chan []byte, outboxSize), left: make(chan struct{})})
+				return nil
+			}
+			var failure *fault.Error
+			if !errors.As(err, &failure) {
+				failure = fault.New(m.Rank, fault.ErrAborted, "rank %d stopped joining: %w", m.Rank, err)
+			}
+			m.Fail(failure)
+			return context.Cause(m.life)
+		})
 	}
-	last, err := wire.ReadBody[news](conn, binary.LittleEndian.Uint32(length[:]), wire.SmallMessage)
-	if err == nil && last.Failure != nil {
-		m.catchUp(last.Completed)
-		m.Fail(last.Failure.Decode())
-	}
-	p.closed.Store(err == nil)
+	return connecting.Wait()
 }
 
-// Completed records how many of the whole job's collectives this rank has completed.
-func (m *Mesh) Completed(n uint64) { m.completed.Store(n) }
+func (m *Mesh) add(p *peer) {
+	m.mu.Lock()
+	m.neighbours = append(m.neighbours, p)
+	m.mu.Unlock()
+	m.peers[p.rank].Store(p)
+	m.running.Go(func() { m.listenTo(p) })
+	m.running.Go(func() {
+		for {
+			select {
+			case message := <-p.outbox:
+				_, _ = p.conn.Write(message) // listenTo notices a broken connection
+			case <-p.left:
+				return
+			}
+		}
+	})
+}
 
-// catchUp gives this rank a moment to finish the collectives that a failing
-// peer had completed, so that a failure does not reach back in time.
-func (m *Mesh) catchUp(completed uint64) {
-	deadline := time.Now().Add(catchUpTimeout)
-	for m.completed.Load() < completed && m.life.Err() == nil && time.Now().Before(deadline) {
-		time.Sleep(time.Millisecond)
+func (p *peer) post(message []byte) {
+	select {
+	case p.outbox <- message:
+	default:
+	}
+}
+
+// listenTo reads a neighbour's control connection until it ends.
+func (m *Mesh) listenTo(p *peer) {
+	last, err := m.readUntilLast(p)
+	switch {
+	case errors.Is(err, wire.ErrAltered):
+		m.Fail(Altered(p.rank, m.Rank, err))
+	case last.Failure != nil:
+		m.passOn(last)
+	}
+	p.closed.Store(err == nil)
+	close(p.left)
+	if m.life.Err() == nil && m.departure.Load() == nil {
+		m.noteDeparture(&Departure{Rank: p.rank, Closed: err == nil, Started: m.Started(p.rank)})
+	}
+}
+
+func (m *Mesh) readUntilLast(p *peer) (news, error) {
+	var length [4]byte
+	for {
+		if _, err := io.ReadFull(p.conn, length[:]); err != nil {
+			return news{}, err
+		}
+		p.silence.Store(0)
+		if length == heartbeat {
+			continue
+		}
+		message, err := wire.ReadBody[news](p.conn, binary.LittleEndian.Uint32(length[:]), wire.SmallMessage)
+		switch {
+		case err != nil, message.Goodbye, message.Failure != nil:
+			return message, err
+		case message.Departure != nil:
+			m.noteDeparture(message.Departure)
+		case message.Ballot != nil:
+			m.count(*message.Ballot)
+		}
 	}
 }
 
@@ -84,66 +137,25 @@ func (m *Mesh) beat() {
 		case <-m.closing:
 			return
 		}
-		for _, p := range m.peers {
-			conn := p.conn.Load()
-			if _, left := m.Left(p.rank); left || conn == nil {
-				continue
-			}
-			_, _ = conn.Write(heartbeat[:]) // listenTo notices a broken connection
-			if time.Duration(p.silence.Add(1))*interval > m.peerTimeout {
-				m.Fail(fault.New(p.rank, fault.ErrPeerTimeout,
-					"rank %d has sent rank %d no heartbeat for %v: its process is stopped, or the network is cut; to allow longer pauses, raise DDP_PEER_TIMEOUT",
-					p.rank, m.rank, m.peerTimeout))
+		for _, p := range m.watched() {
+			if !p.hasLeft() {
+				p.post(heartbeat[:])
+				m.checkSilence(p, interval)
 			}
 		}
 	}
 }
 
-// Fail ends the job on every rank, unless it has ended. Peers are told first,
-// so that they learn the cause before they see this process exit.
-func (m *Mesh) Fail(failure *fault.Error) {
-	m.failOnce.Do(func() {
-		m.seat.Report(failure)
-		m.announce(news{Failure: fault.Encode(failure), Completed: m.completed.Load()})
-		m.end(failure)
-	})
-}
-
-func (m *Mesh) announce(last news) {
-	for _, p := range m.peers {
-		if conn := p.conn.Load(); conn != nil {
-			_ = conn.SetWriteDeadline(time.Now().Add(announceTimeout))
-			_ = wire.Write(conn, last)
-		}
+func (m *Mesh) checkSilence(p *peer, interval time.Duration) {
+	formed := m.formed.Load()
+	silence := time.Duration(p.silence.Add(1)) * interval
+	switch {
+	case formed && silence > m.PeerTimeout:
+		m.Fail(fault.New(p.rank, fault.ErrPeerTimeout,
+			"rank %d has sent rank %d no heartbeat for %v: its process is stopped, or the network is cut; to allow longer pauses, raise DDP_PEER_TIMEOUT",
+			p.rank, m.Rank, m.PeerTimeout))
+	case !formed && silence > m.JoinTimeout:
+		m.Fail(fault.New(p.rank, fault.ErrJoinTimeout,
+			"rank %d has been silent for %v while the job was forming; if its host is busy, raise DDP_JOIN_TIMEOUT", p.rank, m.JoinTimeout))
 	}
-}
-
-// Left reports whether rank has left, and how, in words that follow its name.
-func (m *Mesh) Left(rank int) (how string, left bool) {
-	p := m.peers[rank]
-	select {
-	case <-p.left:
-	default:
-		return "broke off its connection", false
-	}
-	if p.closed.Load() {
-		return "has closed its group", true
-	}
-	return "has exited or was killed", true
-}
-
-// AwaitFarewell is Left after a link to rank has broken. It waits a moment,
-// because the rank may have reported that another is to blame.
-func (m *Mesh) AwaitFarewell(rank int) (how string) {
-	if rank < 0 || rank >= len(m.peers) {
-		return ""
-	}
-	select {
-	case <-m.peers[rank].left:
-	case <-m.life.Done():
-	case <-m.closing:
-	case <-time.After(farewellTimeout):
-	}
-	how, _ = m.Left(rank)
-	return how
 }

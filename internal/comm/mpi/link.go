@@ -33,7 +33,7 @@ type pair struct {
 type stream struct {
 	link    *pair
 	tag     int
-	out, in *conveyor
+	out, in *messageRing
 	posted  int // bytes of the current Send that are in flight
 	inbox   link.Inbox
 }
@@ -43,7 +43,8 @@ type stream struct {
 func (*World) Link(conn net.Conn, peer, size int) (link.Link, error) {
 	p := &pair{lifeline: conn, watched: make(chan struct{})}
 	var err error
-	if p.scatter, err = p.newStream(peer, size); err == nil {
+	p.scatter, err = p.newStream(peer, size)
+	if err == nil {
 		p.gather, err = p.newStream(peer, size)
 	}
 	go func() {
@@ -64,11 +65,10 @@ func (p *pair) newStream(peer, size int) (*stream, error) {
 		return nil, err
 	}
 	theirs := 0
-	_ = p.lifeline.SetDeadline(time.Now().Add(wire.HandshakeTimeout))
-	if err = wire.Write(p.lifeline, mine); err == nil {
+	err = wire.Write(p.lifeline, mine)
+	if err == nil {
 		theirs, err = wire.Read[int](p.lifeline, wire.SmallMessage)
 	}
-	_ = p.lifeline.SetDeadline(time.Time{})
 	if err != nil {
 		returnTag(mine)
 		return nil, err
@@ -76,7 +76,7 @@ func (p *pair) newStream(peer, size int) (*stream, error) {
 	depth := max(2*size/messageSize, 2)
 	return &stream{
 		link: p, tag: mine, inbox: link.NewInbox(messageSize + link.Align),
-		out: newConveyor(true, peer, theirs, depth), in: newConveyor(false, peer, mine, depth),
+		out: newMessageRing(true, peer, theirs, depth), in: newMessageRing(false, peer, mine, depth),
 	}, nil
 }
 
@@ -119,7 +119,8 @@ func (s *stream) Send(head, body []byte) (sent int, err error) {
 	}
 	for err == nil {
 		var message []byte
-		if message, err = s.out.take(); message == nil {
+		message, err = s.out.take()
+		if message == nil {
 			break
 		}
 		sent += len(message)
@@ -136,7 +137,8 @@ func (s *stream) Peek(want int) ([]byte, error) {
 			continue
 		}
 		var message []byte
-		if message, err = s.in.take(); message == nil {
+		message, err = s.in.take()
+		if message == nil {
 			return s.inbox.Peek(want), s.link.outcome(false, err)
 		}
 		s.inbox.Grow(copy(s.inbox.Room(), message))

@@ -63,6 +63,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 	"unsafe"
@@ -86,6 +87,28 @@ var library struct {
 	taken   [tags]bool
 }
 
+// mainThread takes the calls that must come from the thread that initialised
+// MPI. The standard demands that of MPI_Finalize, and goroutines change threads.
+var mainThread = sync.OnceValue(func() chan<- func() {
+	calls := make(chan func())
+	go func() {
+		runtime.LockOSThread()
+		for call := range calls {
+			call()
+		}
+	}()
+	return calls
+})
+
+func onMainThread(call func()) {
+	done := make(chan struct{})
+	mainThread() <- func() {
+		defer close(done)
+		call()
+	}
+	<-done
+}
+
 // World is one group's hold on the library.
 type World struct{}
 
@@ -94,7 +117,9 @@ func Open(rank, size int) (*World, error) {
 	library.Lock()
 	defer library.Unlock()
 	if library.worlds == 0 {
-		switch C.open_world() {
+		var outcome C.int
+		onMainThread(func() { outcome = C.open_world() })
+		switch outcome {
 		case C.FINALISED:
 			return nil, errors.New("MPI cannot start again once its last group is closed; keep one open")
 		case C.NO_THREADS:
@@ -121,7 +146,7 @@ func (*World) Close(healthy bool) {
 	go func() {
 		defer close(finalized)
 		defer library.Unlock()
-		C.close_world()
+		onMainThread(func() { C.close_world() })
 	}()
 	var timeout <-chan time.Time
 	if !healthy {
@@ -152,9 +177,9 @@ func returnTag(tag int) {
 	library.taken[tag] = false
 }
 
-// conveyor is a ring of messages in flight, in one direction. MPI keeps
+// messageRing is a ring of messages in flight, in one direction. MPI keeps
 // pointers to buffers and requests, so they are C's memory.
-type conveyor struct {
+type messageRing struct {
 	sending, peer, tag C.int
 	memory             []byte
 	requests           []C.MPI_Request
@@ -167,8 +192,8 @@ const messageSize = 63 << 10
 
 var errTransfer = errors.New("MPI reported a failed transfer")
 
-func newConveyor(sending bool, peer, tag, depth int) *conveyor {
-	c := &conveyor{peer: C.int(peer), tag: C.int(tag), sizes: make([]int, depth)}
+func newMessageRing(sending bool, peer, tag, depth int) *messageRing {
+	c := &messageRing{peer: C.int(peer), tag: C.int(tag), sizes: make([]int, depth)}
 	if sending {
 		c.sending = 1
 	}
@@ -177,12 +202,12 @@ func newConveyor(sending bool, peer, tag, depth int) *conveyor {
 	return c
 }
 
-func (c *conveyor) slot(age int) int { return (c.oldest + age) % len(c.sizes) }
+func (c *messageRing) slot(age int) int { return (c.oldest + age) % len(c.sizes) }
 
-func (c *conveyor) buffer(slot int) []byte { return c.memory[slot*messageSize:][:messageSize] }
+func (c *messageRing) buffer(slot int) []byte { return c.memory[slot*messageSize:][:messageSize] }
 
 // vacant returns the buffer of the next message, or nil if all are in flight.
-func (c *conveyor) vacant() []byte {
+func (c *messageRing) vacant() []byte {
 	if c.inFlight == len(c.sizes) {
 		return nil
 	}
@@ -190,7 +215,7 @@ func (c *conveyor) vacant() []byte {
 }
 
 // post starts the transfer of the first size bytes of the vacant buffer.
-func (c *conveyor) post(size int) error {
+func (c *messageRing) post(size int) error {
 	slot := c.slot(c.inFlight)
 	library.Lock()
 	defer library.Unlock()
@@ -203,7 +228,7 @@ func (c *conveyor) post(size int) error {
 }
 
 // take returns the oldest message if its transfer has finished. It is valid until the next post.
-func (c *conveyor) take() ([]byte, error) {
+func (c *messageRing) take() ([]byte, error) {
 	if c.inFlight == 0 {
 		return nil, nil
 	}
@@ -224,7 +249,7 @@ func (c *conveyor) take() ([]byte, error) {
 }
 
 // close frees the buffers, unless a broken transfer may still use them.
-func (c *conveyor) close() {
+func (c *messageRing) close() {
 	library.Lock()
 	defer library.Unlock()
 	idle := true

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -17,22 +19,26 @@ import (
 // Config says how to reach the rendezvous, and what to tell it.
 type Config struct {
 	environ.Job
+	// TokenFile is where Token came from, unless from DDP_TOKEN.
+	TokenFile string
 	Timeout   time.Duration
 	Interface string
 	Logger    zerolog.Logger
 	// Introduce starts listening on the given address, or on all if it is empty,
 	// and describes this rank. It is called once.
 	Introduce func(listenOn string) (Member, error)
+
+	key wire.Key
 }
 
-// Seat is a rank's membership of a group.
-type Seat struct {
+// Membership is a rank's place in a group.
+type Membership struct {
 	// Group is a random name that only the members know.
 	Group   string
 	Members []Member
 
-	conn  net.Conn
-	venue *venue
+	conn        net.Conn
+	participant *participant
 }
 
 const (
@@ -41,38 +47,45 @@ const (
 	// verdictTimeout is how long a rank that gives up waits to be told who is missing.
 	verdictTimeout = 500 * time.Millisecond
 	rosterPerRank  = 4 << 10
+	// staleTimeout is how long a refusal may come from a server whose address is left over in torchrun's store.
+	staleTimeout = 5 * time.Second
 )
 
 // joiner is one call of Join.
 type joiner struct {
 	Config
-	venue    *venue
-	deadline time.Time
-	reminder time.Time
-	self     *Member
+	participant *participant
+	deadline    time.Time
+	reminder    time.Time
+	self        *Member
 }
 
 // Join blocks until all ranks have called it. A process's calls take turns.
-func Join(ctx context.Context, config Config) (*Seat, error) {
+func Join(ctx context.Context, config Config) (*Membership, error) {
+	key, err := wire.NewKey(config.Token, config.ID)
+	if err != nil {
+		return nil, err
+	}
+	config.key = key
 	now := time.Now()
-	j := &joiner{Config: config, venue: venueOf(config.Job), deadline: now.Add(config.Timeout), reminder: now.Add(reminderInterval)}
+	j := &joiner{Config: config, participant: participantOf(config.Job), deadline: now.Add(config.Timeout), reminder: now.Add(reminderInterval)}
 	select {
-	case j.venue.turn <- struct{}{}:
-		defer func() { <-j.venue.turn }()
+	case j.participant.turn <- struct{}{}:
+		defer func() { <-j.participant.turn }()
 	case <-ctx.Done():
 		return nil, j.cancelled(ctx)
 	}
-	if err := j.venue.enter(ctx, &j.Config); err != nil {
+	if err := j.participant.enter(ctx, &j.Config); err != nil {
 		return nil, err
 	}
-	seat, err := j.persist(ctx)
+	membership, err := j.persist(ctx)
 	if err != nil {
 		if j.hosts() && errors.Is(err, fault.ErrDuplicateRank) {
-			time.Sleep(mourning) // ranks that are about to arrive hear of it too
+			time.Sleep(lateNotice) // ranks that are about to arrive hear of it too
 		}
-		j.venue.leave()
+		j.participant.leave()
 	}
-	return seat, err
+	return membership, err
 }
 
 func (c *Config) hosts() bool { return c.Rank == 0 && c.Meeting != environ.AtLauncher }
@@ -81,22 +94,28 @@ func (j *joiner) cancelled(ctx context.Context) error {
 	return fault.New(j.Rank, fault.ErrAborted, "rank %d stopped joining: %w", j.Rank, ctx.Err())
 }
 
-// persist tries until it gets a seat or a verdict: the server may not be up yet.
-func (j *joiner) persist(ctx context.Context) (*Seat, error) {
+// persist tries until it gets a membership or a verdict: the server may not be up yet.
+func (j *joiner) persist(ctx context.Context) (*Membership, error) {
 	var reason error
+	var firstRefusal time.Time
 	for pause := time.Millisecond; ; pause = min(2*pause, longestRetry) {
-		seat, err := j.try(ctx)
+		membership, err := j.try(ctx)
+		if errors.Is(err, wire.ErrWrongKey) {
+			err = j.refused(err)
+		}
+		mayBeStale := j.Meeting == environ.ByTorchStore && errors.Is(err, fault.ErrRefused)
+		if mayBeStale && firstRefusal.IsZero() {
+			firstRefusal = time.Now()
+		}
 		var verdict *fault.Error
 		switch {
 		case err == nil:
-			return seat, nil
+			return membership, nil
 		case ctx.Err() != nil:
 			return nil, j.cancelled(ctx)
+		case mayBeStale && time.Since(firstRefusal) < staleTimeout:
 		case errors.As(err, &verdict):
 			return nil, err
-		case errors.Is(err, wire.ErrWrongKey) && j.Meeting != environ.ByTorchStore:
-			return nil, fault.New(j.Rank, fault.ErrRefused,
-				"rank %d was refused at %s: %w; give all ranks the same DDP_TOKEN, and each job its own MASTER_PORT", j.Rank, master(j.Job), err)
 		}
 		expired := time.Now().After(j.deadline)
 		if reason == nil || !expired {
@@ -117,6 +136,29 @@ func (j *joiner) persist(ctx context.Context) (*Seat, error) {
 	}
 }
 
+// refused explains a wrong secret, with the command that mends it.
+func (j *joiner) refused(err error) error {
+	cure := "give all ranks the same DDP_TOKEN"
+	switch {
+	case j.TokenFile == "":
+	case j.OneHost():
+		cure = "run all ranks as one user with one home, or " + cure
+	default:
+		cure = fmt.Sprintf("on this host run `scp -p %s %s`, or %s", shellWord(j.Addr+":"+j.TokenFile), shellWord(j.TokenFile), cure)
+	}
+	return fault.New(j.Rank, fault.ErrRefused, "rank %d was refused at %s: %w; give each job its own MASTER_PORT, and %s", j.Rank, master(j.Job), err, cure)
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:-]+$`)
+
+// shellWord quotes text for a command that the user may paste.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
 func (j *joiner) reminderIsDue() bool {
 	due := !time.Now().Before(j.reminder)
 	if due {
@@ -125,14 +167,14 @@ func (j *joiner) reminderIsDue() bool {
 	return due
 }
 
-func (j *joiner) try(ctx context.Context) (*Seat, error) {
+func (j *joiner) try(ctx context.Context) (*Membership, error) {
 	dialing, cancel := context.WithDeadline(ctx, j.deadline)
 	defer cancel()
-	address, err := j.venue.locate(dialing, &j.Config)
+	address, err := j.participant.locate(dialing, &j.Config)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := wire.Dial(dialing, "tcp", address, wire.NewKey(j.Token, j.ID), j.introduce)
+	conn, err := wire.Dial(dialing, "tcp", address, j.key, j.introduce)
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +189,7 @@ func (j *joiner) try(ctx context.Context) (*Seat, error) {
 			roster.Members[i].Addr = hostOf(conn.RemoteAddr())
 		}
 	}
-	return &Seat{Group: roster.Group, Members: roster.Members, conn: conn, venue: j.venue}, nil
+	return &Membership{Group: roster.Group, Members: roster.Members, conn: conn, participant: j.participant}, nil
 }
 
 // introduce makes the hello once the connection shows by which address this rank is reached.
@@ -164,7 +206,7 @@ func (j *joiner) introduce(conn net.Conn) (hello, error) {
 		self.Addr = addr
 		j.self = &self
 	}
-	return hello{Rank: j.Rank, World: j.World, Process: j.venue.process, Attempt: j.Attempt, Member: *j.self}, nil
+	return hello{Rank: j.Rank, World: j.World, Process: j.participant.process, Attempt: j.Attempt, Unique: j.Meeting == environ.ByTorchStore, Member: *j.self}, nil
 }
 
 func (j *joiner) ownAddress(conn net.Conn) (string, error) {
@@ -214,11 +256,11 @@ func (j *joiner) await(conn net.Conn) (answer, error) {
 	}
 }
 
-// Desertion blocks until a member has left, and returns an error that names it.
+// AwaitFailure blocks until a member has left or failed, and returns an error that names it.
 // It returns nil once ctx has ended. It is for the moments before members watch each other.
-func (s *Seat) Desertion(ctx context.Context) *fault.Error {
-	defer context.AfterFunc(ctx, func() { _ = s.conn.SetReadDeadline(time.Now()) })()
-	a, err := wire.Read[answer](s.conn, wire.SmallMessage)
+func (m *Membership) AwaitFailure(ctx context.Context) *fault.Error {
+	defer context.AfterFunc(ctx, func() { _ = m.conn.SetReadDeadline(time.Now()) })()
+	a, err := wire.Read[answer](m.conn, wire.SmallMessage)
 	switch {
 	case ctx.Err() != nil:
 		return nil
@@ -229,13 +271,13 @@ func (s *Seat) Desertion(ctx context.Context) *fault.Error {
 }
 
 // Report tells the server why the group has failed, so that a launcher can blame the right rank.
-func (s *Seat) Report(failure *fault.Error) {
-	_ = s.conn.SetWriteDeadline(time.Now().Add(verdictTimeout))
-	_ = wire.Write(s.conn, query{Failure: fault.Encode(failure)})
+func (m *Membership) Report(failure *fault.Error) {
+	_ = m.conn.SetWriteDeadline(time.Now().Add(verdictTimeout))
+	_ = wire.Write(m.conn, query{Failure: fault.Encode(failure)})
 }
 
 // Close gives up the rank.
-func (s *Seat) Close() {
-	_ = s.conn.Close()
-	s.venue.leave()
+func (m *Membership) Close() {
+	_ = m.conn.Close()
+	m.participant.leave()
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/lockstep/lockstep/internal/comm/environ"
+	"github.com/lockstep/lockstep/internal/comm/fault"
 )
 
 // fakeStore serves the part of PyTorch's store that ranks use. The tests of
@@ -47,8 +48,6 @@ func fakeStore(t *testing.T) (port int) {
 				take(8)
 				_, present := values.Load(blob())
 				_, _ = conn.Write(map[bool][]byte{true: {0}, false: {1}}[present])
-			case 13:
-				_, _ = conn.Write(take(4))
 			default:
 				return
 			}
@@ -64,14 +63,15 @@ func fakeStore(t *testing.T) (port int) {
 
 func TestRanksMeetThroughTorchsStoreAcrossRestarts(t *testing.T) {
 	port := fakeStore(t)
+	// Each agent has its own count of restarts.
 	for attempt := range 2 {
-		seats := make([]*Seat, 3)
+		memberships := make([]*Membership, 3)
 		var ranks sync.WaitGroup
-		for rank := range slices.Backward(seats) {
+		for rank := range slices.Backward(memberships) {
 			ranks.Go(func() {
 				var err error
-				seats[rank], err = Join(t.Context(), Config{
-					Job:     environ.Job{Rank: rank, World: 3, Addr: "127.0.0.1", Port: port, Meeting: environ.ByTorchStore, Attempt: attempt},
+				memberships[rank], err = Join(t.Context(), Config{
+					Job:     environ.Job{Rank: rank, World: 3, Addr: "127.0.0.1", Port: port, Meeting: environ.ByTorchStore, Attempt: attempt * (rank + 1)},
 					Timeout: time.Minute, Logger: zerolog.Nop(),
 					Introduce: func(string) (Member, error) { return Member{Port: 10*attempt + rank}, nil },
 				})
@@ -84,10 +84,10 @@ func TestRanksMeetThroughTorchsStoreAcrossRestarts(t *testing.T) {
 		if ranks.Wait(); t.Failed() {
 			return
 		}
-		for _, seat := range seats {
-			defer seat.Close() // so the first attempt's server is still there to be mistaken for the second's
-			for rank, member := range seat.Members {
-				if member.Port != 10*attempt+rank || member.Addr != "127.0.0.1" || seat.Group != seats[0].Group {
+		for _, membership := range memberships {
+			defer membership.Close() // so the first attempt's server is still there to be mistaken for the second's
+			for rank, member := range membership.Members {
+				if member.Port != 10*attempt+rank || member.Addr != "127.0.0.1" || membership.Group != memberships[0].Group {
 					t.Errorf("attempt %d lists rank %d as %+v", attempt, rank, member)
 				}
 			}
@@ -96,10 +96,10 @@ func TestRanksMeetThroughTorchsStoreAcrossRestarts(t *testing.T) {
 }
 
 func TestListRanks(t *testing.T) {
-	if got := listRanks([]int{1, 4, 5}); got != "ranks 1, 4, 5" {
+	if got := fault.ListRanks([]int{1, 4, 5}); got != "ranks 1, 4, 5" {
 		t.Error(got)
 	}
-	if got := listRanks(make([]int, 1000)); len(got) > 100 || got[len(got)-12:] != "and 984 more" {
+	if got := fault.ListRanks(make([]int, 1000)); len(got) > 100 || got[len(got)-12:] != "and 984 more" {
 		t.Error(got)
 	}
 }

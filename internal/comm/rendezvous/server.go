@@ -5,9 +5,9 @@ package rendezvous
 import (
 	"cmp"
 	"crypto/rand"
-	"fmt"
+	"maps"
 	"net"
-	"strings"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,8 +26,15 @@ type Member struct {
 	Host        string
 	User        int
 	Cores       []byte
+	Quota       uint64 // ranks of one Machine with the same number share a CPU quota
 	Backend     string
+	Encrypt     bool
 	PeerTimeout time.Duration
+}
+
+// SharesMemory reports whether two members can map each other's memory.
+func (m *Member) SharesMemory(other *Member) bool {
+	return m.Socket != "" && other.Socket != "" && m.Host == other.Host && m.User == other.User
 }
 
 // hello claims a rank. The claim holds for as long as its connection does.
@@ -35,7 +42,9 @@ type hello struct {
 	Rank, World int
 	Process     string // one process may claim its rank for several groups
 	Attempt     int
-	Member      Member
+	// Unique says that its launcher never gives out a rank twice, so a rival is left from an earlier attempt.
+	Unique bool
+	Member Member
 }
 
 // query asks who is missing, or with GiveUp fails the round for want of them.
@@ -56,8 +65,8 @@ type answer struct {
 const (
 	// handover is how long a claim may outlive its process before a second one counts as a duplicate.
 	handover = 150 * time.Millisecond
-	// mourning is how long a failed round is reported to ranks that arrive late.
-	mourning     = 300 * time.Millisecond
+	// lateNotice is how long a failed round is reported to ranks that arrive late.
+	lateNotice   = 300 * time.Millisecond
 	writeTimeout = 5 * time.Second
 )
 
@@ -68,19 +77,25 @@ type claim struct {
 	closed chan struct{}
 }
 
-func (c *claim) tell(a answer) {
-	_ = c.conn.SetWriteDeadline(time.Now().Add(writeTimeout))
-	_ = wire.Write(c.conn, a) // its reader notices a broken connection
+func (c *claim) tell(a answer) { tellAll(a, c) }
+
+func tellAll(a answer, claims ...*claim) {
+	encoded, _ := wire.Encode(a) // an answer has nothing that JSON refuses
+	for _, c := range claims {
+		_ = c.conn.SetWriteDeadline(time.Now().Add(writeTimeout))
+		_, _ = c.conn.Write(encoded) // its reader notices a broken connection
+	}
 }
 
 // Server gathers a job's ranks, round after round: once for each group that they join.
 type Server struct {
-	gate   *wire.Gate
+	server *wire.Server
 	world  int
 	logger zerolog.Logger
 
 	mu       sync.Mutex
 	claims   map[*claim]bool
+	byRank   [][]*claim
 	waiting  map[int]*claim
 	failure  *fault.Report
 	failedAt time.Time
@@ -89,10 +104,10 @@ type Server struct {
 	closed   bool
 }
 
-// Serve gathers the job with the given size, token and id on listener, until Close.
-func Serve(listener net.Listener, world int, token, id string, logger zerolog.Logger) *Server {
-	s := &Server{world: world, logger: logger, claims: map[*claim]bool{}, waiting: map[int]*claim{}}
-	s.gate = wire.OpenGate(listener, wire.NewKey(token, id), world, logger, s.attend)
+// Serve gathers the job with the given size and key on listener, until Close.
+func Serve(listener net.Listener, world int, key wire.Key, logger zerolog.Logger) *Server {
+	s := &Server{world: world, logger: logger, claims: map[*claim]bool{}, waiting: map[int]*claim{}, byRank: make([][]*claim, world)}
+	s.server = wire.Serve(listener, key, world, logger, s.attend)
 	return s
 }
 
@@ -104,7 +119,7 @@ func (s *Server) Close() {
 		_ = c.conn.Close()
 	}
 	s.mu.Unlock()
-	s.gate.Close()
+	s.server.Close()
 }
 
 // Exited tells the server that rank's process has ended, so that no rank waits for it to join.
@@ -133,7 +148,7 @@ func (s *Server) FirstFailure() *fault.Error {
 	return s.reported.Decode()
 }
 
-func (s *Server) attend(conn net.Conn, h hello) {
+func (s *Server) attend(conn *wire.Conn, h hello) {
 	defer conn.Close()
 	c := &claim{hello: h, conn: conn, closed: make(chan struct{})}
 	if h.World != s.world || h.Rank < 0 || h.Rank >= s.world {
@@ -169,8 +184,8 @@ func (s *Server) attend(conn net.Conn, h hello) {
 
 // rival returns another process's claim to c's rank.
 func (s *Server) rival(c *claim) *claim {
-	for other := range s.claims {
-		if other.Rank == c.Rank && other.Process != c.Process {
+	for _, other := range s.byRank[c.Rank] {
+		if other.Process != c.Process {
 			return other
 		}
 	}
@@ -182,7 +197,7 @@ func (s *Server) admit(c *claim) bool {
 		return false
 	}
 	if rival := s.rival(c); rival != nil {
-		if rival.Attempt < c.Attempt {
+		if c.Unique || rival.Attempt < c.Attempt {
 			return false // it asks again until the job that it replaces has ended
 		}
 		duplicate := fault.New(c.Rank, fault.ErrDuplicateRank, "two processes claim rank %d; give each process its own RANK", c.Rank)
@@ -196,11 +211,12 @@ func (s *Server) admit(c *claim) bool {
 		c.tell(answer{Failure: fault.Encode(s.exited)})
 		return false
 	}
-	if s.failure != nil && time.Since(s.failedAt) < mourning {
+	if s.failure != nil && time.Since(s.failedAt) < lateNotice {
 		c.tell(answer{Failure: s.failure})
 		return false
 	}
 	s.claims[c], s.waiting[c.Rank] = true, c
+	s.byRank[c.Rank] = append(s.byRank[c.Rank], c)
 	s.logger.Debug().Msgf("rank %d has arrived", c.Rank)
 	if len(s.waiting) == s.world {
 		s.complete()
@@ -225,9 +241,7 @@ func (s *Server) fail(failure *fault.Error) {
 
 // tellWaiting ends the round.
 func (s *Server) tellWaiting(a answer) {
-	for _, c := range s.waiting {
-		c.tell(a)
-	}
+	tellAll(a, slices.Collect(maps.Values(s.waiting))...)
 	clear(s.waiting)
 }
 
@@ -245,18 +259,19 @@ func (s *Server) reply(c *claim, q query) {
 		}
 	}
 	if q.GiveUp == 0 {
-		c.tell(answer{Missing: listRanks(missing)})
+		c.tell(answer{Missing: fault.ListRanks(missing)})
 		return
 	}
 	s.fail(fault.New(missing[0], fault.ErrJoinTimeout,
-		"%s of %d did not join within %v; check that every rank was started, with the same MASTER_ADDR, MASTER_PORT and DDP_TOKEN, or raise DDP_JOIN_TIMEOUT",
-		listRanks(missing), s.world, q.GiveUp))
+		"%s of %d did not join within %v; check that every rank was started, with the same MASTER_ADDR, MASTER_PORT and secret (DDP_TOKEN), or raise DDP_JOIN_TIMEOUT",
+		fault.ListRanks(missing), s.world, q.GiveUp))
 }
 
 func (s *Server) leave(c *claim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.claims, c)
+	s.byRank[c.Rank] = slices.DeleteFunc(s.byRank[c.Rank], func(other *claim) bool { return other == c })
 	close(c.closed)
 	if s.closed {
 		return
@@ -268,21 +283,8 @@ func (s *Server) leave(c *claim) {
 	// Only members that are still connecting to each other heed this, and one notice is enough.
 	for _, other := range c.group {
 		if other != nil && s.claims[other] {
-			other.tell(answer{Failure: fault.Encode(lost)})
+			other.tell(answer{Failure: cmp.Or(s.reported, fault.Encode(lost))})
 		}
 	}
 	clear(c.group)
-}
-
-// listRanks writes "rank 3" or "ranks 1, 4, 5", leaving out all but the first few.
-func listRanks(ranks []int) string {
-	const most = 16
-	if len(ranks) == 1 {
-		return fmt.Sprint("rank ", ranks[0])
-	}
-	text := "ranks " + strings.ReplaceAll(strings.Trim(fmt.Sprint(ranks[:min(len(ranks), most)]), "[]"), " ", ", ")
-	if len(ranks) > most {
-		text += fmt.Sprintf(" and %d more", len(ranks)-most)
-	}
-	return text
 }

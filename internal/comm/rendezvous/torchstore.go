@@ -10,13 +10,13 @@ import (
 )
 
 // The part of PyTorch's TCPStore protocol that is needed to pass one address.
+// It has been the same since PyTorch 2.2.
 // Integers are in the host's byte order; a blob is a 64-bit length and bytes.
 const (
 	storeValidate = 0
 	storeSet      = 1
 	storeGet      = 3
 	storeCheck    = 5
-	storePing     = 13
 
 	storeMagic   = 0x3C85F7CE
 	longestValue = 1024
@@ -60,8 +60,10 @@ func (s *store) ask(request []byte, replySize int) ([]byte, error) {
 }
 
 func (s *store) set(key, value string) error {
-	// Set has no reply, so a ping confirms it.
-	_, err := s.ask(append(appendBlob(appendBlob([]byte{storeSet}, key), value), storePing, 0, 0, 0, 0), 4)
+	if _, err := s.conn.Write(appendBlob(appendBlob([]byte{storeSet}, key), value)); err != nil {
+		return err
+	}
+	_, err := s.get(key) // a set has no reply of its own
 	return err
 }
 

@@ -81,9 +81,8 @@ type Traffic struct {
 type Schedule struct {
 	Peers []Traffic // in the order of Neighbours
 	Folds []Fold
-	// Scratch is the size of that buffer. With Stage it starts with a copy of Data.
+	// Scratch is the size of that buffer, which starts with a copy of Data.
 	Scratch int
-	Stage   bool
 	// Small says that the data must travel as messages, even where it could be read in place.
 	Small bool
 }

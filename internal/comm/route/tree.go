@@ -53,7 +53,7 @@ func (t *Topology) children(rank int) []int {
 func (b *builder) tree(c Call) {
 	children := b.children(b.rank)
 	if c.Kind.Reduces() && len(children) > 0 {
-		b.out.Scratch, b.out.Stage = (b.subtreeEnd(b.rank)-b.rank)*c.Bytes, true
+		b.out.Scratch = (b.subtreeEnd(b.rank) - b.rank) * c.Bytes
 	}
 	var ready []Ref
 	for _, child := range children {
@@ -86,7 +86,7 @@ func (b *builder) upward(c Call, rank int) Span {
 	switch {
 	case c.Kind == AllGather:
 		span.Lo, span.Hi = c.Parts(rank, end, b.world())
-	case c.Kind.Reduces() && b.out.Stage:
+	case c.Kind.Reduces() && b.out.Scratch > 0:
 		span = Span{Scratch, (rank - b.rank) * c.Bytes, (end - b.rank) * c.Bytes}
 	case c.Kind.Reduces(), b.holdsRoot(c, rank):
 		span.Hi = c.Bytes

@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/rs/zerolog"
 	"go.uber.org/goleak"
 
 	"github.com/lockstep/lockstep/internal/comm/link"
+	"github.com/lockstep/lockstep/internal/comm/wire"
 )
 
 func must(t *testing.T, err error) {
@@ -19,30 +22,39 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func connect(t *testing.T) (near, far *net.TCPConn) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+func connect(t *testing.T, encrypt bool) (near, far *wire.Conn) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	defer listener.Close()
-	near, err = net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+	key, err := wire.NewKey("secret", "")
 	must(t, err)
-	far, err = listener.AcceptTCP()
+	admitted := make(chan *wire.Conn, 1)
+	defer wire.Serve(listener, key, 1, zerolog.Nop(), func(conn *wire.Conn, _ int) { admitted <- conn }).Close()
+	near, err = wire.Dial(t.Context(), "tcp", listener.Addr().String(), key, func(net.Conn) (int, error) { return 0, nil })
 	must(t, err)
+	far = <-admitted
+	if !encrypt {
+		near.StopEncrypting()
+		far.StopEncrypting()
+	}
 	return near, far
 }
 
-// Both kinds of link must deliver what Send has counted, wake a sleeper, and then report the hang-up.
+// Every kind of link must deliver what Send has counted, wake a sleeper, and then report the hang-up.
 func TestLinks(t *testing.T) {
-	pumped := func(scatter, gather *net.TCPConn, size int, wake func()) (link.Link, error) {
-		return NewPumpedLink(scatter, gather, size, wake), nil
-	}
-	for name, open := range map[string]func(a, b *net.TCPConn, size int, wake func()) (link.Link, error){"native": NewLink, "pumped": pumped} {
+	for _, name := range []string{"native", "native and encrypted", "pumped", "pumped and encrypted"} {
+		open := func(scatter, gather *wire.Conn, size int, wake func()) (link.Link, error) {
+			if strings.HasPrefix(name, "pumped") {
+				return NewPumpedLink(scatter, gather, size, wake), nil
+			}
+			return NewLink(scatter, gather, size, time.Hour, wake)
+		}
 		t.Run(name, func(t *testing.T) {
 			defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 			poller, err := link.NewPoller()
 			must(t, err)
 			defer poller.Close()
-			nearScatter, farScatter := connect(t)
-			nearGather, farGather := connect(t)
+			nearScatter, farScatter := connect(t, strings.HasSuffix(name, "encrypted"))
+			nearGather, farGather := connect(t, strings.HasSuffix(name, "encrypted"))
 			sender, err := open(nearScatter, nearGather, 64<<10, poller.Wake)
 			must(t, err)
 			receiver, err := open(farScatter, farGather, 64<<10, poller.Wake)

@@ -15,12 +15,12 @@ func NewPumpedLink(scatter, gather net.Conn, size int, wake func()) link.Link {
 type pump struct {
 	conn    net.Conn
 	inbox   link.Inbox
-	out, in errand
+	out, in transfer
 	running sync.WaitGroup
 }
 
-// errand is a buffer that goes to a goroutine for one read or write, and comes back.
-type errand struct {
+// transfer is a buffer that goes to a goroutine for one read or write, and comes back.
+type transfer struct {
 	buf   []byte
 	away  bool
 	tasks chan []byte
@@ -34,11 +34,11 @@ type outcome struct {
 
 func newPump(conn net.Conn, size int, wake func()) *pump {
 	p := &pump{conn: conn, inbox: link.NewInbox(size + link.Align)}
-	for e, transfer := range map[*errand]func([]byte) (int, error){&p.out: conn.Write, &p.in: conn.Read} {
-		*e = errand{buf: make([]byte, size), tasks: make(chan []byte, 1), done: make(chan outcome, 1)}
+	for e, move := range map[*transfer]func([]byte) (int, error){&p.out: conn.Write, &p.in: conn.Read} {
+		*e = transfer{buf: make([]byte, size), tasks: make(chan []byte, 1), done: make(chan outcome, 1)}
 		p.running.Go(func() {
 			for buf := range e.tasks {
-				n, err := transfer(buf)
+				n, err := move(buf)
 				e.done <- outcome{n, err}
 				wake()
 			}
@@ -47,12 +47,12 @@ func newPump(conn net.Conn, size int, wake func()) *pump {
 	return p
 }
 
-func (e *errand) send(n int) {
+func (e *transfer) send(n int) {
 	e.away = true
 	e.tasks <- e.buf[:n]
 }
 
-func (e *errand) poll() (int, error) {
+func (e *transfer) poll() (int, error) {
 	select {
 	case result := <-e.done:
 		e.away = false

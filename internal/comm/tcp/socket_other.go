@@ -3,13 +3,14 @@
 package tcp
 
 import (
-	"net"
+	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/link"
+	"github.com/lockstep/lockstep/internal/comm/wire"
 )
 
 // NewLink takes over both connections. It buffers up to size bytes from each,
 // and calls wake whenever one of them can move.
-func NewLink(scatter, gather *net.TCPConn, size int, wake func()) (link.Link, error) {
+func NewLink(scatter, gather *wire.Conn, size int, _ time.Duration, wake func()) (link.Link, error) {
 	return NewPumpedLink(scatter, gather, size, wake), nil
 }

@@ -4,11 +4,13 @@ package tcp
 
 import (
 	"io"
-	"net"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/internal/comm/link"
+	"github.com/lockstep/lockstep/internal/comm/wire"
 )
 
 const (
@@ -19,15 +21,16 @@ const (
 )
 
 // NewLink takes over both connections, and closes them if it fails. It buffers
-// up to size bytes from each. wake is for systems that cannot poll a socket.
-func NewLink(scatter, gather *net.TCPConn, size int, _ func()) (link.Link, error) {
+// up to size bytes from each. An encrypted record that stays unfinished for
+// timeout counts as altered. wake is for systems that cannot poll a socket.
+func NewLink(scatter, gather *wire.Conn, size int, timeout time.Duration, _ func()) (link.Link, error) {
 	defer scatter.Close()
 	defer gather.Close()
-	first, err := newSocket(scatter, size)
+	first, err := newSocket(scatter, size, timeout)
 	if err != nil {
 		return nil, err
 	}
-	second, err := newSocket(gather, size)
+	second, err := newSocket(gather, size, timeout)
 	if err != nil {
 		_ = first.close()
 		return nil, err
@@ -38,28 +41,41 @@ func NewLink(scatter, gather *net.TCPConn, size int, _ func()) (link.Link, error
 // socket is a stream on a non-blocking descriptor.
 type socket struct {
 	fd       int
+	cipher   *cipher // nil if the bytes travel as they are
 	inbox    link.Inbox
 	awaited  int // bytes that a read found missing since the last watch
 	lowWater int
 	full     bool // a write found no room since the last watch
 }
 
-func newSocket(conn *net.TCPConn, size int) (*socket, error) {
-	fd, err := link.Detach(conn)
+func newSocket(conn *wire.Conn, size int, timeout time.Duration) (*socket, error) {
+	fd, err := link.Detach(conn.Conn.(syscall.Conn))
 	if err != nil {
 		return nil, err
 	}
-	return &socket{fd: fd, inbox: link.NewInbox(size), lowWater: 1}, nil
+	s := &socket{fd: fd, inbox: link.NewInbox(size), lowWater: 1}
+	if conn.Encrypted() {
+		s.cipher = newCipher(s, conn, size, timeout)
+	}
+	return s, nil
 }
 
-func (s *socket) Send(head, body []byte) (n int, err error) {
+func (s *socket) Send(head, body []byte) (int, error) {
+	if s.cipher != nil {
+		return s.cipher.send(head, body)
+	}
+	return s.write(head, body)
+}
+
+func (s *socket) write(head, body []byte) (n int, err error) {
 	body = body[:min(len(body), sendStep)]
 	if len(head) == 0 {
 		n, err = unix.Write(s.fd, body)
 	} else {
 		n, err = unix.Writev(s.fd, [][]byte{head, body})
 	}
-	if s.full = link.WouldBlock(err); s.full {
+	s.full = link.WouldBlock(err)
+	if s.full {
 		return 0, nil
 	}
 	return max(n, 0), err
@@ -67,6 +83,13 @@ func (s *socket) Send(head, body []byte) (n int, err error) {
 
 // receive reads into p, of which the peer is known to send the first expected bytes.
 func (s *socket) receive(p []byte, expected int) (int, error) {
+	if s.cipher != nil {
+		return s.cipher.receive(p, expected)
+	}
+	return s.read(p, expected)
+}
+
+func (s *socket) read(p []byte, expected int) (int, error) {
 	n, err := unix.Read(s.fd, p)
 	switch {
 	case link.WouldBlock(err):
@@ -112,6 +135,9 @@ func (s *socket) watch(poller *link.Poller) {
 	}
 	if s.awaited > 0 {
 		events |= unix.POLLIN
+		if s.cipher != nil {
+			s.cipher.countWait()
+		}
 		if mark := min(s.awaited, batch); mark != s.lowWater && unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark) == nil {
 			s.lowWater = mark
 		}

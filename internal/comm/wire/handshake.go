@@ -1,116 +1,128 @@
-// Package wire is what ranks say before any data flows: a handshake that
-// proves the job's token, and bounded messages.
 package wire
 
 import (
-	"bytes"
-	"crypto/hmac"
-	"crypto/rand"
-	"crypto/sha256"
+	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
+	"net"
+	"time"
+
+	"github.com/lockstep/lockstep/internal/comm/shm"
 )
 
-// The handshake has three messages of fixed size:
+// A connection opens like this:
 //
-//	server  magic, nonce
-//	client  magic, nonce, proof
-//	server  proof, or zeros for a refusal
-//
-// The server speaks first, so a client never writes to a service that is not ours.
-const (
-	magic     = "LOCKSTP1" // the digit is the version of the whole protocol
-	nonceSize = 32
-	proofSize = sha256.Size
-)
+//	server  the greeting, so that a client never writes to a service that is not ours
+//	both    a TLS 1.3 handshake; on a Unix socket, a check that the other end is the same user
+//	client  a message that says who it is
+//	server  one byte, to say that it has taken the connection
+const greeting = "LOCKSTP2" // the digit is the version of the whole protocol
 
-var (
-	// ErrStranger means that the other end does not speak this protocol, or this version of it.
-	ErrStranger = errors.New("the other end is not this version of Lockstep")
-	// ErrWrongKey means that the two ends have different tokens or belong to different jobs.
-	ErrWrongKey = errors.New("the other end has another token, or belongs to another job")
-)
+// HandshakeTimeout is how long a server has to greet, and a client to prove itself.
+const HandshakeTimeout = 10 * time.Second
 
-// Key is what a handshake proves knowledge of.
-type Key []byte
+// ErrNoAnswer means that a connection got no greeting in time, or was dropped
+// before the server took it. A server that is merely overloaded does that too.
+var ErrNoAnswer = errors.New("the other end did not answer")
 
-// NewKey derives the key of one job, or of one group in it, from the token.
-func NewKey(token, scope string) Key {
-	mac := hmac.New(sha256.New, []byte(token))
-	mac.Write([]byte(magic + scope))
-	return mac.Sum(nil)
+func authenticate(socket net.Conn, key Key, side func(net.Conn, *tls.Config) *tls.Conn) (*Conn, error) {
+	conn := &Conn{Conn: socket}
+	if local, ok := socket.(*net.UnixConn); ok {
+		if !shm.SameUser(local) {
+			return nil, errors.New("the other end runs as another user")
+		}
+		return conn, nil
+	}
+	conn.records = &records{Conn: socket, transport: socket}
+	conn.tls = side(conn.records, key.config)
+	return conn, conn.tls.Handshake()
 }
 
-func (k Key) prove(role string, serverNonce, clientNonce []byte) []byte {
-	mac := hmac.New(sha256.New, k)
-	mac.Write([]byte(role))
-	mac.Write(serverNonce)
-	mac.Write(clientNonce)
-	return mac.Sum(nil)
+// answer is the server's side of the opening.
+func answer[T any](socket net.Conn, key Key) (conn *Conn, hello T, err error) {
+	if _, err := io.WriteString(socket, greeting); err != nil {
+		return nil, hello, err
+	}
+	conn, err = authenticate(socket, key, tls.Server)
+	if err != nil {
+		return nil, hello, err
+	}
+	hello, err = Read[T](conn, SmallMessage)
+	if err != nil {
+		return nil, hello, err
+	}
+	_, err = conn.Write([]byte{0})
+	return conn, hello, err
 }
 
-func greeting() (message, nonce []byte) {
-	message = append([]byte(magic), make([]byte, nonceSize)...)
-	nonce = message[len(magic):]
-	_, _ = rand.Read(nonce) // it cannot fail
-	return message, nonce
+// Dial connects to a Server, proves the key and sends what introduce returns.
+func Dial[T any](ctx context.Context, network, address string, key Key, introduce func(net.Conn) (T, error)) (*Conn, error) {
+	dialer := net.Dialer{Timeout: HandshakeTimeout}
+	socket, err := dialer.DialContext(ctx, network, address)
+	if err != nil {
+		var failure net.Error
+		if errors.As(err, &failure) && failure.Timeout() {
+			err = fmt.Errorf("%w (%w)", ErrNoAnswer, err)
+		}
+		return nil, err
+	}
+	keep := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	conn, err := call(socket, key, introduce)
+	if !keep() {
+		err = ErrNoAnswer
+	}
+	if err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
-func read(r io.Reader, n int) ([]byte, error) {
-	b := make([]byte, n)
-	_, err := io.ReadFull(r, b)
-	return b, err
-}
-
-func readGreeting(r io.Reader) (nonce []byte, err error) {
-	opening, err := read(r, len(magic))
+// call is the client's side of the opening. After the greeting it sets no
+// deadline, since it must not give up on a connection that the server has taken.
+func call[T any](socket net.Conn, key Key, introduce func(net.Conn) (T, error)) (*Conn, error) {
+	opening := make([]byte, len(greeting))
+	_ = socket.SetReadDeadline(time.Now().Add(HandshakeTimeout))
+	if _, err := io.ReadFull(socket, opening); err != nil {
+		return nil, explain(err)
+	}
+	if string(opening) != greeting {
+		return nil, ErrStranger
+	}
+	_ = socket.SetReadDeadline(time.Time{})
+	conn, err := authenticate(socket, key, tls.Client)
+	if err != nil {
+		return nil, explain(err)
+	}
+	hello, err := introduce(socket)
 	if err != nil {
 		return nil, err
 	}
-	if string(opening) != magic {
-		return nil, ErrStranger
+	if err := Write(conn, hello); err != nil {
+		return nil, explain(err)
 	}
-	return read(r, nonceSize)
+	if _, err := io.ReadFull(conn, opening[:1]); err != nil {
+		return nil, explain(err)
+	}
+	return conn, nil
 }
 
-// Challenge is the server's side of the handshake.
-func Challenge(conn io.ReadWriter, key Key) error {
-	hello, serverNonce := greeting()
-	if _, err := conn.Write(hello); err != nil {
+// explain sorts a client's errors into this package's.
+func explain(err error) error {
+	var failure *net.OpError
+	switch {
+	case errors.Is(err, ErrAltered):
 		return err
-	}
-	clientNonce, err := readGreeting(conn)
-	if err != nil {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return ErrNoAnswer
+	case !errors.As(err, &failure):
 		return err
-	}
-	proof, err := read(conn, proofSize)
-	if err != nil {
-		return err
-	}
-	if !hmac.Equal(proof, key.prove("client", serverNonce, clientNonce)) {
-		_, _ = conn.Write(make([]byte, proofSize))
+	case failure.Op == "remote error": // how TLS reports the server's refusal
 		return ErrWrongKey
+	case failure.Op == "local error":
+		return fmt.Errorf("%w (%w)", ErrAltered, err)
 	}
-	_, err = conn.Write(key.prove("server", serverNonce, clientNonce))
-	return err
-}
-
-// Respond is the client's side of the handshake.
-func Respond(conn io.ReadWriter, key Key) error {
-	serverNonce, err := readGreeting(conn)
-	if err != nil {
-		return err
-	}
-	hello, clientNonce := greeting()
-	if _, err := conn.Write(bytes.Join([][]byte{hello, key.prove("client", serverNonce, clientNonce)}, nil)); err != nil {
-		return err
-	}
-	proof, err := read(conn, proofSize)
-	if err != nil {
-		return err
-	}
-	if !hmac.Equal(proof, key.prove("server", serverNonce, clientNonce)) {
-		return ErrWrongKey
-	}
-	return nil
+	return fmt.Errorf("%w (%w)", ErrNoAnswer, err)
 }

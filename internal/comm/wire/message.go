@@ -10,13 +10,19 @@ import (
 // SmallMessage bounds every message but the list of a job's ranks.
 const SmallMessage = 64 << 10
 
-// Write sends message as a length and JSON, in one write.
-func Write[T any](w io.Writer, message T) error {
+// Encode returns message as a length and JSON, for one write to each of several connections.
+func Encode[T any](message T) ([]byte, error) {
 	body, err := json.Marshal(message)
+	return append(binary.LittleEndian.AppendUint32(nil, uint32(len(body))), body...), err
+}
+
+// Write sends message in one write.
+func Write[T any](w io.Writer, message T) error {
+	encoded, err := Encode(message)
 	if err != nil {
 		return err
 	}
-	_, err = w.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(len(body))), body...))
+	_, err = w.Write(encoded)
 	return err
 }
 

@@ -2,56 +2,102 @@ package wire
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"runtime"
 	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
 )
 
-// scripted is one end of a connection whose other end is a fixed text.
-type scripted struct {
-	io.Reader
-	io.Writer
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }
 
-// shake runs a handshake, and returns both outcomes and all that the client sent.
-func shake(serverKey, clientKey Key) (sent []byte, serverErr, clientErr error) {
-	server, client := net.Pipe()
-	defer client.Close()
-	var record bytes.Buffer
-	done := make(chan error)
-	go func() {
-		defer server.Close()
-		done <- Challenge(server, serverKey)
-	}()
-	clientErr = Respond(scripted{client, io.MultiWriter(&record, client)}, clientKey)
-	return record.Bytes(), <-done, clientErr
+func newKey(t testing.TB, secret, scope string) Key {
+	key, err := NewKey(secret, scope)
+	must(t, err)
+	return key
 }
 
-func TestHandshake(t *testing.T) {
-	const token = "a token that must stay secret"
-	key := NewKey(token, "job")
-	sent, serverErr, clientErr := shake(key, key)
-	if serverErr != nil || clientErr != nil {
-		t.Fatal(serverErr, clientErr)
+// serve returns the address of a server, and the connections that it admits.
+func serve(t *testing.T, key Key) (string, <-chan *Conn) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	admitted := make(chan *Conn, 8)
+	t.Cleanup(Serve(listener, key, 1, zerolog.Nop(), func(conn *Conn, _ string) { admitted <- conn }).Close)
+	return listener.Addr().String(), admitted
+}
+
+func dial(t *testing.T, address string, key Key) (*Conn, error) {
+	return Dial(t.Context(), "tcp", address, key, func(net.Conn) (string, error) { return "hello", nil })
+}
+
+func TestOnlyTheSameSecretAndScopeConnect(t *testing.T) {
+	key := newKey(t, "secret", "job")
+	address, admitted := serve(t, key)
+	for _, other := range []Key{newKey(t, "another", "job"), newKey(t, "secret", "another job"), newKey(t, "", "job")} {
+		if _, err := dial(t, address, other); !errors.Is(err, ErrWrongKey) {
+			t.Errorf("another key gave %v", err)
+		}
 	}
-	if bytes.Contains(sent, []byte(token)) || bytes.Contains(sent, key) {
-		t.Error("the client sent its secret")
+	near, err := dial(t, address, newKey(t, "secret", "job"))
+	must(t, err)
+	defer near.Close()
+	far := <-admitted
+	defer far.Close()
+	if version := near.tls.ConnectionState().Version; version != tls.VersionTLS13 || len(admitted) > 0 {
+		t.Errorf("the version is %#x, and %d more were admitted", version, len(admitted))
 	}
-	if err := Challenge(scripted{bytes.NewReader(sent), io.Discard}, key); !errors.Is(err, ErrWrongKey) {
-		t.Errorf("a repeated response gave %v", err)
-	}
-	// A server that does not know the key cannot pass by echoing a client.
-	if err := Respond(scripted{bytes.NewReader(sent), io.Discard}, key); !errors.Is(err, ErrWrongKey) {
-		t.Errorf("an echo gave %v", err)
-	}
-	for _, other := range []Key{NewKey("another token", "job"), NewKey(token, "another job"), NewKey("", "job")} {
-		if _, serverErr, clientErr := shake(key, other); !errors.Is(serverErr, ErrWrongKey) || !errors.Is(clientErr, ErrWrongKey) {
-			t.Errorf("another key gave %v and %v", serverErr, clientErr)
+}
+
+// The server's name is no secret from whoever watches the network. It must not be enough, for either end.
+func TestEachEndChecksTheOthersKey(t *testing.T) {
+	key, impostor := newKey(t, "secret", "job"), newKey(t, "guess", "job")
+	impostor.config.ServerName, impostor.config.VerifyConnection = key.config.ServerName, nil
+	impostor.config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return impostor.config.GetClientCertificate(nil) }
+	for _, ends := range [][2]Key{{key, impostor}, {impostor, key}} {
+		address, admitted := serve(t, ends[0])
+		if _, err := dial(t, address, ends[1]); err == nil || len(admitted) > 0 {
+			t.Errorf("the client got %v, and the server admitted %d", err, len(admitted))
 		}
 	}
 }
+
+func TestNoByteIsLostWhenEncryptionStops(t *testing.T) {
+	key := newKey(t, "secret", "job")
+	address, admitted := serve(t, key)
+	near, err := dial(t, address, key)
+	must(t, err)
+	defer near.Close()
+	far := <-admitted
+	defer far.Close()
+	must(t, Write(near, "sealed"))
+	near.StopEncrypting()
+	must(t, Write(near, "plain"))
+	first, err := Read[string](far, SmallMessage)
+	must(t, err)
+	far.StopEncrypting()
+	if second, err := Read[string](far, SmallMessage); first != "sealed" || second != "plain" {
+		t.Errorf("got %q, %q and %v", first, second, err)
+	}
+}
+
+// scripted is a connection whose other end is a fixed text.
+type scripted struct {
+	net.Conn
+	text io.Reader
+}
+
+func (s scripted) Read(p []byte) (int, error)    { return s.text.Read(p) }
+func (scripted) Write(p []byte) (int, error)     { return len(p), nil }
+func (scripted) SetReadDeadline(time.Time) error { return nil }
 
 func TestClaimedLengthAllocatesNothing(t *testing.T) {
 	var before, after runtime.MemStats
@@ -71,18 +117,19 @@ func FuzzDecoder(f *testing.F) {
 		Name  string
 		Cores []byte
 	}
-	key := NewKey("token", "")
+	key := newKey(f, "token", "")
 	var valid bytes.Buffer
 	if err := Write(&valid, message{3, "three", []byte{3}}); err != nil {
 		f.Fatal(err)
 	}
-	response, _, _ := shake(key, key)
-	for _, seed := range [][]byte{valid.Bytes(), response, []byte(magic), []byte("GET / HTTP/1.1\r\n\r\n"), {0xff, 0xff, 0xff, 0xff}, {}} {
+	for _, seed := range [][]byte{valid.Bytes(), {22, 3, 3, 0, 1, 1}, []byte(greeting), []byte("GET / HTTP/1.1\r\n\r\n"), {0xff, 0xff, 0xff, 0xff}, {}} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if Challenge(scripted{bytes.NewReader(data), io.Discard}, key) == nil || Respond(scripted{bytes.NewReader(data), io.Discard}, key) == nil {
-			t.Fatal("bytes that never saw the nonce passed the handshake")
+		_, _, serverErr := answer[message](scripted{text: bytes.NewReader(data)}, key)
+		_, clientErr := call(scripted{text: bytes.NewReader(data)}, key, func(net.Conn) (int, error) { return 0, nil })
+		if serverErr == nil || clientErr == nil {
+			t.Fatal("a fixed text passed the handshake")
 		}
 		first, err := Read[message](bytes.NewReader(data), SmallMessage)
 		if err != nil {

@@ -19,8 +19,8 @@ const (
 
 // pollable is the part of a comm.Comm that a poller uses.
 type pollable interface {
-	StartTended(*comm.Request)
-	Tend()
+	StartPolled(*comm.Request)
+	Poll()
 	HandOver()
 }
 
@@ -36,7 +36,7 @@ func (p *poller) start(group pollable, r *comm.Request) {
 	if !slices.Contains(p.groups, group) {
 		p.groups = append(p.groups, group)
 	}
-	group.StartTended(r)
+	group.StartPolled(r)
 }
 
 // before prepares for a kernel that is expected to take so long, or 0 if that is unknown.
@@ -46,7 +46,7 @@ func (p *poller) before(now time.Time, expected time.Duration) {
 		p.handOver(nil)
 	case now.Add(expected).After(p.due):
 		for _, group := range p.groups {
-			group.Tend()
+			group.Poll()
 		}
 		p.due = now.Add(pollEvery)
 	}

@@ -13,8 +13,8 @@ type fakeGroup struct {
 	tends  int
 }
 
-func (g *fakeGroup) StartTended(*comm.Request) { g.polled = true }
-func (g *fakeGroup) Tend()                     { g.polled, g.tends = true, g.tends+1 }
+func (g *fakeGroup) StartPolled(*comm.Request) { g.polled = true }
+func (g *fakeGroup) Poll()                     { g.polled, g.tends = true, g.tends+1 }
 func (g *fakeGroup) HandOver()                 { g.polled = false }
 
 type kernelFunc func()

@@ -35,7 +35,7 @@ func (c *collective) Launch(*program.Step) {
 	}
 	c.request.Data = c.arg.Block.Host[c.arg.Offset:][:c.size]
 	c.inFlight, c.device.latest = true, c
-	if c.device.onOneThread() && c.group.Tendable() {
+	if c.device.onOneThread() && c.group.Pollable() {
 		c.device.poller.start(c.group, &c.request)
 	} else {
 		c.group.Start(&c.request)

@@ -18,32 +18,32 @@ import (
 
 const loopback = "127.0.0.1"
 
-// venue is what a process's groups of one job have in common: its identity and, on rank 0, the server.
-type venue struct {
+// participant is what a process's groups of one job have in common: its identity and, on rank 0, the server.
+type participant struct {
 	process string
 	turn    chan struct{}
 
 	mu     sync.Mutex
-	guests int
+	groups int
 	server *Server
 	port   int
 }
 
-var venues struct {
+var participants struct {
 	sync.Mutex
-	byJob map[environ.Job]*venue
+	byJob map[environ.Job]*participant
 }
 
-func venueOf(job environ.Job) *venue {
-	venues.Lock()
-	defer venues.Unlock()
-	if venues.byJob == nil {
-		venues.byJob = map[environ.Job]*venue{}
+func participantOf(job environ.Job) *participant {
+	participants.Lock()
+	defer participants.Unlock()
+	if participants.byJob == nil {
+		participants.byJob = map[environ.Job]*participant{}
 	}
-	if venues.byJob[job] == nil {
-		venues.byJob[job] = &venue{process: rand.Text(), turn: make(chan struct{}, 1)}
+	if participants.byJob[job] == nil {
+		participants.byJob[job] = &participant{process: rand.Text(), turn: make(chan struct{}, 1)}
 	}
-	return venues.byJob[job]
+	return participants.byJob[job]
 }
 
 // masterHost keeps a job of one host on loopback, whatever its launcher calls the host.
@@ -61,10 +61,10 @@ func hostOf(address net.Addr) string {
 }
 
 // enter starts the server if this rank hosts it and has not yet.
-func (v *venue) enter(ctx context.Context, config *Config) error {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if config.hosts() && v.server == nil {
+func (p *participant) enter(ctx context.Context, config *Config) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if config.hosts() && p.server == nil {
 		// A name may resolve differently elsewhere, and an address may be translated on the way.
 		host, port := "", config.Port
 		if config.OneHost() {
@@ -75,22 +75,22 @@ func (v *venue) enter(ctx context.Context, config *Config) error {
 		}
 		listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 		if err != nil {
-			return v.explain(ctx, config, err)
+			return p.explain(ctx, config, err)
 		}
-		v.port = listener.Addr().(*net.TCPAddr).Port
-		v.server = Serve(listener, config.World, config.Token, config.ID, config.Logger)
+		p.port = listener.Addr().(*net.TCPAddr).Port
+		p.server = Serve(listener, config.World, config.key, config.Logger)
 	}
-	v.guests++
+	p.groups++
 	return nil
 }
 
 // explain finds out whether the port is held by another rank 0 of this job, which then learns of it too.
-func (v *venue) explain(ctx context.Context, config *Config, cause error) error {
+func (p *participant) explain(ctx context.Context, config *Config, cause error) error {
 	const patience = 500 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	conn, err := wire.Dial(ctx, "tcp", master(config.Job), wire.NewKey(config.Token, config.ID), func(net.Conn) (hello, error) {
-		return hello{World: config.World, Process: v.process, Attempt: config.Attempt}, nil
+	conn, err := wire.Dial(ctx, "tcp", master(config.Job), config.key, func(net.Conn) (hello, error) {
+		return hello{World: config.World, Process: p.process, Attempt: config.Attempt}, nil
 	})
 	if err == nil {
 		defer conn.Close()
@@ -104,17 +104,18 @@ func (v *venue) explain(ctx context.Context, config *Config, cause error) error 
 	return fault.New(0, fault.ErrListen, "rank 0 cannot listen on port %d (%w); set MASTER_PORT to a free port on all ranks", config.Port, cause)
 }
 
-func (v *venue) leave() {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.guests--; v.guests == 0 && v.server != nil {
-		v.server.Close()
-		v.server = nil
+func (p *participant) leave() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.groups--
+	if p.groups == 0 && p.server != nil {
+		p.server.Close()
+		p.server = nil
 	}
 }
 
 // locate returns the server's address.
-func (v *venue) locate(ctx context.Context, config *Config) (string, error) {
+func (p *participant) locate(ctx context.Context, config *Config) (string, error) {
 	if config.Meeting != environ.ByTorchStore {
 		return master(config.Job), nil
 	}
@@ -123,8 +124,9 @@ func (v *venue) locate(ctx context.Context, config *Config) (string, error) {
 		return "", fmt.Errorf("torchrun's store: %w", err)
 	}
 	defer store.close()
-	// Keys outlive a restart.
-	key := fmt.Sprintf("/lockstep/%s%d", config.ID, config.Attempt)
+	// Each agent counts its own restarts, so the key cannot hold that count. A new
+	// rank 0 overwrites the address, and until then the others find it dead and ask again.
+	key := "/lockstep/" + config.ID + "address"
 	if !config.hosts() {
 		return store.get(key)
 	}
@@ -132,7 +134,7 @@ func (v *venue) locate(ctx context.Context, config *Config) (string, error) {
 	if store.conn.LocalAddr().(*net.TCPAddr).IP.IsLoopback() {
 		host = masterHost(config.Job)
 	}
-	address := net.JoinHostPort(host, strconv.Itoa(v.port))
+	address := net.JoinHostPort(host, strconv.Itoa(p.port))
 	return address, store.set(key, address)
 }
 
