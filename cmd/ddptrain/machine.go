@@ -36,7 +36,9 @@ func (m *modelFlags) define(f flags, hasData bool) {
 	f.count(&m.Depth, "depth", 0, 1, manyUnits, "layers or blocks (default: the model's)")
 	f.count(&m.Batch, "batch", 0, 1, manyUnits, "samples on each rank at a time (default: the model's)")
 	f.count(&m.length, "length", 0, 2, manyUnits, "tokens in a sample of text (default: the model's)")
-	if !hasData {
+	if hasData {
+		f.path(&m.from, "from", "DIR", "Hugging Face folder of a Llama to fine-tune, in place of --model")
+	} else {
 		f.count(&m.side, "side", 0, 1, manyUnits, "height and width of an image (default: the model's)")
 		f.count(&m.Heads, "heads", 0, 1, manyUnits, "attention heads of gpt (default 4)")
 		f.path(&m.from, "from", "DIR", "folder whose config.json describes a Llama, in place of --model; its weights are not read")

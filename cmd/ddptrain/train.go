@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -32,11 +33,12 @@ func (a *app) trainCommand(nproc int) *cobra.Command {
 		Long: `Train a model, and report how it does on held-out data.
 
 The data is a CSV or TSV file, a NumPy file, a folder of IDX or NumPy files or,
-for gpt and lstm, a text file. With --checkpoint the run saves after each epoch
+for a language model, a text file. With --checkpoint the run saves after each epoch
 and on Ctrl-C, and the same command resumes it.`,
 		Example: `  ddptrain train --data trees.csv --label species --nproc 4 --report run.html
   ddptrain train --model cnn --data fashion-mnist --epochs 5 --nproc 2 --checkpoint run
   ddptrain train --model gpt --data book.txt --nproc 2 --shard optimizer
+  ddptrain train --from SmolLM2-135M --data book.txt --lora 8 --export tuned --nproc 2
   mpirun -np 8 ddptrain train --data table.npz --json`,
 		PreRunE: func(command *cobra.Command, _ []string) error { return t.resolve(command.Flags().Changed) },
 		RunE: a.work(func() error {
@@ -50,11 +52,14 @@ and on Ctrl-C, and the same command resumes it.`,
 	f.StringSliceVar(&t.Columns.Keep, "keep", nil, "`COLUMNS` that are features, though they look like identifiers")
 	f.choice((*string)(&t.Columns.Task), "task", "what the label is (default: chosen from its values)", "", string(data.Classification), string(data.Regression))
 	t.model.define(f, true)
+	f.count(&t.LoRA, "lora", 0, 1, 4096, "with --from, train adapters of this rank, and leave the weights frozen")
+	f.path(&t.Export, "export", "DIR", "with --from, folder to write the fine-tuned model in")
+	f.choice(&t.ExportType, "export-type", "type of the exported weights", "float32", "bfloat16", "float16")
 	t.job.define(f, nproc)
-	f.count(&t.Epochs, "epochs", 0, 1, 50_000, "passes over the data (default 10; more for a small table)")
+	f.count(&t.Epochs, "epochs", 0, 1, 50_000, "passes over the data (default 10; more for a small table; 3 with --from)")
 	f.Uint64Var(&t.Seed, "seed", 1, "seed `N` of the first weights and the order of samples")
 	f.choice(&t.Optimizer, "optimizer", "optimizer", "adam", "adamw", "sgd")
-	f.amount(&t.LearningRate, "lr", "highest learning rate of the schedule (default 0.001; 0.003 for a small table; 0.05 for sgd)")
+	f.amount(&t.LearningRate, "lr", "highest learning rate of the schedule (default 0.001; 0.003 for a small table; 0.05 for sgd; with --from 5e-5, or 3e-4 for LoRA)")
 	f.amount(&t.WeightDecay, "weight-decay", "weight decay (default 0; 0.01 for adamw or a small table)")
 	f.count(&t.Accumulate, "accumulate", 1, 1, manyUnits, "batches whose gradients make one step")
 	f.amount(&t.Clip, "clip", "largest norm of the gradient (default: no clipping)")
@@ -82,6 +87,12 @@ func (t *trainFlags) resolve(given func(flag string) bool) error {
 	}
 	_, modelErr := sized.Resolve()
 	switch text := t.model.Input() == models.Tokens; {
+	case t.model.from == "" && (t.LoRA > 0 || t.Export != ""):
+		return errors.New("--lora and --export need a model to start from: give --from")
+	case given("export-type") && t.Export == "":
+		return errors.New("--export-type needs --export")
+	case t.Checkpoint != "" && slices.ContainsFunc([]string{t.model.from, t.Export}, func(path string) bool { return samePath(path, t.Checkpoint) }):
+		return errors.New("--checkpoint needs a folder of its own, apart from those of --from and --export")
 	case text && t.Data == "":
 		return fmt.Errorf("%s trains on a text file: give one with --data", t.model.Name)
 	case text && slices.ContainsFunc([]string{"label", "ignore", "keep", "task"}, given):
@@ -98,6 +109,12 @@ func (t *trainFlags) resolve(given func(flag string) bool) error {
 	return cmp.Or(modelErr, t.machine.check())
 }
 
+func samePath(one, other string) bool {
+	first, _ := filepath.Abs(one) // without a working directory, no run starts
+	second, _ := filepath.Abs(other)
+	return one != "" && first == second
+}
+
 func (a *app) train(t *trainFlags, group *allreduce.Group) error {
 	if err := trainer.Agree(group, t.checkPaths(group)); err != nil {
 		return err
@@ -106,17 +123,20 @@ func (a *app) train(t *trainFlags, group *allreduce.Group) error {
 	if err != nil {
 		return err
 	}
+	if t.From != "" && t.Export == "" && t.Checkpoint == "" && group.Rank() == 0 {
+		a.log.Warn().Msg("with neither --export nor --checkpoint, the fine-tuned model is not kept")
+	}
 	ctx, stop := untilInterrupted()
 	defer stop()
 	view := t.newView(group)
 	result, err := run.Train(ctx, view)
 	view.clear()
-	if err = cmp.Or(err, run.Close()); err != nil {
-		return t.explain(err)
+	if err == nil {
+		// An export or a report that cannot be written must not lose the result.
+		err = cmp.Or(view.finished(result), run.Export(result))
 	}
-	// The result comes first: a report that cannot be written must not lose it.
-	if err := view.finished(result); err != nil || t.report == "" || group.Rank() > 0 {
-		return err
+	if err = cmp.Or(err, run.Close()); err != nil || t.report == "" || group.Rank() > 0 {
+		return t.explain(err)
 	}
 	page, err := report.Page(result, t.dataName())
 	if err != nil {
@@ -147,7 +167,12 @@ func (t *trainFlags) checkPaths(group *allreduce.Group) error {
 			return fmt.Errorf("no checkpoint can be saved in %s: %w", t.Checkpoint, err)
 		}
 	}
-	return checkWritable(t.CheckpointPath(), t.report, t.Trace)
+	if t.Export != "" {
+		if err := os.MkdirAll(t.Export, 0o777); err != nil {
+			return fmt.Errorf("nothing can be exported to %s: %w", t.Export, err)
+		}
+	}
+	return checkWritable(t.ExportPath(), t.CheckpointPath(), t.report, t.Trace)
 }
 
 func (t *trainFlags) explain(err error) error {

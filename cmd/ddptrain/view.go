@@ -70,8 +70,12 @@ func (v *textView) Started(s trainer.Start) {
 	if s.World > 1 {
 		ranks = fmt.Sprintf("%d ranks over %s", s.World, s.Transport)
 	}
-	fmt.Printf("Training %s (%s parameters) on %s: %s samples, %s held out; %s.\n\n%s%s\n\n",
-		s.Recipe.Model, count(s.Params), v.data, count(s.TrainSamples), count(s.TestSamples), ranks, columnTable(s.Uses), strings.TrimRight(s.Plan.String(), "\n"))
+	size := count(s.Params) + " parameters"
+	if s.Frozen > 0 {
+		size += ", beside " + count(s.Frozen) + " frozen"
+	}
+	fmt.Printf("Training %s (%s) on %s: %s samples, %s held out; %s.\n\n%s%s\n\n",
+		s.Recipe.Model, size, v.data, count(s.TrainSamples), count(s.TestSamples), ranks, columnTable(s.Uses), strings.TrimRight(s.Plan.String(), "\n"))
 	if isTerminal(os.Stdout) && s.Step < s.LastStep {
 		// The bar is short, so that the line fits 80 columns.
 		v.bar = progressbar.NewOptions(s.LastStep, progressbar.OptionSetWriter(os.Stdout), progressbar.OptionSetWidth(8),
@@ -108,6 +112,9 @@ func (v *textView) EpochEnded(e trainer.Epoch) {
 }
 
 func describe(s trainer.Score) string {
+	if s.Surprise != nil {
+		return fmt.Sprintf("perplexity %.4g", s.TestPerplexity)
+	}
 	if s.Fit != nil {
 		return fmt.Sprintf("R² %.4f, RMSE %.5g", s.TestR2, s.TestRMSE)
 	}
@@ -163,12 +170,8 @@ func (v *textView) finished(r *trainer.Result) error {
 	if r.Step < r.LastStep {
 		fmt.Printf("\n%s steps in %v: %s.", count(r.LastStep-r.Step), r.Elapsed.Round(10*time.Millisecond), speed(r.Final))
 	}
-	guess := "the commonest class"
-	if r.Baseline.Fit != nil {
-		guess = "the mean"
-	}
-	_, err := fmt.Printf("\nWeights at step %d: sha256 %s\nHeld-out %s, loss %.4f; the baseline, always %s, has %s, loss %.4f.\n",
-		r.Last.Steps, r.WeightsSHA256, describe(r.Last.Score), r.Last.TestLoss, guess, describe(r.Baseline), r.Baseline.TestLoss)
+	_, err := fmt.Printf("\nWeights at step %d: sha256 %s\nHeld-out %s, loss %.4f; the baseline, %s, has %s, loss %.4f.\n",
+		r.Last.Steps, r.WeightsSHA256, describe(r.Last.Score), r.Last.TestLoss, r.BaselineName, describe(r.Baseline), r.Baseline.TestLoss)
 	return err
 }
 
@@ -180,18 +183,22 @@ type jsonView struct {
 }
 
 type jsonBaseline struct {
-	Loss     float64  `json:"baseline_loss"`
-	Accuracy *float64 `json:"baseline_accuracy,omitempty"`
-	R2       *float64 `json:"baseline_r2,omitempty"`
-	RMSE     *float64 `json:"baseline_rmse,omitempty"`
+	Loss       float64  `json:"baseline_loss"`
+	Accuracy   *float64 `json:"baseline_accuracy,omitempty"`
+	R2         *float64 `json:"baseline_r2,omitempty"`
+	RMSE       *float64 `json:"baseline_rmse,omitempty"`
+	Perplexity *float64 `json:"baseline_perplexity,omitempty"`
 }
 
 func (v *jsonView) Started(s trainer.Start) {
 	v.baseline.Loss = s.Baseline.TestLoss
-	if fit := s.Baseline.Fit; fit != nil {
-		v.baseline.R2, v.baseline.RMSE = &fit.TestR2, &fit.TestRMSE
-	} else {
-		v.baseline.Accuracy = &s.Baseline.TestAccuracy
+	switch score := s.Baseline; {
+	case score.Fit != nil:
+		v.baseline.R2, v.baseline.RMSE = &score.TestR2, &score.TestRMSE
+	case score.Surprise != nil:
+		v.baseline.Perplexity = &score.TestPerplexity
+	default:
+		v.baseline.Accuracy = &score.TestAccuracy
 	}
 }
 

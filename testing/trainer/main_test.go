@@ -116,6 +116,7 @@ type result struct {
 	Loss         float64
 	TestLoss     float64 `json:"test_loss"`
 	TestAccuracy float64 `json:"test_accuracy"`
+	BaselineLoss float64 `json:"baseline_loss"`
 	Hash         string  `json:"weights_sha256"`
 	Sample       string
 }

@@ -15,12 +15,9 @@ import (
 // markerName marks a folder as an export, which a later one may replace.
 const markerName = "ddptrain.json"
 
-// PrepareExport makes the folder, unless exporting there would overwrite a model
-// that is not an earlier export.
-func (f *Folder) PrepareExport(path string) error {
-	if err := os.MkdirAll(path, 0o777); err != nil {
-		return fmt.Errorf("nothing can be exported to %s: %w", path, err)
-	}
+// CheckExport refuses a folder in which an export would overwrite a model that
+// is not an earlier export.
+func (f *Folder) CheckExport(path string) error {
 	own, err := os.Stat(f.Path)
 	if err != nil {
 		return err

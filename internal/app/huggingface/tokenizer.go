@@ -27,6 +27,7 @@ type Tokenizer struct {
 	spell         func(token string) string
 	// tokens is by id. A special token is empty, since it is no part of a text.
 	tokens map[int32]string
+	isByte map[int32]bool
 }
 
 type addedToken struct {
@@ -48,7 +49,7 @@ func ParseTokenizer(text []byte) (t *Tokenizer, err error) {
 	if err := json.Unmarshal(text, &file); err != nil {
 		return nil, err
 	}
-	t = &Tokenizer{tokens: map[int32]string{}}
+	t = &Tokenizer{tokens: map[int32]string{}, isByte: map[int32]bool{}}
 	if t.bpe, err = parseBPE(file.Model); err != nil {
 		return nil, err
 	}
@@ -62,6 +63,9 @@ func ParseTokenizer(text []byte) (t *Tokenizer, err error) {
 	}
 	for token, id := range t.bpe.Vocab {
 		t.tokens[id] = t.spell(token)
+		if len(t.tokens[id]) == 1 && byteToken.MatchString(token) {
+			t.isByte[id] = true
+		}
 	}
 	if err := t.add(file.AddedTokens); err != nil {
 		return nil, err
@@ -127,9 +131,23 @@ func (t *Tokenizer) Encode(text string) ([]int32, error) {
 // Special tokens are left out, and half a character becomes U+FFFD.
 func (t *Tokenizer) Decode(ids []int) string {
 	var text strings.Builder
-	for _, id := range ids {
-		text.WriteString(t.tokens[int32(id)])
+	run := "" // of tokens such as <0xE4>, which are valid only all together
+	endRun := func() {
+		if !utf8.ValidString(run) {
+			run = strings.Repeat(string(utf8.RuneError), len(run))
+		}
+		text.WriteString(run)
+		run = ""
 	}
+	for _, id := range ids {
+		if token := t.tokens[int32(id)]; t.isByte[int32(id)] {
+			run += token
+		} else if token != "" {
+			endRun()
+			text.WriteString(token)
+		}
+	}
+	endRun()
 	valid, _ := encoding.UTF8.NewDecoder().String(text.String()) // it replaces what is invalid
 	return valid
 }

@@ -75,8 +75,11 @@ func assemble(c Config, params *nn.Params) (*Model, error) {
 }
 
 // ParamCount returns the number of trained values.
-func (m *Model) ParamCount() (count int) {
-	for _, param := range m.Params {
+func (m *Model) ParamCount() int { return Count(m.Params) }
+
+// Count returns the number of values in some parameters.
+func Count(params G.Nodes) (count int) {
+	for _, param := range params {
 		count += param.Shape().TotalSize()
 	}
 	return count

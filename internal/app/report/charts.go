@@ -126,6 +126,9 @@ func scoreChart(history trainer.History, epochs []trainer.Epoch, baseline traine
 	if baseline.Fit != nil {
 		title, value = "Held-out R²", func(s trainer.Score) float64 { return s.TestR2 }
 	}
+	if baseline.Surprise != nil {
+		title, value = "Held-out perplexity", func(s trainer.Score) float64 { return s.TestPerplexity }
+	}
 	heldOut := series{name: "model", color: orange}
 	for _, epoch := range epochs {
 		heldOut.points = append(heldOut.points, plotter.XY{X: float64(epoch.Steps), Y: value(epoch.Score)})

@@ -10,12 +10,18 @@ import (
 	"github.com/lockstep/lockstep/ddp"
 )
 
-// Score is how well a model predicts the held-out data. A regression has a
-// Fit, and all else an Accuracy.
+// Score is how well a model predicts the held-out data. Beside its loss a
+// regression has a Fit, a fine-tuned model a Surprise, and all else an Accuracy.
 type Score struct {
 	TestLoss float64 `json:"test_loss"`
 	*Accuracy
 	*Fit
+	*Surprise
+}
+
+// Surprise is the exponential of a language model's loss.
+type Surprise struct {
+	TestPerplexity float64 `json:"test_perplexity"`
 }
 
 // Accuracy is the share of predictions that are right.
@@ -86,6 +92,9 @@ func (r *Run) measure() (Score, error) {
 		}
 		for slot, sample := range samples {
 			test.score(m, slot, sample, &own)
+		}
+		if m.Pretrained {
+			own.loss += m.LastLoss() * float64(m.Batch*m.Positions)
 		}
 		r.machine.Reset()
 	}

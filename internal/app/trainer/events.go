@@ -17,8 +17,9 @@ type Observer interface {
 
 // Start describes a run that is about to take its first step.
 type Start struct {
-	Recipe                    Recipe
-	Params                    int
+	Recipe Recipe
+	// Params counts the values that are trained, and Frozen the other weights.
+	Params, Frozen            int
 	TrainSamples, TestSamples int
 	World                     int
 	Transport                 string
@@ -27,9 +28,9 @@ type Start struct {
 	Plan           *ddp.Plan
 	// Uses says how each column is used, if the data is a table.
 	Uses []data.Use
-	// Baseline is the score of a model that ignores its input: it gives the
-	// commonest class of the training part, or its mean.
-	Baseline Score
+	// Baseline is the score to beat, and BaselineName says whose it is.
+	Baseline     Score
+	BaselineName string
 }
 
 // Progress is the state of a run. Rates cover the steps of this process's run.

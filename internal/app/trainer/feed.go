@@ -82,12 +82,21 @@ func (w windows[T]) answers(sample int) []T {
 
 func (w windows[T]) load(m *models.Model, slot, sample int, weight float32) {
 	loadTokens(m, slot, w.from(sample))
-	for position, token := range w.answers(sample) {
-		m.SetTarget(slot, position, int(token), weight)
+	answers := w.answers(sample)
+	for position := range w.length {
+		if position < len(answers) {
+			m.SetTarget(slot, position, int(answers[position]), weight)
+		} else {
+			m.SetTarget(slot, position, 0, 0)
+		}
 	}
 }
 
 func (w windows[T]) score(m *models.Model, slot, sample int, sums *totals) {
+	if m.Pretrained { // its logits are not kept, and measure takes the batch's loss
+		sums.count += float64(len(w.answers(sample)))
+		return
+	}
 	for position, token := range w.answers(sample) {
 		sums.addClass(m.Scores(slot, position), int(token))
 	}

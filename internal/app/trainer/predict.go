@@ -66,6 +66,8 @@ func Predict(p Prediction, group *allreduce.Group, log zerolog.Logger, out io.Wr
 func (r *record) model() (*models.Model, error) {
 	config := models.Config{Name: r.Recipe.Model, Width: r.Recipe.Width, Depth: r.Recipe.Depth, Seed: r.Recipe.Seed}
 	switch tokens := config.Input() == models.Tokens; {
+	case r.Base != "":
+		return nil, errors.New("it is of a fine-tuning: repeat the train command with --export DIR, and then use predict --from DIR")
 	case tokens && len(r.Sample) == 1 && r.Sample[0] > 1:
 		config.Sample, config.Classes, config.Batch = r.Sample, models.Vocabulary, 1
 	case !tokens && r.Schema != nil:

@@ -27,6 +27,9 @@ type record struct {
 	Sample  []int        `json:"sample"`
 	Schema  *data.Schema `json:"schema,omitempty"`
 	History History      `json:"history"`
+	// Base is the digest of the model that is being fine-tuned, and Baseline its score.
+	Base     string `json:"base_sha256,omitempty"`
+	Baseline *Score `json:"baseline,omitempty"`
 }
 
 // readRecord returns the text of the record in a checkpoint or a folder of them.
@@ -50,7 +53,7 @@ func parseRecord(text, path string) (*record, error) {
 	case err == nil && r.Schema != nil:
 		err = r.Schema.Check()
 	}
-	if err == nil && !r.History.valid() {
+	if err == nil && (!r.History.valid() || r.Base != "" && (r.Baseline == nil || r.Baseline.Surprise == nil)) {
 		err = errors.New("its history is impossible")
 	}
 	if err != nil {
@@ -81,6 +84,7 @@ func (r *record) differences(saved *record) string {
 	if r.Schema == nil && len(saved.Sample) == 1 {
 		differ("length", saved.Sample[0], r.Sample[0])
 	}
+	differ("lora", then.LoRA, now.LoRA)
 	differ("seed", then.Seed, now.Seed)
 	differ("optimizer", then.Optimizer, now.Optimizer)
 	if now.LearningRate > then.LearningRate {
@@ -99,6 +103,9 @@ func (r *record) differences(saved *record) string {
 	}
 	if saved.Digest != r.Digest || r.Schema != nil && saved.Schema != nil && !slices.EqualFunc(r.Schema.Categories, saved.Schema.Categories, slices.Equal) {
 		found = append(found, "other data")
+	}
+	if saved.Base != r.Base {
+		found = append(found, "another model in --from")
 	}
 	return strings.Join(found, ", ")
 }

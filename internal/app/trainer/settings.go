@@ -3,6 +3,10 @@
 package trainer
 
 import (
+	"slices"
+
+	"gorgonia.org/gorgonia"
+
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/optim"
 	"github.com/lockstep/lockstep/internal/app/data"
@@ -14,6 +18,8 @@ type Recipe struct {
 	Width int    `json:"width"`
 	Depth int    `json:"depth"`
 	Seed  uint64 `json:"seed"`
+	// LoRA is the rank of the adapters, or 0 to train all weights.
+	LoRA int `json:"lora,omitempty"`
 
 	Epochs int `json:"epochs"`
 	// A step is Accumulate runs, each of Batch samples on every rank.
@@ -56,8 +62,9 @@ type Settings struct {
 	// Length is the tokens in a sample of text.
 	Length    int
 	Recompute bool
-	// From is the Hugging Face folder to start from, or empty.
-	From string
+	// From is the Hugging Face folder to start from, and Export the one to
+	// write, with weights of ExportType. Either may be empty.
+	From, Export, ExportType string
 	// Data is a path, or empty for the embedded digits.
 	Data    string
 	Columns data.Options
@@ -81,8 +88,13 @@ const (
 	plainSteps = 20
 )
 
-func (r Recipe) newOptimizer(totalSteps int) (*optim.Optimizer, error) {
+func (r Recipe) newOptimizer(params gorgonia.Nodes, totalSteps int) (*optim.Optimizer, error) {
 	opts := []optim.Option{optim.WithWeightDecay(r.WeightDecay), optim.WithCosineSchedule(totalSteps/warmupShare, totalSteps, 0)}
+	// Only the models of package nn have vectors: their norms' gains, and their biases.
+	vectors := slices.DeleteFunc(slices.Clone(params), func(param *gorgonia.Node) bool { return param.Dims() > 1 })
+	if r.WeightDecay > 0 && len(vectors) > 0 {
+		opts = append(opts, optim.WithGroup(vectors, optim.WithWeightDecay(0)))
+	}
 	switch r.Optimizer {
 	case "sgd":
 		return optim.SGD(r.LearningRate, append(opts, optim.WithMomentum(momentum))...)

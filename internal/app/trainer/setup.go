@@ -78,7 +78,10 @@ func (r *Run) build(version int, saved *record) error {
 			return err
 		}
 	}
-	return Agree(r.group, r.buildMachine())
+	if err := Agree(r.group, r.buildMachine()); err != nil || saved != nil || r.task.folder == nil {
+		return err
+	}
+	return r.startFromFolder()
 }
 
 // resume loads the checkpoint. If the user has followed the advice for a run
@@ -144,9 +147,14 @@ func (r *Run) prepareLocally(version int) (err error) {
 	}
 	s.Recipe = r.task.recipe
 	s.Width, s.Depth, s.Batch = r.model.Width, r.model.Depth, r.model.Batch
-	r.record = record{version, s.Recipe, r.group.WorldSize(), r.task.digest, r.model.Sample, r.task.schema, History{Stride: 1}}
-	r.sampler, err = ddp.NewSampler(r.task.train.Len(), r.group.Rank(), r.group.WorldSize(), s.Seed, ddp.WithBatchSize(s.Batch*s.Accumulate))
-	return err
+	r.record = record{
+		Version: version, Recipe: s.Recipe, World: r.group.WorldSize(), Digest: r.task.digest,
+		Sample: r.model.Sample, Schema: r.task.schema, History: History{Stride: 1},
+	}
+	if r.sampler, err = ddp.NewSampler(r.task.train.Len(), r.group.Rank(), r.group.WorldSize(), s.Seed, ddp.WithBatchSize(s.Batch*s.Accumulate)); err != nil {
+		return err
+	}
+	return r.checkFolders()
 }
 
 // checkRanksAlike catches hosts that were given different files or flags.
@@ -155,9 +163,9 @@ func (r *Run) checkRanksAlike() error {
 	own, err := json.Marshal(struct {
 		Recipe
 		Data              string
-		Saves             bool
+		Saves, Exports    bool
 		SaveEvery, StopAt int
-	}{r.record.Recipe, r.task.digest, s.Checkpoint != "", s.SaveEvery, s.StopAt})
+	}{r.record.Recipe, r.task.digest, s.Checkpoint != "", s.Export != "", s.SaveEvery, s.StopAt})
 	if err != nil {
 		return err
 	}
@@ -171,13 +179,17 @@ func (r *Run) checkRanksAlike() error {
 	return Agree(r.group, err)
 }
 
-// adopt takes over the history of a saved run, if this run may continue it.
+// adopt takes over the history of a saved run, if rank 0 finds that this run
+// may continue it.
 func (r *Run) adopt(saved *record) error {
 	folder := r.settings.Checkpoint
-	if differences := r.record.differences(saved); differences != "" {
+	if differences := r.record.differences(saved); differences != "" && r.group.Rank() == 0 {
 		return fmt.Errorf("the checkpoint in %s was trained with %s: repeat its settings to resume it, or give another --checkpoint folder", folder, differences)
 	}
-	r.record.History = saved.History
+	r.record.History, r.record.Baseline = saved.History, saved.Baseline
+	if saved.Baseline != nil {
+		r.task.baseline = *saved.Baseline
+	}
 	r.lead().Info().Int("step", saved.History.Steps).Str("checkpoint", folder).Msg("resuming")
 	if saved.World != r.record.World || saved.Recipe.Epochs != r.record.Recipe.Epochs {
 		r.lead().Warn().Msgf("the checkpoint was trained with --epochs %d on %d ranks, so the rest of the learning rate schedule is fitted anew", saved.Recipe.Epochs, saved.World)
@@ -195,7 +207,7 @@ func (r *Run) buildMachine() (err error) {
 		samplesLeft := r.task.train.Len() - history.Current.Samples
 		r.totalSteps += (samplesLeft+r.perStep()-1)/r.perStep() + (epochsLeft-1)*r.sampler.Steps()
 	}
-	if r.optimizer, err = r.record.Recipe.newOptimizer(r.totalSteps); err != nil {
+	if r.optimizer, err = r.record.Recipe.newOptimizer(r.model.Params, r.totalSteps); err != nil {
 		return err
 	}
 	opts := slices.Concat(baseOptions(r.model, r.group, r.log), r.settings.Machine, r.record.Recipe.machineOptions(), []ddp.Option{ddp.WithOptimizer(r.optimizer)})
@@ -207,5 +219,10 @@ func (r *Run) buildMachine() (err error) {
 }
 
 func baseOptions(m *models.Model, group *allreduce.Group, log zerolog.Logger) []ddp.Option {
-	return []ddp.Option{ddp.WithGroup(group), ddp.WithLogger(log), ddp.WithLoss(m.Loss), ddp.Keep(m.Logits)}
+	opts := []ddp.Option{ddp.WithGroup(group), ddp.WithLogger(log), ddp.WithLoss(m.Loss), ddp.WithFrozen(m.Frozen...)}
+	// A real vocabulary's logits are too large to copy out at every step.
+	if !m.Pretrained {
+		opts = append(opts, ddp.Keep(m.Logits))
+	}
+	return opts
 }

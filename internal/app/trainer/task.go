@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/lockstep/lockstep/internal/app/data"
+	"github.com/lockstep/lockstep/internal/app/huggingface"
 	"github.com/lockstep/lockstep/internal/app/models"
 )
 
@@ -16,10 +17,13 @@ type task struct {
 	// recipe is that of the settings, with all but the model's sizes chosen.
 	recipe      Recipe
 	train, test feed
-	// baseline is the score of a model that ignores its input.
-	baseline Score
+	// baseline is a score to beat: as a rule, that of a model that ignores its input.
+	baseline     Score
+	baselineName string
 	// scoreOf turns the sums over the held-out data into a score.
 	scoreOf func(totals) Score
+	// folder is the model to fine-tune, if there is one.
+	folder *huggingface.Folder
 	// schema is nil for text, and prompt is nil for all else.
 	schema *data.Schema
 	prompt []byte
@@ -32,7 +36,7 @@ type task struct {
 func loadTask(s Settings, world, version int) (*task, error) {
 	t := &task{
 		config: models.Config{Name: s.Model, Width: s.Width, Depth: s.Depth, Batch: s.Batch, Seed: s.Seed, Recompute: s.Recompute},
-		recipe: s.Recipe, scoreOf: classScore,
+		recipe: s.Recipe, scoreOf: classScore, baselineName: "always the commonest class",
 	}
 	t.recipe.Epochs, t.recipe.LearningRate = cmp.Or(s.Epochs, usualEpochs), cmp.Or(s.LearningRate, usualRate)
 	if s.Optimizer == "sgd" {
@@ -40,6 +44,9 @@ func loadTask(s Settings, world, version int) (*task, error) {
 	}
 	if s.Optimizer == "adamw" && !s.DecayGiven {
 		t.recipe.WeightDecay = usualDecay
+	}
+	if s.From != "" {
+		return t, t.loadFolder(s)
 	}
 	if t.config.Input() == models.Tokens {
 		if s.Length > 0 {
@@ -64,6 +71,7 @@ func loadTask(s Settings, world, version int) (*task, error) {
 		return t, nil
 	}
 	t.train, t.test = quantities{set.Train, t.schema}, quantities{set.Test, t.schema}
+	t.baselineName = "always the mean"
 	heldOut := set.Test.Scale()
 	t.scoreOf = func(sums totals) Score {
 		loss := sums.loss / sums.count

@@ -18,6 +18,7 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
+	"github.com/lockstep/lockstep/internal/app/models"
 )
 
 const progressInterval = 100 * time.Millisecond
@@ -32,9 +33,10 @@ func (e *InterruptedError) Error() string { return fmt.Sprint("interrupted at st
 func (r *Run) Train(ctx context.Context, observer Observer) (*Result, error) {
 	history := &r.record.History
 	result := &Result{Start: Start{
-		Recipe: r.record.Recipe, Params: r.model.ParamCount(), TrainSamples: r.task.train.Len(), TestSamples: r.task.test.Len(),
+		Recipe: r.record.Recipe, Params: models.Count(r.model.Params), Frozen: models.Count(r.model.Frozen),
+		TrainSamples: r.task.train.Len(), TestSamples: r.task.test.Len(),
 		World: r.group.WorldSize(), Transport: r.group.Transport(), Step: history.Steps, LastStep: r.totalSteps, Plan: r.machine.Plan(),
-		Uses: r.task.uses, Baseline: r.task.baseline,
+		Uses: r.task.uses, Baseline: r.task.baseline, BaselineName: r.task.baselineName,
 	}}
 	if stop := r.settings.StopAt; stop > 0 {
 		result.LastStep = max(history.Steps, min(stop, r.totalSteps))
