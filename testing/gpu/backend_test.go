@@ -9,6 +9,10 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/internal/comm"
+	"github.com/lockstep/lockstep/internal/comm/handle"
+	"github.com/lockstep/lockstep/internal/prim"
+	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
@@ -41,6 +45,48 @@ func TestRanksSendSlicesThroughNCCL(t *testing.T) {
 			t.Errorf("%d objects are left in the driver", count(liveObjects))
 		}
 	})
+}
+
+// The stand-in ends the process if two communicators are ever at work together.
+func TestRanksSendSlicesWhileAMachineTrains(t *testing.T) {
+	t.Setenv("STANDIN_SCHEDULE", "slow-comm")
+	overNCCL(t, func(t *testing.T, group *allreduce.Group) {
+		d, world := openRank(t, group), handle.Of(group)
+		kernel, block, err := prepare(t, d, world.ForMachine(), program.Collective{Mean: true}, float32(group.Rank()))
+		must(t, err)
+		for round := range 12 {
+			sum := []float32{float32(round + group.Rank())}
+			request := &comm.Request{Kind: comm.AllReduce, Elem: comm.Float32, Data: prim.Bytes(sum)}
+			// In the last round, rank 0's machine waits for rank 1, which waits for the slice.
+			switch last := round == 11; {
+			case last && group.Rank() == 0:
+				kernel.Launch(&program.Step{})
+				world.Start(request)
+			case last:
+				must(t, world.Do(t.Context(), request))
+				kernel.Launch(&program.Step{})
+			default:
+				world.Start(request)
+				time.Sleep(time.Duration((round+group.Rank())%3) * time.Millisecond)
+				for range 5 {
+					kernel.Launch(&program.Step{})
+				}
+			}
+			must(t, errors.Join(world.Wait(t.Context(), request), d.Comm().Synchronize()))
+			if mean := download[float32](t, d, block)[0]; sum[0] != float32(2*round+1) || mean != 0.5 {
+				t.Fatalf("round %d: the sum is %v and the mean %v", round, sum[0], mean)
+			}
+		}
+	})
+}
+
+func TestRanksAverageSlicesOfBFloat16WithoutBias(t *testing.T) {
+	needGPU(t)
+	ddptest.Run(t, 3, func(t *testing.T, group *allreduce.Group) {
+		own, want := thirds(group.Rank())
+		must(t, handle.Of(group).Do(t.Context(), &comm.Request{Kind: comm.AllReduce, Op: comm.Mean, Elem: comm.BFloat16, Data: prim.Bytes(own)}))
+		wantUnbiased(t, own, want)
+	}, ddptest.WithBackend(allreduce.NCCL))
 }
 
 func TestRanksThatDisagreeNeverReachNCCL(t *testing.T) {

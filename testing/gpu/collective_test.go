@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -172,8 +173,9 @@ func die() {
 // ranks do what the test says. It returns rank 0's error.
 func stranded(t *testing.T, group *allreduce.Group, meanwhile func()) error {
 	d := openRank(t, group)
-	kernel, _, err := prepare(t, d, handle.Of(group), program.Collective{}, 1)
+	kernel, block, err := prepare(t, d, handle.Of(group), program.Collective{}, 1)
 	must(t, err)
+	update, done := scaling(t, d, &device.Arg{Block: block}, 1, 1), newEvent(t, d)
 	kernel.Launch(&program.Step{})
 	must(t, d.Comm().Synchronize())
 	must(t, group.Barrier(t.Context()))
@@ -182,8 +184,19 @@ func stranded(t *testing.T, group *allreduce.Group, meanwhile func()) error {
 		<-handle.Of(group).Done()
 		t.SkipNow()
 	}
-	for range 2000 { // more than the driver would queue
+	// Either stream is given more than the driver would queue. The compute
+	// stream's launches then block inside the driver, until the watchdog aborts.
+	collectives, updates := 2000, 0
+	if !strings.HasSuffix(t.Name(), "collectives") {
+		collectives, updates = 1, 5000
+	}
+	for range collectives {
 		kernel.Launch(&program.Step{})
+	}
+	d.Comm().Record(done)
+	d.Compute().Wait(done)
+	for range updates {
+		update.Launch(&program.Step{})
 	}
 	failure := d.Comm().Synchronize()
 	if !errors.Is(d.Compute().Err(), failure) || handle.Of(group).Err() == nil {
@@ -201,9 +214,10 @@ func TestRanksAbortWhenAPeerIsLost(t *testing.T) {
 		leave func(*allreduce.Group)
 		want  error
 	}{
-		"killed":  {func(*allreduce.Group) { die() }, allreduce.ErrPeerLost},
-		"closed":  {func(group *allreduce.Group) { _ = group.Close() }, allreduce.ErrPeerLost},
-		"aborted": {func(group *allreduce.Group) { handle.Of(group).Abort(errors.New("bad data")) }, allreduce.ErrAborted},
+		"killed":                         {func(*allreduce.Group) { die() }, allreduce.ErrPeerLost},
+		"killed before many collectives": {func(*allreduce.Group) { die() }, allreduce.ErrPeerLost},
+		"closed":                         {func(group *allreduce.Group) { _ = group.Close() }, allreduce.ErrPeerLost},
+		"aborted":                        {func(group *allreduce.Group) { handle.Of(group).Abort(errors.New("bad data")) }, allreduce.ErrAborted},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -230,6 +244,12 @@ func TestRanksAbortAtTheDeadline(t *testing.T) {
 	unsupervised(t, func(group *allreduce.Group) {
 		wantError(t, stranded(t, group, func() {}), `all-reduce "bucket 0" has not finished in `+limit, "DDP_NCCL_TIMEOUT")
 	}, "DDP_NCCL_TIMEOUT="+limit)
+}
+
+func TestRanksNameTheOneThatKeepsThemWaiting(t *testing.T) {
+	unsupervised(t, func(group *allreduce.Group) {
+		wantError(t, stranded(t, group, func() {}), "rank 1", `all-reduce "bucket 0"`, "DDP_COLLECTIVE_TIMEOUT")
+	}, "DDP_COLLECTIVE_TIMEOUT=8s")
 }
 
 func TestRanksAbortOnAnAsynchronousError(t *testing.T) {

@@ -5,11 +5,15 @@ package nccl
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"time"
 	"unsafe"
 
 	"gorgonia.org/cu"
 
 	"github.com/lockstep/lockstep/internal/comm"
+	"github.com/lockstep/lockstep/internal/kernels/vec"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
 )
 
@@ -52,13 +56,14 @@ func (c *carrier) entered(work func() error) error {
 }
 
 func (c *carrier) open(ctx context.Context) (err error) {
-	if c.stream, err = native.NewStream(true); err != nil {
-		return err
+	c.stream, err = native.NewStream(true)
+	if err == nil {
+		c.pinned, err = native.AllocPinned(stageBytes)
 	}
-	if c.pinned, err = native.AllocPinned(stageBytes); err != nil {
-		return err
+	if err == nil {
+		c.stage, err = cu.MemAlloc(stageBytes)
 	}
-	if c.stage, err = cu.MemAlloc(stageBytes); err != nil {
+	if err != nil {
 		return err
 	}
 	c.communicator, err = Join(ctx, c.gpu, c.group)
@@ -68,18 +73,77 @@ func (c *carrier) open(ctx context.Context) (err error) {
 // Carry runs a collective that has data, and on which all ranks agree.
 func (c *carrier) Carry(r *comm.Request) error {
 	return c.entered(func() error {
-		if r.Kind == comm.AllGather || r.Kind == comm.ReduceScatter {
-			return c.carryParts(r)
+		if err := c.agreeOnTurn(); err != nil {
+			return err
 		}
-		for rest := r.Data; len(rest) > 0; {
-			size := copy(c.pinned, rest)
-			if err := c.exchange(r, size); err != nil {
-				return err
-			}
-			rest = rest[copy(rest, c.pinned[:size]):]
+		defer releaseTurn()
+		if r.Op == comm.Mean && MeanIsBiased(r.Elem.DType(), c.group.WorldSize()) {
+			return c.carryWidened(r)
 		}
-		return nil
+		return c.carry(r)
 	})
+}
+
+// agreeOnTurn takes the turn on all ranks. A carrier has a thread of its own, so
+// ranks cannot tell whether its collective comes before a machine's or after.
+// One that kept the turn while a peer's machine had it would deadlock, so all
+// let go and try again. That machine may in turn be waiting for a rank that
+// waits for this collective, so in the end they leave it to the group's links.
+func (c *carrier) agreeOnTurn() error {
+	const tries, longestPause = 200, 5 * time.Millisecond
+	for try := range tries {
+		taken := c.communicator.takeTurn(c.stream)
+		all, err := c.group.Unanimous(taken)
+		if all && err == nil {
+			return nil
+		}
+		if taken {
+			releaseTurn()
+		}
+		if err != nil {
+			return err
+		}
+		time.Sleep(rand.N(longestPause * time.Duration(try+1) / tries)) // at random, or two carriers would keep meeting
+	}
+	return comm.ErrDeclined
+}
+
+// carryWidened takes the mean of a half type in float32.
+func (c *carrier) carryWidened(r *comm.Request) error {
+	half, count := r.Elem.DType(), len(r.Data)/r.Elem.Size()
+	wide := make([]float32, count)
+	widen, narrow := vec.FromBFloat16, vec.ToBFloat16
+	if half == prim.Float16 {
+		widen, narrow = vec.FromFloat16, vec.ToFloat16
+	}
+	widen(wide, prim.As[uint16](r.Data))
+	if err := c.carry(&comm.Request{Kind: r.Kind, Op: r.Op, Elem: comm.Float32, Data: prim.Bytes(wide), Label: r.Label}); err != nil {
+		return err
+	}
+	result := r.Data
+	if r.Kind == comm.ReduceScatter {
+		lo, hi := comm.Part(count, c.group.Rank(), c.group.WorldSize())
+		wide, result = wide[lo:hi], r.Data[lo*half.Size():hi*half.Size()]
+		if r.Own != nil {
+			result = r.Own
+		}
+	}
+	narrow(prim.As[uint16](result), wide)
+	return nil
+}
+
+func (c *carrier) carry(r *comm.Request) error {
+	if r.Kind == comm.AllGather || r.Kind == comm.ReduceScatter {
+		return c.carryParts(r)
+	}
+	for rest := r.Data; len(rest) > 0; {
+		size := copy(c.pinned, rest)
+		if err := c.exchange(r, size); err != nil {
+			return err
+		}
+		rest = rest[copy(rest, c.pinned[:size]):]
+	}
+	return nil
 }
 
 // carryParts gives every rank's part a lane of the stage. NCCL wants the lanes

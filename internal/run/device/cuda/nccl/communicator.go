@@ -20,79 +20,71 @@ import (
 	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
 )
 
-// window is how many collectives may be unfinished at once. Without a bound
-// the driver's queue could fill behind a dead peer, and block a launch inside
-// NCCL, where no abort is safe.
-const window = 128
-
 // Communicator is NCCL for one group. One goroutine at a time uses it, with
 // the GPU entered, and always with the same stream. Any failure fails the
 // group too, and the other way round.
 type Communicator struct {
-	group   *comm.Comm
-	gpu     *native.GPU
+	group  *comm.Comm
+	gpu    *native.GPU
+	ledger ledger
+	// progress tells the other ranks how many calls this one has begun.
+	progress *comm.Progress
+	// timeout is DDP_NCCL_TIMEOUT, or 0 if only the group's own limit applies.
 	timeout time.Duration
 	failure atomic.Pointer[error]
 	closing chan struct{}
 	closed  chan struct{}
 
-	mu                sync.Mutex // held for every call into NCCL
-	handle            native.Communicator
-	flights           [window]flight
-	started, finished int
-	// oldestSince is when the oldest unfinished flight became the oldest.
-	oldestSince time.Time
-}
-
-// flight is a call that involves the other ranks.
-type flight struct {
-	kind, label string
-	// done follows it in the stream, once queued is set.
-	done   cu.Event
-	queued bool
+	inside sync.Mutex // held for every call into NCCL, and for nothing else
+	handle native.Communicator
 }
 
 // Join is a collective of the group that connects its ranks' GPUs.
 func Join(ctx context.Context, gpu *native.GPU, group *comm.Comm) (*Communicator, error) {
-	c := &Communicator{group: group, closing: make(chan struct{}), closed: make(chan struct{})}
+	c := &Communicator{group: group, progress: group.NewProgress(), closing: make(chan struct{}), closed: make(chan struct{})}
 	if err := c.open(ctx, gpu); err != nil {
 		return nil, c.fail(err)
 	}
+	c.progress.Set(c.ledger.begin("start-up", "communicator"))
 	go c.watch()
 	if err := c.settle(native.ErrInProgress); err != nil {
 		c.Close()
 		return nil, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.finished++
+	c.ledger.finishOldest()
 	return c, nil
 }
 
 func (c *Communicator) open(ctx context.Context, gpu *native.GPU) (err error) {
-	if c.timeout, err = environ.Duration(os.Getenv, "DDP_NCCL_TIMEOUT", defaultTimeout); err != nil {
+	c.timeout, err = environ.Duration(os.Getenv, "DDP_NCCL_TIMEOUT", 0)
+	if err != nil {
 		return err
 	}
-	if _, err := native.NCCL(); err != nil {
+	id, err := c.shareID(ctx)
+	if err != nil {
 		return err
 	}
-	var id native.UniqueID
-	if c.group.Rank() == 0 {
-		if id, err = native.NewUniqueID(); err != nil {
-			return err
-		}
-	}
-	if err := c.group.Do(ctx, &comm.Request{Kind: comm.Broadcast, Elem: comm.Uint8, Data: id[:], Label: "NCCL id"}); err != nil {
+	c.gpu, err = gpu.Retain()
+	if err != nil {
 		return err
 	}
-	if c.gpu, err = gpu.Retain(); err != nil {
-		return err
-	}
-	if c.handle, err = native.Join(id, c.group.Rank(), c.group.WorldSize()); err != nil {
+	c.handle, err = native.Join(id, c.group.Rank(), c.group.WorldSize())
+	if err != nil {
 		return errors.Join(err, c.gpu.Close())
 	}
-	c.begin("start-up", "communicator")
 	return nil
+}
+
+func (c *Communicator) shareID(ctx context.Context) (id native.UniqueID, err error) {
+	_, err = native.NCCL()
+	if err == nil && c.group.Rank() == 0 {
+		id, err = native.NewUniqueID()
+	}
+	if err != nil {
+		return id, err
+	}
+	err = c.group.Do(ctx, &comm.Request{Kind: comm.Broadcast, Elem: comm.Uint8, Data: id[:], Label: "NCCL id"})
+	return id, err
 }
 
 // Collective works in place on device memory. For AllGather and ReduceScatter
@@ -119,37 +111,29 @@ func (c *Communicator) Start(collective *Collective, stream cu.Stream) error {
 	if err := c.group.Err(); err != nil {
 		return c.fail(err)
 	}
-	submit := func() error { return c.submit(collective, stream) }
-	err := c.locked(submit)
-	for start := time.Now(); errors.Is(err, errWindowFull); err = c.locked(submit) {
-		native.Pause(start)
+	if err := c.awaitRoom(stream); err != nil {
+		return c.fail(err)
 	}
-	if err := c.settle(err); err != nil {
+	defer releaseTurn()
+	c.progress.Set(c.ledger.begin(collective.Kind.String(), collective.Label))
+	if err := c.settle(c.locked(func() error { return c.submit(collective, stream) })); err != nil {
 		return err
 	}
-	return c.fail(c.locked(func() (err error) {
-		f := &c.flights[(c.started-1)%window]
-		if f.done == (cu.Event{}) {
-			if f.done, err = cu.MakeEvent(cu.DisableTiming); err != nil {
-				return err
-			}
-		}
-		f.queued = true
-		return f.done.Record(stream)
-	}))
+	return c.fail(c.ledger.markEnd(stream))
 }
 
-var errWindowFull = errors.New("too many collectives are unfinished")
+// awaitRoom waits for room in the window, and takes the turn. What it waits for
+// is unfinished in some ledger, so a watchdog bounds the wait.
+func (c *Communicator) awaitRoom(stream cu.Stream) error {
+	for start := time.Now(); c.ledger.unfinished() == window || !c.takeTurn(stream); native.Pause(start) {
+		if err := cmp.Or(c.Err(), c.ledger.retire()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func (c *Communicator) submit(collective *Collective, stream cu.Stream) error {
-	if err := c.retire(); err != nil {
-		return err
-	}
-	if c.started-c.finished == window {
-		return errWindowFull
-	}
-	c.begin(collective.Kind.String(), collective.Label)
-
 	whole, op := collective.Data, reductions[collective.Op]
 	part := whole
 	part.Len /= c.group.WorldSize()
@@ -165,26 +149,6 @@ func (c *Communicator) submit(collective *Collective, stream cu.Stream) error {
 	return c.handle.Broadcast(whole, collective.Root, stream)
 }
 
-func (c *Communicator) begin(kind, label string) {
-	if c.started == c.finished {
-		c.oldestSince = time.Now()
-	}
-	f := &c.flights[c.started%window]
-	f.kind, f.label, f.queued = kind, label, false
-	c.started++
-}
-
-// retire counts the flights that have landed. The caller holds mu.
-func (c *Communicator) retire() error {
-	for ; c.finished < c.started && c.flights[c.finished%window].queued; c.finished++ {
-		if done, err := (native.Point{Event: c.flights[c.finished%window].done}).Done(); !done {
-			return err
-		}
-		c.oldestSince = time.Now()
-	}
-	return nil
-}
-
 // settle waits until NCCL has dealt with a call that returned err.
 func (c *Communicator) settle(err error) error {
 	for start := time.Now(); errors.Is(err, native.ErrInProgress); err = c.locked(c.handle.State) {
@@ -193,14 +157,19 @@ func (c *Communicator) settle(err error) error {
 	return c.fail(err)
 }
 
-// locked makes calls into NCCL, unless the watchdog may have aborted it.
+// locked makes calls into NCCL, unless the watchdog may have ended the communicator.
 func (c *Communicator) locked(calls func() error) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.inside.Lock()
+	defer c.inside.Unlock()
 	if err := c.Err(); err != nil {
 		return err
 	}
-	return calls()
+	select {
+	case <-c.closing:
+		return nil
+	default:
+		return calls()
+	}
 }
 
 // fail turns an error, if there is one, into the failure of the whole group,
@@ -231,6 +200,7 @@ func (c *Communicator) Err() error {
 // NCCL may wait for the host's other ranks to do the same; after closeLimit it
 // is left to do so in the background.
 func (c *Communicator) Close() {
+	_ = c.fail(c.ledger.retire())
 	close(c.closing)
 	select {
 	case <-c.closed:
