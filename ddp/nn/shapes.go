@@ -67,7 +67,7 @@ func (c *call) slice(axis, start, end int, keepsAxis bool) (*node, error) {
 	}
 	x := c.operands[0]
 	c.require(0 <= start && start < end && end <= x.Shape()[axis], fmt.Sprintf("axis %d has no positions %d:%d", axis, start, end))
-	c.Settings, c.Bounds = fmt.Sprint("axis ", axis), fmt.Sprintf("the bounds %d:%d", start, end)
+	c.Settings, c.Bounds = fmt.Sprint("axis ", axis), &layer.Bounds{Axis: axis, Start: start, Count: end - start, Size: x.Shape()[axis]}
 	shape := ir.Resized(x.Shape(), axis, end-start)
 	if !keepsAxis {
 		shape = slices.Delete(shape, axis, axis+1)

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/lockstep/lockstep/internal/front/layer"
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
 	"gorgonia.org/gorgonia"
@@ -53,7 +54,7 @@ func (c ctc) run(in, out [][]byte) error {
 				sample, frames[sample], lengths[sample], c.frames, len(rest))
 		}
 		labels := rest[:lengths[sample]]
-		if err := CheckIndices("CTCLoss's targets", prim.Bytes(labels), c.classes); err != nil {
+		if err := (layer.Range{Limit: c.classes}).Check("CTCLoss's targets", prim.Bytes(labels)); err != nil {
 			return err
 		}
 		weight := 1.0

@@ -19,7 +19,19 @@ type foreignOp struct {
 	output values.Spec
 }
 
+// Fallbacks names each node that the first import left to its op's own Do,
+// those that SymDiff has made since included.
+func (m *Model) Fallbacks() []string { return m.fallbacks }
+
 func (im *importer) fallback(op operation) *ir.Node {
+	im.model.keepsState = true
+	if im.model.imports == 1 {
+		name := operationName(op.node)
+		if name == inspect.KindForeign {
+			name = op.node.Op().String()
+		}
+		im.model.fallbacks = append(im.model.fallbacks, name)
+	}
 	f := &foreignOp{model: im.model, op: op.node.Op(), output: values.SpecOf(op.node)}
 	flows := make([]bool, len(op.args))
 	for i, child := range inspect.Children(op.node) {

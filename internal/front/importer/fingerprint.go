@@ -183,23 +183,23 @@ func (m *Model) ownFigure(where string, n *gorgonia.Node) figure {
 		return constantFigure("the factor of "+where, gorgonia.NewF64(*op.Factor))
 	}
 	f := figure{What: where, Text: fmt.Sprint("the shape ", n.Shape()), Shape: n.Shape()}
-	var bounds string
+	sliced := func(bounds layer.Bounds, manner string) {
+		source := operands(n)[0]
+		f.Text = fmt.Sprintf("the bounds %d:%d%s", bounds.Start, bounds.Start+bounds.Count, manner)
+		f.Shape, f.OfData = []int{bounds.Count, bounds.Size}, inspect.IsLeaf(source) && !m.isWeight(source) && bounds.Axis == 0
+	}
 	switch kind := inspect.Kind(n); {
-	case isOwn:
-		bounds = op.Bounds
+	case isOwn && op.Bounds != nil:
+		sliced(*op.Bounds, "")
 	case kind == inspect.KindSlice:
 		s := m.slices[m.slots[n]-1]
-		bounds = fmt.Sprintf("%d positions from %d by %d on axis %d", s.built.count, s.built.start, s.built.step, s.axis)
+		sliced(layer.Bounds{Axis: s.axis, Start: s.built.start, Count: s.built.count, Size: s.size}, fmt.Sprintf(" by %d on axis %d", s.built.step, s.axis))
 	case kind == "atOp":
-		bounds = inspect.FieldsOf(n).Describe([]string{"coordinates"})
-	case kind == inspect.KindForeign:
+		f.Text, f.Shape = inspect.FieldsOf(n).Describe([]string{"coordinates"}), inspect.Children(n)[0].Shape()
+	case kind == inspect.KindForeign && !isOwn:
 		if text := n.Op().String(); !strings.Contains(text, "0x") { // an address differs between processes
 			f.Text = text
 		}
-	}
-	if bounds != "" {
-		source := operands(n)[0]
-		f.Text, f.Shape, f.OfData = bounds, slices.Concat(source.Shape(), n.Shape()), inspect.IsLeaf(source) && !m.isWeight(source)
 	}
 	return f
 }

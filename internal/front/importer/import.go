@@ -20,6 +20,7 @@ import (
 func (m *Model) Import(evaluate bool) (*ir.Graph, error) {
 	im := m.newImporter(ir.NewBuilder())
 	im.evaluate = evaluate
+	m.imports++
 	wanted := m.forward
 	if evaluate {
 		wanted = nil

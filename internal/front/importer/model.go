@@ -64,12 +64,18 @@ type Model struct {
 	norms     map[*gorgonia.Node]*norm
 	slots     map[*gorgonia.Node]int
 	slices    []*movableSlice
-	modes     []*bool
-	trainable []gorgonia.TrainModeOp
-	scalars   []*steadyScalar
-	tables    map[string]*Leaf
-	blocks    []block
-	warnings  []string
+	// slicesMoved is set for good once a slice has had other bounds. Until then all are compiled as fixed.
+	slicesMoved bool
+	modes       []*bool
+	trainable   []gorgonia.TrainModeOp
+	scalars     []*steadyScalar
+	tables      map[string]*Leaf
+	blocks      []block
+	warnings    []string
+	// imports counts the calls of Import, and fallbacks holds what the first one met.
+	imports    int
+	fallbacks  []string
+	keepsState bool
 }
 
 // Leaf is an input, a weight or a constant tensor.
@@ -82,17 +88,15 @@ type Leaf struct {
 	Value func() gorgonia.Value
 	// Ignored marks a parameter whose gradient stays on its rank.
 	Ignored bool
-	// Limit, if not zero, is what every element must be below, as an index.
-	Limit int
-
-	ranges []layer.Range
+	// Ranges has an entry for each use of the elements as indices.
+	Ranges []layer.Range
 }
 
 // CheckIndices fails if an element of the leaf's memory is used as an index
 // and is out of range. A machine calls it before a run, so that no kernel reads
 // outside a table.
 func (l *Leaf) CheckIndices(memory []byte) error {
-	for _, r := range l.ranges {
+	for _, r := range l.Ranges {
 		if err := r.Check(l.Name, memory); err != nil {
 			return err
 		}

@@ -41,11 +41,8 @@ func (im *importer) CheckedIndices(name string, indices *ir.Node, r layer.Range)
 		return r.Guard(im.Builder, name, indices)
 	}
 	leaf := im.model.byBuffer[source.Port.Buffer]
-	if !slices.Contains(leaf.ranges, r) {
-		leaf.ranges = append(leaf.ranges, r)
-	}
-	if !r.Ignores && (leaf.Limit == 0 || r.Limit < leaf.Limit) {
-		leaf.Limit = r.Limit
+	if !slices.Contains(leaf.Ranges, r) {
+		leaf.Ranges = append(leaf.Ranges, r)
 	}
 	return indices
 }

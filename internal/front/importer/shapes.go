@@ -35,6 +35,9 @@ func slice(im *importer, op operation) *ir.Node {
 	if slot > 0 {
 		s := im.model.slices[slot-1]
 		at := s.origin(s.step)
+		if !im.model.slicesMoved {
+			slot = 0
+		}
 		return im.Slice(op.args[0], ir.Cut{Axis: s.axis, Start: at.start, Step: at.step, Slot: slot}, at.count)
 	}
 	return nil // made by an op's SymDiff
@@ -67,9 +70,4 @@ func gather(im *importer, op operation) (*ir.Node, error) {
 	}
 	indices = im.CheckedIndices(op.node.Name(), indices, layer.Range{Limit: table.Shape[axis]})
 	return im.Op(ir.Gather, ir.Resized(table.Shape, axis, indices.Count()), ir.Attrs{Axes: []int{axis}}, table, indices), nil
-}
-
-// CheckIndices fails unless every Int64 in memory is from 0 to limit-1.
-func CheckIndices(name string, memory []byte, limit int) error {
-	return layer.Range{Limit: limit}.Check(name, memory)
 }

@@ -20,6 +20,9 @@ type norm struct {
 }
 
 func (m *Model) watchNorm(n *gorgonia.Node) error {
+	if m.norms[n] != nil {
+		return nil
+	}
 	fields, op := inspect.FieldsOf(n), n.Op().(*gorgonia.BatchNormOp)
 	m.modes = append(m.modes, inspect.Watch[bool](fields, "training"))
 	mean, variance := op.Stats()

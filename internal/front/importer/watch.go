@@ -105,6 +105,7 @@ func (m *Model) Moves(moves []int) error {
 		if now.count != s.built.count {
 			return fmt.Errorf("the new bounds of %s take %d positions; they must keep the node's shape, with %d", s.node.Name(), now.count, s.built.count)
 		}
+		m.slicesMoved = m.slicesMoved || now != s.built
 		s.step, moves[i+1] = now.step, now.start-s.origin(now.step).start
 	}
 	return nil
@@ -112,11 +113,12 @@ func (m *Model) Moves(moves []int) error {
 
 // AppendModes appends all that can change between steps and needs another
 // program: whether each BatchNorm and dropout is training, and what Moves
-// last found of slices' steps and scalar inputs. Import builds the graph for the present modes.
+// last found of slices and scalar inputs. Import builds the graph for the present modes.
 func (m *Model) AppendModes(modes []byte) []byte {
 	for _, training := range m.modes {
 		modes = strconv.AppendBool(modes, *training)
 	}
+	modes = strconv.AppendBool(modes, m.slicesMoved)
 	for _, s := range m.slices {
 		modes = append(strconv.AppendInt(modes, int64(s.step), 10), ' ')
 	}

@@ -22,9 +22,10 @@ type Op struct {
 	Name string
 	// Settings, Bounds, Factor and Value are what ranks compare. Only Settings
 	// must be the same for every batch size.
-	Settings, Bounds string
-	Factor           *float64
-	Value            *tensor.Dense
+	Settings string
+	Bounds   *Bounds
+	Factor   *float64
+	Value    *tensor.Dense
 	// Build makes the result from the operands.
 	Build func(b *Builder, args []*ir.Node) *ir.Node
 	// Fixed lists the float operands that have no gradient.
@@ -40,6 +41,9 @@ type Op struct {
 	seed       uint64
 	alone      *standalone
 }
+
+// Bounds are Count positions from Start, of an axis of Size.
+type Bounds struct{ Axis, Start, Count, Size int }
 
 // Node adds the op to a graph, with a result of the given type and shape.
 func (op *Op) Node(g *gorgonia.ExprGraph, dtype tensor.Dtype, shape []int, operands ...*gorgonia.Node) *gorgonia.Node {

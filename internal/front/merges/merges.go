@@ -17,7 +17,7 @@ import (
 // Gorgonia's rewrites for stability change or free nodes that the program still
 // holds: Log(p) turns a SoftMax p itself into a log-softmax, and leaves no trace.
 // They must be off before any graph is built. The compiler makes them instead.
-//INIT
+func init() { gorgonia.UseNonStable() }
 
 // Find checks the forward nodes of a graph, both given in trace order. Its
 // error is for a merge that is certain or that a trace makes likely, and its

@@ -5,7 +5,6 @@ import (
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
-
 )
 
 // Empty takes the elements from a float value that is kept elsewhere from now

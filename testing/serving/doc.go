@@ -1,0 +1,2 @@
+// Package serving tests ddp.Predictor and ddp.Generator through the public API.
+package serving
