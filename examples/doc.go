@@ -3,6 +3,7 @@
 //	go run ./before    # a plain Gorgonia training loop
 //	go run ./after     # the same, with ddp.NewMachine
 //	go run ./resume    # with an optimizer, a sampler and checkpoints
+//	go run ./finetune  # LoRA on frozen weights, merged into the saved file
 //
 // To run one on several ranks, put "ddprun --nproc 2 --" before it.
 package examples

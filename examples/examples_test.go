@@ -1,6 +1,7 @@
 package examples
 
 import (
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,7 +39,7 @@ func numbersAfter(t *testing.T, label, text string) (numbers []float64) {
 
 func TestExamples(t *testing.T) {
 	bin := t.TempDir()
-	output(t, "go", "build", "-o", bin, "./before", "./after", "./resume")
+	output(t, "go", "build", "-o", bin, "./before", "./after", "./resume", "./finetune")
 	output(t, "go", "build", "-C", "..", "-o", bin, "./cmd/ddprun")
 	program := func(name string) string { return filepath.Join(bin, name) }
 	onTwoRanks := func(command ...string) string {
@@ -54,6 +55,13 @@ func TestExamples(t *testing.T) {
 		}
 		if weights := numbersAfter(t, "first weight", together); len(weights) != 2 || weights[0] != weights[1] {
 			t.Errorf("the ranks ended with different weights:\n%s", together)
+		}
+	})
+
+	t.Run("finetune", func(t *testing.T) {
+		losses := numbersAfter(t, "loss", onTwoRanks(program("finetune"), "-dir", t.TempDir()))
+		if len(losses) != 3 || losses[1] > losses[0]/5 || math.Abs(losses[2]-losses[1]) > 2e-4 {
+			t.Errorf("the base, tuned and merged models have the losses %v", losses)
 		}
 	})
 
