@@ -10,6 +10,7 @@ package checkpoint
 
 import (
 	"fmt"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 
@@ -41,6 +42,32 @@ type opened struct {
 	tensors    []state.Tensor // the machine's
 	optimizers []optimizer.Savable
 	sampler    *ddp.Sampler
+}
+
+// saving is like with, once the replicas are found equal, and adds the weights that no option lists.
+func (r Run) saving(action string, do func(*opened) error) error {
+	return r.with(action, func(o *opened) error {
+		unlisted, err := o.machine.AuditForSaving()
+		if err != nil {
+			return err
+		}
+		for _, t := range unlisted {
+			if slices.ContainsFunc(o.tensors, func(other state.Tensor) bool { return other.Name == t.Name }) {
+				return fmt.Errorf("the input %q stays fixed as a weight does, but its name is used twice; "+
+					"give it its own with gorgonia.WithName", t.Name)
+			}
+			o.tensors = append(o.tensors, t)
+		}
+		return do(o)
+	})
+}
+
+// loading is like with, and adds the inputs that a file may hold weights for.
+func (r Run) loading(action string, do func(*opened) error) error {
+	return r.with(action, func(o *opened) error {
+		o.tensors = append(o.tensors, o.machine.Inputs()...)
+		return do(o)
+	})
 }
 
 // with opens the run on all ranks, and calls do. Errors start with action.

@@ -149,6 +149,7 @@ func TestLatest(t *testing.T) {
 	wantNone()
 	ok(t, os.CopyFS(dir, os.DirFS("testdata")))
 	ok(t, os.Remove(filepath.Join(dir, "format1.safetensors")))
+	ok(t, os.Remove(filepath.Join(dir, "format2.safetensors")))
 	wantNone()
 
 	r.train(9).save(filepath.Join(dir, "9.safetensors"))

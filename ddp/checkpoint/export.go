@@ -16,7 +16,7 @@ import (
 // directory, or ends in a separator, the file is model.safetensors there. It is
 // as safe as Save, and refuses a value that is too large for WithType's type.
 func SaveWeights(path string, machine *ddp.Machine, opts ...Option) error {
-	return Run{Machine: machine}.with("save weights", func(o *opened) error {
+	return Run{Machine: machine}.saving("save weights", func(o *opened) error {
 		exports, err := newMapping(opts).exports(o)
 		if err := o.agree(err); err != nil {
 			return err
@@ -35,9 +35,6 @@ func (m *mapping) exports(o *opened) (exports []export, err error) {
 	}
 	taken := map[string]string{}
 	for _, t := range o.tensors {
-		if t.Role == state.Input {
-			continue
-		}
 		name := m.nameOf(t)
 		if name == "" {
 			continue

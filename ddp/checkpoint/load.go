@@ -20,9 +20,9 @@ import (
 // on as it was. The whole file is checked first, so a damaged or unsuitable one
 // changes nothing.
 func Load(path string, run Run) (metadata map[string]string, err error) {
-	err = run.with("load", func(o *opened) error {
+	err = run.loading("load", func(o *opened) error {
 		return o.reading(path, openCheckpoint, func(file *reader) error {
-			l := loading{opened: o, file: file}
+			l := loader{opened: o, file: file}
 			err := l.check()
 			if err := file.approve(l.sources, err); err != nil {
 				return err
@@ -37,8 +37,8 @@ func Load(path string, run Run) (metadata map[string]string, err error) {
 	return metadata, err
 }
 
-// loading matches a checkpoint to a run.
-type loading struct {
+// loader matches a checkpoint to a run.
+type loader struct {
 	*opened
 	file    *reader
 	record  record
@@ -47,7 +47,7 @@ type loading struct {
 }
 
 // check finds whether the file suits the run, and where each tensor comes from. It changes nothing.
-func (l *loading) check() (err error) {
+func (l *loader) check() (err error) {
 	l.record, err = l.file.record()
 	if err != nil {
 		return err
@@ -76,7 +76,7 @@ func (l *loading) check() (err error) {
 	return nil
 }
 
-func (l *loading) checkSampler() error {
+func (l *loader) checkSampler() error {
 	switch {
 	case l.sampler == nil:
 		return nil
@@ -87,7 +87,7 @@ func (l *loading) checkSampler() error {
 	return trial.Seek(ddp.SamplerPosition(*l.record.Sampler))
 }
 
-func (l *loading) checkRanks() error {
+func (l *loader) checkRanks() error {
 	if l.record.Ranks == 0 || l.record.Ranks == l.size() {
 		return nil
 	}
@@ -102,7 +102,7 @@ func (l *loading) checkRanks() error {
 }
 
 // match finds the sources of the machine's tensors, and of each optimizer's own moments.
-func (l *loading) match(moments [][]state.Tensor) error {
+func (l *loader) match(moments [][]state.Tensor) error {
 	l.sources, l.known = nil, map[string]bool{}
 	for i, tensors := range append([][]state.Tensor{l.tensors}, moments...) {
 		optimizer := max(i-1, 0) // the one in the plan is the only one
@@ -121,10 +121,10 @@ func (l *loading) match(moments [][]state.Tensor) error {
 	return nil
 }
 
-func (l *loading) matchOne(t state.Tensor) error {
-	info, isGuess := l.file.tensors[t.Name], t.Role == state.Input || t.Unlisted
+func (l *loader) matchOne(t state.Tensor) error {
+	info, isInput := l.file.tensors[t.Name], t.Role == state.Input
 	switch {
-	case l.known[t.Name] && isGuess:
+	case l.known[t.Name] && isInput:
 		return nil
 	case l.known[t.Name]:
 		return fmt.Errorf("the model has two tensors named %q; give each parameter its own name with gorgonia.WithName", t.Name)
@@ -133,7 +133,7 @@ func (l *loading) matchOne(t state.Tensor) error {
 	switch {
 	case info != nil && info.DType == storedTypes[t.DType] && slices.Equal(info.Shape, storedShape(t.Shape)):
 		l.sources = append(l.sources, source{into: t, info: info})
-	case t.Role == state.Scratch, isGuess && (info == nil || slices.Contains(l.record.Unlisted, t.Name)):
+	case t.Role == state.Scratch, isInput && (info == nil || slices.Contains(l.record.Unlisted, t.Name)):
 	case info != nil:
 		return fmt.Errorf("its tensor %q is %v%v, but the model's is %v%v", t.Name, info.DType, info.Shape, storedTypes[t.DType], t.Shape)
 	case t.Role == state.Moment && l.record.Optimizer.Steps == 0: // an optimizer outside the plan has none before its first step
@@ -144,7 +144,7 @@ func (l *loading) matchOne(t state.Tensor) error {
 	return nil
 }
 
-func (l *loading) restore() error {
+func (l *loader) restore() error {
 	r := l.record
 	moments := make([][]state.Tensor, len(l.optimizers))
 	for i, savable := range l.optimizers {

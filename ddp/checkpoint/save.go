@@ -13,7 +13,7 @@ import (
 //
 // Metadata may be nil; keys that start with "lockstep." are reserved.
 func Save(path string, run Run, metadata map[string]string) error {
-	return run.with("save", func(o *opened) error {
+	return run.saving("save", func(o *opened) error {
 		r, tensors, err := o.contents()
 		if err := o.agree(err); err != nil {
 			return err
@@ -47,9 +47,6 @@ func (o *opened) contents() (record, []state.Tensor, error) {
 	}
 	tensors, err := o.recordOptimizers(&r)
 	for _, t := range o.tensors {
-		if t.Role == state.Input {
-			continue
-		}
 		if t.Unlisted {
 			r.Unlisted = append(r.Unlisted, t.Name)
 		}

@@ -19,7 +19,7 @@ import (
 // model lacks are ignored. F16, BF16, F32 and F64 are converted to the model's
 // type, and axes of size one are disregarded, so a bias of [n] fits [1, n].
 func LoadWeights(path string, machine *ddp.Machine, opts ...Option) error {
-	return Run{Machine: machine}.with("load weights", func(o *opened) error {
+	return Run{Machine: machine}.loading("load weights", func(o *opened) error {
 		from, err := o.fill(o.tensors, path, newMapping(opts))
 		if err != nil {
 			return err
@@ -69,8 +69,8 @@ func (m *mapping) match(file *reader, from record, tensors []state.Tensor) ([]so
 	for _, t := range tensors {
 		inModel := t.Name
 		t.Name = m.nameOf(t)
-		isGuess := t.Role == state.Input || t.Unlisted
-		if t.Name == "" || isGuess && file.tensors[t.Name] == nil {
+		isInput := t.Role == state.Input
+		if t.Name == "" || isInput && file.tensors[t.Name] == nil {
 			continue
 		}
 		for _, own := range file.asInFile(file.header, "", t) {
@@ -79,7 +79,7 @@ func (m *mapping) match(file *reader, from record, tensors []state.Tensor) ([]so
 				return nil, fmt.Errorf("%w; WithNames maps or skips the model's %q", file.lacks(own.Name), inModel)
 			}
 			err := s.check()
-			if err != nil && isGuess && slices.Contains(from.Unlisted, own.Name) {
+			if err != nil && isInput && slices.Contains(from.Unlisted, own.Name) {
 				continue
 			}
 			if err != nil {

@@ -34,7 +34,7 @@ func (m *Machine) Position() state.Position { return m.progress.Position }
 func (m *Machine) Resume(position state.Position) error {
 	return m.do(func() error {
 		m.progress.Position = position
-		return nil
+		return m.resumed()
 	})
 }
 
@@ -44,7 +44,8 @@ func (m *Machine) Tensors() (tensors []state.Tensor, err error) {
 		if m.progress.accumulated > 0 {
 			return errors.New("gradients are being accumulated; call RunAll first")
 		}
-		if tensors, err = m.tensors(); err != nil {
+		tensors, err = m.tensors()
+		if err != nil {
 			return err
 		}
 		return midstream(m.executor.Settle())
@@ -54,6 +55,47 @@ func (m *Machine) Tensors() (tensors []state.Tensor, err error) {
 		tensors[i].Write = func(offset int, src []byte) error { return m.do(func() error { return t.Write(offset, src) }) }
 	}
 	return tensors, err
+}
+
+// AuditForSaving is collective. It fails if the replicas differ, and returns the
+// weights that no option lists.
+func (m *Machine) AuditForSaving() (tensors []state.Tensor, err error) {
+	err = m.do(func() error {
+		if err := m.checkReplicasNow(); err != nil {
+			return err
+		}
+		leaves, err := m.audit.inputs.unlisted(m.ranks.world)
+		for _, leaf := range leaves {
+			t := leafTensor(leaf, state.Weight)
+			t.Unlisted = true
+			tensors = append(tensors, t)
+		}
+		return err
+	})
+	return tensors, err
+}
+
+// Inputs lists the leaves that a file may show to be weights, by having their names.
+func (m *Machine) Inputs() (tensors []state.Tensor) {
+	for _, leaf := range m.audit.inputs.loadable() {
+		if leaf.Node == nil || leaf.Value() != nil && leaf.Spec.Check(leaf.Value()) != nil {
+			continue
+		}
+		t := leafTensor(leaf, state.Input)
+		write := t.Write
+		t.Write = func(offset int, src []byte) error {
+			if leaf.Value() == nil {
+				value, _ := leaf.Spec.New()
+				if err := gorgonia.Let(leaf.Node, value); err != nil {
+					return err
+				}
+			}
+			m.audit.inputs.declareWeight(leaf)
+			return write(offset, src)
+		}
+		tensors = append(tensors, t)
+	}
+	return tensors
 }
 
 func (m *Machine) tensors() ([]state.Tensor, error) {
@@ -92,7 +134,7 @@ func (m *Machine) weightsAndStatistics() (tensors []state.Tensor, err error) {
 			continue
 		}
 		held := m.resident.store.tensor(i, parameter(leaf))
-		if leaf.Value() != m.resident.hollow[i] { // the next run will take the node's value again
+		if !m.resident.isHollow(i) { // the next run will take the node's value again
 			writeHeld, writeNode := held.Write, inLeaf(leaf, held).Write
 			held.Write = func(offset int, src []byte) error { return errors.Join(writeHeld(offset, src), writeNode(offset, src)) }
 		}

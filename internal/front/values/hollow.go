@@ -28,3 +28,13 @@ func Refill(v gorgonia.Value, memory []byte) {
 	}
 	copy(scalarMemory(v), memory)
 }
+
+// Hollow returns a float value that is empty from the start.
+func (s Spec) Hollow() gorgonia.Value {
+	if !s.Scalar {
+		return s.header()
+	}
+	scalar, _ := s.New()
+	Empty(scalar)
+	return scalar
+}

@@ -3,7 +3,6 @@ package values
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"unsafe"
 
@@ -62,10 +61,10 @@ func (s Spec) Check(v gorgonia.Value) error {
 		return fmt.Errorf("has the shape %v but its value has the shape %v", s.Shape, v.Shape())
 	case !isDense && scalarMemory(v) == nil:
 		return fmt.Errorf("has a value of type %T; only dense tensors and scalars are supported", v)
-	case isDense && dense.IsMasked():
-		return fmt.Errorf("has a masked tensor as its value, which is not supported")
 	case isDense && len(dense.Raw) == 0:
 		return fmt.Errorf("is held by a machine's optimizer; call that machine's SyncWeights first")
+	case isDense && dense.IsMasked():
+		return fmt.Errorf("has a masked tensor as its value, which is not supported")
 	}
 	if _, whole := Memory(v); !whole && len(dense.Strides()) != len(dense.Shape()) {
 		return fmt.Errorf("has a value whose strides %v do not fit its shape; pass a Materialize()d copy", dense.Strides())
@@ -102,18 +101,6 @@ func (s Spec) Over(memory []byte) gorgonia.Value {
 		return (*gorgonia.B)(first)
 	}
 	return (*gorgonia.U8)(first)
-}
-
-// Hollow returns a stand-in for a float value that is kept elsewhere: a tensor
-// with no elements, or NaN. Neither can pass for the real thing.
-func (s Spec) Hollow() gorgonia.Value {
-	switch {
-	case !s.Scalar:
-		return s.header()
-	case s.Dtype == tensor.Float32:
-		return gorgonia.NewF32(float32(math.NaN()))
-	}
-	return gorgonia.NewF64(math.NaN())
 }
 
 // header makes a tensor with no memory, which tensor.New cannot.
