@@ -119,6 +119,33 @@ func TestLaunchesDoNotAllocate(t *testing.T) {
 	}
 }
 
+func TestAChecksumSeesEveryBitAndPlace(t *testing.T) {
+	d := open(t, 0, 1)
+	words, seen := make([]int32, 200_003), map[uint32]bool{}
+	sum := func() uint32 {
+		block := upload(t, d, append(words, int32(len(seen)))) // the last word is not covered
+		defer d.Free(block)
+		sum, err := d.(device.Accelerator).Checksum(device.Arg{Block: block}, 4*len(words))
+		must(t, err)
+		return sum
+	}
+	zeros := sum()
+	seen[zeros] = true
+	for _, at := range []int{0, 1, 256, 70_000, len(words) - 1} {
+		for _, word := range []int32{1, -1 << 31} {
+			words[at] = word
+			got := sum()
+			if seen[got] {
+				t.Errorf("%#x at %d goes unseen", word, at)
+			}
+			words[at], seen[got] = 0, true
+		}
+	}
+	if sum() != zeros {
+		t.Error("equal memory has different checksums")
+	}
+}
+
 func TestRunningOutOfMemorySparesTheDevice(t *testing.T) {
 	d := open(t, 0, 1)
 	_, err := d.Alloc(1 << 50)

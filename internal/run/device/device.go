@@ -57,6 +57,9 @@ type Accelerator interface {
 	// DownloadLater is Download without the wait. dst is filled by the time
 	// that the compute stream has next been synchronized.
 	DownloadLater(dst []byte, src Arg) error
+	// Checksum tells versions of some memory apart without copying it to the
+	// host. size is a positive multiple of 4. It waits.
+	Checksum(src Arg, size int) (uint32, error)
 	// CompileBatch is Compile for instructions that may run at the same time.
 	CompileBatch(instrs []*program.Instr, args [][]*Arg) (Kernel, error)
 }

@@ -1,6 +1,8 @@
 package exec
 
 import (
+	"hash/crc32"
+
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/run/device"
 )
@@ -105,6 +107,20 @@ func (e *Executor) ReadAfterRun(dst []byte, buffer *program.Buffer, offset int) 
 func (e *Executor) forgetReads() {
 	clear(e.reads)
 	e.reads = e.reads[:0]
+}
+
+// Checksum returns a checksum of count floats of a buffer, from an element on.
+// It is taken where they lie, and is the same on all devices of one kind.
+func (e *Executor) Checksum(buffer *program.Buffer, offset, count int) (uint32, error) {
+	src, err := e.address(buffer, offset)
+	if err != nil || count == 0 {
+		return 0, err
+	}
+	size := count * buffer.DType.Size()
+	if e.accelerator != nil {
+		return e.accelerator.Checksum(src, size)
+	}
+	return crc32.ChecksumIEEE(src.Block.Host[src.Offset:][:size]), nil
 }
 
 // Write copies to a buffer, starting at an element.

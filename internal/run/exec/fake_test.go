@@ -3,6 +3,7 @@ package exec
 import (
 	"context"
 	"fmt"
+	"hash/adler32"
 	"slices"
 	"strings"
 	"testing"
@@ -62,6 +63,10 @@ func (f *fake) DownloadLater(dst []byte, src device.Arg) error {
 	contents := slices.Clone(src.Block.Host[src.Offset:][:len(dst)])
 	f.arriving = append(f.arriving, func() { copy(dst, contents) })
 	return nil
+}
+
+func (f *fake) Checksum(src device.Arg, size int) (uint32, error) {
+	return adler32.Checksum(src.Block.Host[src.Offset:][:size]), nil
 }
 
 type launcher func(*program.Step)

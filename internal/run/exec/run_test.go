@@ -74,6 +74,19 @@ func TestSteadyMemoryIsSentOnlyWhenItChanges(t *testing.T) {
 	}
 }
 
+func TestAChecksumCoversItsRange(t *testing.T) {
+	onBoth(t, func(t *testing.T, e *Executor) {
+		state, seen := vector(program.State, 5), map[uint32]bool{}
+		for at := range 5 {
+			must(t, e.Write(state.Buffer, at, prim.Bytes([]float32{1.1})))
+			sum, err := e.Checksum(state.Buffer, 1, 3)
+			must(t, err)
+			same(t, seen[sum], at == 4)
+			seen[sum] = true
+		}
+	})
+}
+
 func TestKindsPickPhases(t *testing.T) {
 	f, e := newFake(t)
 	v := vector(program.State, 1)

@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/run/device"
+	"github.com/lockstep/lockstep/internal/run/device/cuda/codegen"
 )
 
 func (d *gpu) Alloc(size int) (*device.Block, error) {
@@ -71,3 +72,18 @@ func (d *gpu) reserve(block **device.Block, size int) error {
 }
 
 func addressOf(arg *device.Arg) uintptr { return arg.Block.Addr + uintptr(arg.Offset) }
+
+func (d *gpu) Checksum(src device.Arg, size int) (sum uint32, err error) {
+	plan, parts := codegen.Checksum(size / 4)
+	kernel, err := d.prepare(plan, "checksum", []*device.Arg{&src}, d.compute.queue)
+	if err != nil {
+		return 0, err
+	}
+	kernel.Launch(nil)
+	sums := make([]int32, parts)
+	err = d.Download(prim.Bytes(sums), device.Arg{Block: d.scratch})
+	for _, part := range sums {
+		sum += uint32(part)
+	}
+	return sum, err
+}

@@ -39,3 +39,18 @@ func Divide(vector program.Operand, by int) *Plan {
 	p.launchEach(b, vector.Count())
 	return p
 }
+
+// Checksum plans a checksum of the 32-bit words at its one operand. That is the
+// sum of the words that it leaves at the start of working memory.
+func Checksum(words int) (p *Plan, parts int) {
+	p, parts = new(Plan), min(prim.CeilDiv(words, maxRun*Threads), enoughBlocks)
+	b := &builder{name: "checksum", dtype: prim.Float32}
+	b.param("const u32*", "data", Param{Ref: &Ref{}})
+	b.param("u32*", "sums", Param{Ref: &Ref{Operand: Scratch}})
+	b.integer("words", words)
+	b.integer("step", parts*Threads)
+	b.body.WriteString(text("checksum.cu"))
+	p.launch(b, parts)
+	p.Scratch = 4 * parts
+	return p, parts
+}
