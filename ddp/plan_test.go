@@ -42,7 +42,7 @@ func TestBucketOptions(t *testing.T) {
 		}
 	}
 	for want, opts := range map[string][]ddp.Option{
-		`both match the parameter "l1.b"`: {ddp.WithBuckets([]string{"l"}, []string{"l1"})},
+		`both match the parameter "l1.w"`: {ddp.WithBuckets([]string{"l"}, []string{"l1"})},
 		`"l9" matches no`:                 {ddp.WithBuckets([]string{"l0", "l9"})},
 		"contradict each other":           {ddp.WithBuckets([]string{"l0"}), ddp.WithBucketCap(9)},
 		"needs WithSharding(ShardParams)": {ddp.WithGatherLimit(1)},

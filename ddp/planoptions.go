@@ -1,6 +1,8 @@
 package ddp
 
 import (
+	"math"
+
 	"gorgonia.org/gorgonia"
 
 	"github.com/lockstep/lockstep/internal/compile/distribute"
@@ -9,19 +11,19 @@ import (
 )
 
 var (
-	// The planner reads any full float type as the parameters' own.
+	// The compiler reads any full float type as the parameters' own.
 	wireTypes = map[Compression]prim.DType{NoCompression: prim.Float32, Float16: prim.Float16, BFloat16: prim.BFloat16}
 	shardings = map[Sharding]distribute.Sharding{
 		ShardNone: distribute.ShardNone, ShardOptimizer: distribute.ShardOptimizer, ShardParams: distribute.ShardParams,
 	}
 )
 
-// WithBucketCap makes a bucket of each subgraph that split.Graph cuts at this
-// many bytes, as PyTorch does. By default buckets follow from measured costs.
+// WithBucketCap cuts the graph where split.Graph does at this many bytes, which
+// is PyTorch's rule. By default the cuts follow from measured costs.
 func WithBucketCap(bytes int64) Option {
 	return Option{func(c *engine.Config) {
 		c.Require(bytes > 0, "WithBucketCap: the bucket cap is %d bytes, and may not be zero or negative", bytes)
-		c.Plan.ByCap, c.Plan.Caps.Cap = true, bytes
+		c.Caps.Cap = bytes
 	}}
 }
 
@@ -30,7 +32,7 @@ func WithBucketCap(bytes int64) Option {
 func WithFirstBucketCap(bytes int64) Option {
 	return Option{func(c *engine.Config) {
 		c.Require(bytes > 0, "WithFirstBucketCap: the first bucket's cap is %d bytes, and may not be zero or negative", bytes)
-		c.Plan.ByCap, c.Plan.Caps.FirstCap = true, bytes
+		c.Caps.FirstCap = bytes
 	}}
 }
 
@@ -43,7 +45,7 @@ func WithBuckets(groups ...[]string) Option {
 		for i, group := range groups {
 			c.Require(len(group) > 0, "WithBuckets: group %d is empty", i)
 		}
-		c.Plan.Prefixes = append(c.Plan.Prefixes, groups...)
+		c.Prefixes = append(c.Prefixes, groups...)
 	}}
 }
 
@@ -57,6 +59,17 @@ func WithMemoryBudget(fraction float64) Option {
 	return Option{func(c *engine.Config) {
 		c.Require(fraction >= 0, "WithMemoryBudget: the budget is %v, and must be 0 or more", fraction)
 		c.Plan.Schedule.Budget = fraction
+	}}
+}
+
+// WithActivationLimit keeps the temporary values of a training step, most of which
+// are activations, within so many bytes. The backward pass then computes again
+// what the forward pass could not keep, which changes no bit of the result. It
+// is an error, which names the least that is possible, if the limit cannot be met.
+func WithActivationLimit(bytes int64) Option {
+	return Option{func(c *engine.Config) {
+		c.Require(bytes > 0, "WithActivationLimit: the limit is %d bytes, and must be above 0", bytes)
+		c.Plan.ActivationLimit = int(min(bytes, math.MaxInt))
 	}}
 }
 
@@ -120,6 +133,11 @@ func WithSharding(sharding Sharding) Option {
 	}}
 }
 
+// WithHybridSharding keeps WithSharding within each host: every host holds one
+// whole copy of the state, divided among its ranks. Weights then never cross the
+// network, which carries only what it does in plain training.
+func WithHybridSharding() Option { return Option{func(c *engine.Config) { c.Hybrid = true }} }
+
 // WithGatherLimit bounds the buckets that ShardParams holds whole at once. The
 // default, 2, is the least that lets a gather overlap compute; 0 is no bound.
 func WithGatherLimit(buckets int) Option {
@@ -138,6 +156,6 @@ func WithTensorParallel(size int, columns, rows gorgonia.Nodes) Option {
 	return Option{func(c *engine.Config) {
 		c.Require(size > 0, "WithTensorParallel: the size is %d, and must be 1 or more", size)
 		c.Require(len(columns)+len(rows) > 0, "WithTensorParallel: no weights are named")
-		c.Partners, c.Plan.Columns, c.Plan.Rows = size, columns, rows
+		c.Partners, c.Columns, c.Rows = size, columns, rows
 	}}
 }

@@ -9,16 +9,20 @@ type Stats struct {
 	// Step is Compute plus Exposed, the time spent waiting for collectives.
 	// Comm is the time that collectives were under way, hidden or not.
 	Step, Compute, Comm, Exposed time.Duration
-	// Timeline is the latest run. Compute is one span between each two waits,
-	// or with WithTrace one for each instruction.
+	// Timeline is the latest run, as measured.
 	Timeline []Span
 }
 
 // Span is a stretch of compute or communication, from the beginning of a step.
 type Span struct {
+	// Name is, for compute, "forward", "backward" and the number of a subgraph, or
+	// "update". A stage has several spans if it has to wait for a collective.
 	Name       string
 	Comm       bool
 	Start, End time.Duration
+	// Subgraph is the one whose backward pass, gradients or weights the span deals
+	// with, as an index into Plan.Subgraphs, or -1.
+	Subgraph int
 }
 
 // Stats returns the measured times.

@@ -102,7 +102,7 @@ func TestTensorParallelProductsArePipelined(t *testing.T) {
 		ok(t, err)
 		first := plan.Timeline[slices.IndexFunc(plan.Timeline, func(s ddp.Span) bool { return strings.HasPrefix(s.Name, "reduce-scatter") })]
 		overlaps := slices.ContainsFunc(plan.Timeline, func(s ddp.Span) bool {
-			return strings.Contains(s.Name, "matmul") && s.Start >= first.Start && s.Start < first.End
+			return s.Name == "forward" && s.End > first.Start && s.Start < first.End
 		})
 		if overlaps != want {
 			t.Errorf("without overlap %t: a product runs beside the first reduce-scatter: %t", serial, overlaps)

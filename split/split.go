@@ -30,31 +30,17 @@ type Subgraph struct {
 	Bytes int64
 }
 
-// Graph splits what the outputs depend on, and returns subgraphs in forward
-// order. A leaf that is not among params is frozen: it counts nothing. Leading
-// operations that count nothing are fused into the subgraph after them.
+// Graph splits what the outputs depend on at the caps, and returns subgraphs in
+// forward order. A leaf that is not among params is frozen: it counts nothing.
+// Leading operations that count nothing are fused into the subgraph after them.
 func Graph(outputs, params gorgonia.Nodes, opts Options) ([]Subgraph, error) {
-	uncounted, err := counted(outputs, params, opts.Ignored)
+	layers, err := Layers(outputs, params, opts.Ignored)
 	if err != nil {
-		return nil, fmt.Errorf("split: %w", err)
+		return nil, err
 	}
-	var operations gorgonia.Nodes
-	var firstUses []gorgonia.Nodes
-	var sizes []int64
-	for _, node := range inspect.Ancestors(outputs...) {
-		if inspect.IsLeaf(node) {
-			continue
-		}
-		var first gorgonia.Nodes
-		var size int64
-		for _, child := range inspect.Children(node) {
-			if uncounted[child] && inspect.Kind(node) != inspect.KindSize {
-				delete(uncounted, child)
-				first = append(first, child)
-				size += int64(inspect.Count(child)) * int64(child.Dtype().Size())
-			}
-		}
-		operations, firstUses, sizes = append(operations, node), append(firstUses, first), append(sizes, size)
+	sizes := make([]int64, len(layers))
+	for i, layer := range layers {
+		sizes[i] = layer.Bytes
 	}
 	assigned, err := buckets.Assign(sizes, buckets.Options{Cap: opts.Cap, FirstCap: opts.FirstCap})
 	if err != nil {
@@ -62,12 +48,53 @@ func Graph(outputs, params gorgonia.Nodes, opts Options) ([]Subgraph, error) {
 	}
 	subgraphs := make([]Subgraph, len(assigned))
 	for i, bucket := range assigned {
-		subgraphs[i] = Subgraph{Nodes: operations[bucket.Start:bucket.End:bucket.End], Bytes: bucket.Bytes}
-		for _, first := range firstUses[bucket.Start:bucket.End] {
-			subgraphs[i].Params = append(subgraphs[i].Params, first...)
-		}
+		subgraphs[i] = Join(layers[bucket.Start:bucket.End]...)
 	}
 	return subgraphs, nil
+}
+
+// Layers cuts the graph wherever it can be cut: before each operation that is
+// the first to use a parameter. Whatever chooses the cuts, every subgraph is a
+// Join of these. The operations before the first parameter are in the first layer.
+func Layers(outputs, params, ignored gorgonia.Nodes) ([]Subgraph, error) {
+	uncounted, err := counted(outputs, params, ignored)
+	if err != nil {
+		return nil, fmt.Errorf("split: %w", err)
+	}
+	layers := []Subgraph{{}}
+	for _, node := range inspect.Ancestors(outputs...) {
+		if inspect.IsLeaf(node) {
+			continue
+		}
+		own := Subgraph{Nodes: gorgonia.Nodes{node}}
+		for _, child := range inspect.Children(node) {
+			if uncounted[child] && inspect.Kind(node) != inspect.KindSize {
+				delete(uncounted, child)
+				own.Params = append(own.Params, child)
+				own.Bytes += int64(inspect.Count(child)) * int64(child.Dtype().Size())
+			}
+		}
+		last := &layers[len(layers)-1]
+		if own.Bytes > 0 && last.Bytes > 0 {
+			layers = append(layers, own)
+		} else {
+			last.extend(own)
+		}
+	}
+	return layers, nil
+}
+
+// Join returns the subgraphs as one.
+func Join(subgraphs ...Subgraph) Subgraph {
+	var joined Subgraph
+	for _, subgraph := range subgraphs {
+		joined.extend(subgraph)
+	}
+	return joined
+}
+
+func (s *Subgraph) extend(next Subgraph) {
+	s.Nodes, s.Params, s.Bytes = append(s.Nodes, next.Nodes...), append(s.Params, next.Params...), s.Bytes+next.Bytes
 }
 
 // counted checks the arguments and returns the parameters that count.

@@ -29,6 +29,8 @@ type gradients struct {
 	loss     int64
 	// private gradients are used up by the optimizer in the plan, and never wait for a solver.
 	private bool
+	// inherited says whether the coming run adds to private gradients that another machine computed.
+	inherited bool
 
 	digester digester
 	// sums counts the RunAlls that the gradients are the sum of.
@@ -37,7 +39,7 @@ type gradients struct {
 	started, leftovers, warned bool
 }
 
-// gradient is one parameter's.
+// gradient is one parameter's. A table that is updated lazily has no memory or view.
 type gradient struct {
 	*importer.Leaf
 	memory  []byte
@@ -62,6 +64,10 @@ func newGradients(executor *exec.Executor, p *Planning) (*gradients, error) {
 		g.host = make([]byte, block.Size)
 	}
 	for i, leaf := range p.Model.Params {
+		if !layout.Params[i].HasGradient() {
+			g.params = append(g.params, &gradient{Leaf: leaf, account: accountOf(leaf.Node)})
+			continue
+		}
 		memory := g.host[layout.Params[i].Offset*layout.DType.Size():][:leaf.Spec.Bytes()]
 		param := &gradient{Leaf: leaf, memory: memory, view: values.Like(leaf.Value()).Over(memory), account: accountOf(leaf.Node)}
 		g.params = append(g.params, param)
@@ -79,7 +85,7 @@ func newGradients(executor *exec.Executor, p *Planning) (*gradients, error) {
 func (g *gradients) show(model *importer.Model) error {
 	for i, param := range g.params {
 		deriv := model.GradientNode(model.Config.Params[i])
-		if deriv == nil {
+		if deriv == nil || param.view == nil {
 			continue
 		}
 		if err := gorgonia.UnsafeLet(deriv, values.SpecOf(deriv).Over(param.memory)); err != nil {
@@ -95,7 +101,7 @@ func (g *gradients) publish(nodes gorgonia.Nodes) error {
 		if err := param.Spec.Check(param.Value()); err != nil {
 			return fmt.Errorf("the parameter %q %w", param.Name, err)
 		}
-		if current, _ := nodes[i].Grad(); current != param.view {
+		if current, _ := nodes[i].Grad(); param.view != nil && current != param.view {
 			gorgonia.WithGrad(param.view)(nodes[i])
 		}
 	}
@@ -106,7 +112,7 @@ func (g *gradients) publish(nodes gorgonia.Nodes) error {
 // whether the coming run must add to them. inWindow means that it follows Accumulate.
 func (g *gradients) lend(inWindow bool) (bool, error) {
 	if g.private {
-		return g.lendPrivate(inWindow), nil
+		return g.lendPrivate(inWindow)
 	}
 	waiting := !g.areZero()
 	if !inWindow {
@@ -128,15 +134,26 @@ func (g *gradients) lend(inWindow bool) (bool, error) {
 	return waiting, nil
 }
 
-func (g *gradients) lendPrivate(inWindow bool) bool {
+func (g *gradients) lendPrivate(inWindow bool) (bool, error) {
+	g.inherited = false
+	for _, param := range g.params {
+		if other := param.account; param.memory == nil && other.memory != nil {
+			if !isZero(other.memory, g.layout.DType) && !g.digester.markOf(param.Value(), other.at.hasWhole).differs(other.at) {
+				return false, fmt.Errorf("another machine's gradient of %q is waiting, and a lazy optimizer cannot take that over; "+
+					"add the two losses together in one machine", param.Name)
+			}
+			other.memory = nil
+		}
+	}
 	waiting := func(param *gradient) bool { return param.account.isElsewhere(param.memory) }
 	if !slices.ContainsFunc(g.params, waiting) {
-		return inWindow
+		return inWindow, nil
 	}
 	if !inWindow {
 		clear(g.host)
 	}
-	return g.takeOver() || inWindow
+	g.inherited = g.takeOver()
+	return g.inherited || inWindow, nil
 }
 
 // weightsChanged reports whether any weight is not as the latest run found it.
@@ -171,7 +188,7 @@ func (g *gradients) startAfresh(waiting bool) {
 func (g *gradients) takeOver() (took bool) {
 	for _, param := range g.params {
 		other := param.account
-		if !other.isElsewhere(param.memory) {
+		if param.memory == nil || !other.isElsewhere(param.memory) {
 			continue
 		}
 		now := g.digester.markOf(param.Value(), other.at.hasWhole)

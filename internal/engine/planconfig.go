@@ -3,17 +3,27 @@ package engine
 import (
 	"fmt"
 
+	"gorgonia.org/gorgonia"
+
+	"github.com/lockstep/lockstep/internal/compile"
+	"github.com/lockstep/lockstep/internal/compile/bucketing"
 	"github.com/lockstep/lockstep/internal/compile/distribute"
-	"github.com/lockstep/lockstep/internal/planner"
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 const defaultGatherLimit = 2
 
 // PlanConfig holds the options that shape a plan.
 type PlanConfig struct {
-	Plan planner.Settings
-	// Partners is the number of ranks that divide tensor-parallel weights.
-	Partners int
+	Plan compile.Settings
+	// Caps or Prefixes, if one is set, is the policy that chooses the cuts.
+	Caps     bucketing.Cap
+	Prefixes bucketing.Prefixes
+	// Partners is the number of ranks that divide the tensor-parallel weights, which are Columns and Rows.
+	Partners      int
+	Columns, Rows gorgonia.Nodes
+	// Hybrid keeps sharding within hosts.
+	Hybrid bool
 	// Warmup is the steps before PowerSGD compresses.
 	Warmup        int64
 	LimitsGathers bool
@@ -29,14 +39,22 @@ func defaultPlanConfig() PlanConfig {
 func (c *Config) resolve() error {
 	plan := &c.Plan
 	if c.Optimizer != nil {
-		plan.Optimizer, plan.Moments = true, c.Optimizer.Rule().Moments()
+		plan.Optimizer, plan.Moments = true, c.Optimizer.Moments()
+		method := c.Optimizer.Rule().Method
+		plan.Squares = method == prim.Adam || method == prim.RMSProp
 	}
-	sharded, divided := plan.Sharding != distribute.ShardNone, len(plan.Columns)+len(plan.Rows) > 0
-	c.Require(!plan.ByCap || plan.Prefixes == nil, "WithBucketCap and WithBuckets contradict each other: choose one")
+	sharded, divided := plan.Sharding != distribute.ShardNone, len(c.Columns)+len(c.Rows) > 0
+	byCap := c.Caps != bucketing.Cap{}
+	if byCap {
+		plan.Policy = c.Caps
+	} else if c.Prefixes != nil {
+		plan.Policy = c.Prefixes
+	}
+	c.Require(!byCap || c.Prefixes == nil, "WithBucketCap and WithBuckets contradict each other: choose one")
 	c.Require(plan.LowRank == 0 || plan.Wire.IsFloat(), "WithPowerSGD and WithCompression contradict each other: choose one")
-	c.Require(!sharded || plan.Optimizer, "WithSharding needs WithOptimizer and an optimizer from package optim: other solvers cannot work on shards")
-	c.Require(!divided || plan.Optimizer, "WithTensorParallel needs WithOptimizer and an optimizer from package optim: other solvers cannot work on parts of weights")
-	c.Require(!sharded || !divided, "WithSharding and WithTensorParallel cannot be combined")
+	c.Require(!sharded || plan.Optimizer, "WithSharding needs WithOptimizer: a solver outside the plan cannot work on shards")
+	c.Require(!divided || plan.Optimizer, "WithTensorParallel needs WithOptimizer: a solver outside the plan cannot work on parts of weights")
+	c.Require(sharded || !c.Hybrid, "WithHybridSharding needs WithSharding(ShardOptimizer) or WithSharding(ShardParams)")
 	c.Require(plan.LowRank == 0 || !sharded && !divided, "WithPowerSGD cannot be combined with WithSharding or WithTensorParallel")
 	c.Require(len(c.Model.Ignored) == 0 || !sharded && !divided, "WithIgnored cannot be combined with WithSharding or WithTensorParallel")
 	c.Require(!c.LimitsGathers || plan.Sharding == distribute.ShardParams, "WithGatherLimit needs WithSharding(ShardParams)")
@@ -49,10 +67,10 @@ func (c *Config) resolve() error {
 func (c *PlanConfig) facts() []string {
 	plan := c.Plan
 	return []string{
-		fmt.Sprintf("the bucket plan with caps %d and %d, groups %q and overlap %t", plan.Caps.Cap, plan.Caps.FirstCap, plan.Prefixes, !plan.Serial),
-		fmt.Sprintf("the plan with sharding %d, tensor parallelism %d and gather limit %d", plan.Sharding, c.Partners, plan.Schedule.GatherLimit),
+		fmt.Sprintf("the bucket plan with caps %d and %d, groups %q and overlap %t", c.Caps.Cap, c.Caps.FirstCap, c.Prefixes, !plan.Serial),
+		fmt.Sprintf("the plan with sharding %d, hybrid %t, tensor parallelism %d and gather limit %d", plan.Sharding, c.Hybrid, c.Partners, plan.Schedule.GatherLimit),
 		fmt.Sprintf("the plan with gradients sent as %v, PowerSGD rank %d and warm-up %d", plan.Wire, plan.LowRank, c.Warmup),
 		fmt.Sprintf("the plan with clipping at %v and the finite check %t", plan.ClipNorm, plan.CheckFinite),
-		fmt.Sprintf("the plan with uneven data %t", plan.Uneven),
+		fmt.Sprintf("the plan with uneven data %t and the activation limit %d", plan.Uneven, plan.ActivationLimit),
 	}
 }

@@ -1,120 +1,183 @@
 package engine
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 
 	"gorgonia.org/gorgonia"
 
-	"github.com/lockstep/lockstep/internal/comm/agree"
+	"github.com/lockstep/lockstep/internal/compile"
 	"github.com/lockstep/lockstep/internal/compile/cost"
 	"github.com/lockstep/lockstep/internal/compile/distribute"
 	"github.com/lockstep/lockstep/internal/front/importer"
-	"github.com/lockstep/lockstep/internal/planner"
-	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/run/device"
-	"github.com/lockstep/lockstep/internal/run/measure"
+	"github.com/lockstep/lockstep/split"
 )
 
-// Planning drives the compiler: it supplies the model and the measured costs.
+// Planning drives the compiler: it supplies the model's graphs and the measured costs.
 type Planning struct {
-	*planner.Planner
+	*compile.Compiler
+	Model *importer.Model
 	Costs cost.Model
 	// First is the training step that start-up compiled.
-	First  planner.Step
+	First  *compile.Program
 	Traits device.Traits
 
 	config *Config
-	timed  bool
+	// hosts has the host of each rank.
+	hosts  []int
+	layers []split.Subgraph
+	// observer times the first runs of First.
+	observer *observer
+	timed    bool
 }
 
-// newPlanning compiles the graph for one rank of a world, as far as that needs no other rank.
-func newPlanning(g *gorgonia.ExprGraph, c *Config, rank, world int, traits device.Traits) (*Planning, error) {
-	if world%c.Partners != 0 {
-		return nil, fmt.Errorf("WithTensorParallel: %d ranks do not divide into groups of %d", world, c.Partners)
+// newPlanning compiles the graph for one rank, as far as that needs no other.
+func newPlanning(g *gorgonia.ExprGraph, c *Config, rank int, hosts []int, traits device.Traits) (*Planning, error) {
+	if err := c.place(rank, hosts); err != nil {
+		return nil, err
 	}
-	c.Plan.Scopes[program.World] = distribute.Member{Rank: rank, Size: world}
-	c.Plan.Scopes[program.Replicas] = distribute.Member{Rank: rank / c.Partners, Size: world / c.Partners}
-	c.Plan.Scopes[program.Partners] = distribute.Member{Rank: rank % c.Partners, Size: c.Partners}
-	c.Model.Replicas, c.Plan.FuseAttention = world/c.Partners, traits.FusesAttention
+	c.Model.Replicas = c.Plan.Scopes[program.Replicas].Size
 	model, err := importer.Analyse(g, c.Model)
 	if err != nil {
 		return nil, err
 	}
-	p := &Planning{Traits: traits, config: c}
-	p.Planner, err = planner.New(model, c.Plan)
+	p := &Planning{Model: model, Traits: traits, config: c, hosts: hosts}
+	if p.layers, err = split.Layers(model.Losses, model.Config.Params, model.Config.Ignored); err != nil {
+		return nil, err
+	}
+	described, err := p.describeModel()
+	if err != nil {
+		return nil, err
+	}
+	settings := c.Plan
+	settings.DType, settings.HostMemory, settings.FuseAttention = model.DType, traits.HostMemory, traits.FusesAttention
+	if settings.Dump, err = dumper(rank, c.Logger); err != nil {
+		return nil, err
+	}
+	graph, err := model.Import(false)
+	if err != nil {
+		return nil, err
+	}
+	p.Compiler, err = compile.New(graph, described, settings)
 	return p, err
 }
 
-// agree measures, agrees on the measurements with the other ranks, and plans from them.
-func (p *Planning) agree(dev device.Device, r *ranks) error {
-	for scope, group := range r.groups {
-		var err error
-		if group != nil && (group != r.world || program.Scope(scope) == program.World) {
-			if p.Costs.Links[scope], err = measure.Link(dev, r.groups, program.Scope(scope), p.Bytes()); err != nil {
-				return midstream(err)
+// describeModel tells the compiler, without Gorgonia's nodes, what it must know of them.
+func (p *Planning) describeModel() (compile.Model, error) {
+	var described compile.Model
+	indexOf := make(map[*gorgonia.Node]int, len(p.Model.Params))
+	for i, leaf := range p.Model.Params {
+		indexOf[leaf.Node] = i
+		described.Params = append(described.Params, &distribute.Param{Name: leaf.Name, Port: leaf.Port, Ignored: leaf.Ignored})
+	}
+	if optimizer := p.config.Optimizer; optimizer != nil {
+		described.Lazy = optimizer.IsLazy()
+		for i, group := range p.config.ParamGroups {
+			described.Params[i].Group = group
+		}
+	}
+	described.Layers = make([][]int, len(p.layers))
+	for i, layer := range p.layers {
+		for _, param := range layer.Params {
+			described.Layers[i] = append(described.Layers[i], indexOf[param])
+		}
+	}
+	for _, leaf := range p.Model.Statistics {
+		described.Statistics = append(described.Statistics, leaf.Port.Buffer)
+	}
+	named := map[*gorgonia.Node]bool{}
+	for axis, nodes := range []gorgonia.Nodes{p.config.Rows, p.config.Columns} {
+		for _, n := range nodes {
+			i, isParam := indexOf[n]
+			switch {
+			case n == nil:
+				return described, errors.New("a tensor-parallel weight is nil")
+			case !isParam:
+				return described, fmt.Errorf("the tensor-parallel weight %q is not among the parameters", n.Name())
+			case named[n]:
+				return described, fmt.Errorf("the tensor-parallel weight %q is named twice", n.Name())
+			case n.Dims() != 2 || n.Shape()[axis]%p.config.Partners != 0:
+				return described, fmt.Errorf("the tensor-parallel weight %q has the shape %v; it must be a matrix whose %s divide among %d ranks",
+					n.Name(), n.Shape(), [...]string{"rows", "columns"}[axis], p.config.Partners)
 			}
+			named[n], described.Params[i].Divided, described.Params[i].Axis = true, p.config.Partners > 1, axis
 		}
 	}
-	if r.groups[program.Replicas] == r.world {
-		p.Costs.Links[program.Replicas] = p.Costs.Links[program.World]
+	return described, nil
+}
+
+// plan has the compiler choose the cuts, once Costs has the links.
+func (p *Planning) plan(meter compile.Meter, compressed bool) (err error) {
+	if p.First, err = p.Plan(meter, &p.Costs, compressed); err == nil {
+		p.observer = newObserver(p.First)
 	}
-	if p.NeedsCosts() {
-		if err := p.measure(dev, p.Measurable()); err != nil {
-			return midstream(err)
-		}
-	}
-	profile := p.Profile(&p.Costs)
-	slowest, err := agree.Largest(r.world, "measured compute", profile.End)
-	if err != nil {
-		return err
-	}
-	if profile.End > 0 {
-		p.Costs.Straggle = slowest/profile.End - 1
-	}
-	numbers := []*float64{&profile.End, &profile.UpdatePerByte}
-	for i := range profile.Ready {
-		numbers = append(numbers, &profile.Ready[i])
-	}
-	if err := agree.Medians(r.world, "measured costs", numbers...); err != nil {
-		return err
-	}
-	if err := p.Bucket(profile); err != nil {
-		return err
-	}
-	p.First, err = p.Train(p.compresses(0))
 	return err
+}
+
+// forGraph returns the planning of another graph of the same model, whose Base is
+// this one's. It has the same layout and starts the same collectives, so the ranks
+// need not all run the same graph in a step. Its First is compiled as for step 0.
+func (p *Planning) forGraph(model *importer.Model) (*Planning, error) {
+	other := *p
+	other.Model = model
+	var err error
+	if other.First, err = other.Train(p.compresses(0)); err != nil {
+		return nil, err
+	}
+	if p.Scopes[program.World].Size > 1 {
+		if err := compile.SameCollectives(p.First, other.First); err != nil {
+			return nil, fmt.Errorf("the graphs of one machine must start the same collectives, but %w", err)
+		}
+	}
+	return &other, nil
+}
+
+// Train compiles a training step for the ops' present modes.
+func (p *Planning) Train(compressed bool) (*compile.Program, error) {
+	graph, err := p.Model.Import(false)
+	if err != nil {
+		return nil, err
+	}
+	return p.Compiler.Train(graph, compressed)
+}
+
+// Evaluate compiles a forward pass.
+func (p *Planning) Evaluate() (*compile.Program, error) {
+	graph, err := p.Model.Import(true)
+	if err != nil {
+		return nil, err
+	}
+	return p.Compiler.Evaluate(graph)
+}
+
+// Subgraphs returns the cuts that run, in the user's graph.
+func (p *Planning) Subgraphs() []split.Subgraph {
+	subgraphs := make([]split.Subgraph, len(p.Compiler.Subgraphs))
+	for i, cut := range p.Compiler.Subgraphs {
+		var layers []split.Subgraph
+		for _, layer := range cut.Layers {
+			layers = append(layers, p.layers[layer])
+		}
+		// Prefix groups may part a layer's parameters, and those that no loss reaches are in no layer.
+		subgraphs[i].Nodes = split.Join(layers...).Nodes
+		for _, g := range cut.Gradients {
+			leaf := p.Model.Params[g]
+			subgraphs[i].Params, subgraphs[i].Bytes = append(subgraphs[i].Params, leaf.Node), subgraphs[i].Bytes+int64(leaf.Spec.Bytes())
+		}
+	}
+	return subgraphs
 }
 
 // compresses reports whether PowerSGD's warm-up is over after so many steps.
 func (p *Planning) compresses(steps int64) bool { return p.LowRank > 0 && steps >= p.config.Warmup }
 
-func (p *Planning) measure(dev device.Device, instrs program.Program) error {
-	rule := prim.Rule{Step: 1}
-	if p.config.Optimizer != nil {
-		rule = p.config.Optimizer.Rule()
-	}
-	return measure.Instructions(dev, instrs, rule, &p.Costs)
-}
-
 // facts lists a step's collectives, which all ranks must start alike.
-func (*Planning) facts(step planner.Step) []string {
-	var facts []string
-	for _, in := range step.Program {
-		if in.Op != program.Start || in.Collective.Scope == program.Partners { // replicas' batches may differ in size
-			continue
-		}
-		fact := fmt.Sprintf("an %v of %d elements", in.Collective.Kind, in.Out[0].Count())
-		if bucket := step.Carries[in.Collective]; bucket != nil {
-			for _, param := range bucket.Params {
-				fact += fmt.Sprintf(" %q", param.Name)
-			}
-		}
-		facts = append(facts, fact)
-	}
-	return facts
-}
+func (*Planning) facts(step *compile.Program) []string { return step.Collectives() }
 
 // returnGarbage gives unused memory back to the system, which the runtime would
 // do only after minutes, since a steady step never starts a collection.
@@ -131,7 +194,7 @@ func (m *Machine) Planning() *Planning {
 	if !p.timed {
 		p.timed = true
 		// If the device cannot be used, estimates stand in for the measurements.
-		if err := m.do(func() error { return p.measure(m.executor.Device, p.First.Program) }); err != nil {
+		if err := m.do(func() error { return p.timer(m.executor.Device).Time(p.First.Program, &p.Costs) }); err != nil {
 			m.config.Logger.Debug().Err(err).Msg("the plan's times are estimates")
 		}
 		returnGarbage(p.Bytes())
@@ -139,12 +202,18 @@ func (m *Machine) Planning() *Planning {
 	return p
 }
 
-// Simulate plans for rank 0 of a world that is not running, joined by links of
-// the given speed and latency in seconds.
-func Simulate(g *gorgonia.ExprGraph, c *Config, world int, bitsPerSecond, latency float64) (*Planning, error) {
+// Cluster is a job that is not running. Times are in seconds.
+type Cluster struct {
+	World, RanksPerHost    int
+	BitsPerSecond, Latency float64
+}
+
+// Simulate plans for rank 0 of a cluster.
+func Simulate(g *gorgonia.ExprGraph, c *Config, cluster Cluster) (*Planning, error) {
 	if err := c.resolve(); err != nil {
 		return nil, err
 	}
+	perHost := min(cmp.Or(cluster.RanksPerHost, 1), cluster.World)
 	dev, err := c.openDevice(0, 1)
 	if err != nil {
 		return nil, err
@@ -152,21 +221,22 @@ func Simulate(g *gorgonia.ExprGraph, c *Config, world int, bitsPerSecond, latenc
 	defer dev.Close()
 	dev.Enter()
 	defer dev.Leave()
-	p, err := newPlanning(g, c, 0, world, dev.Traits())
+	hosts := make([]int, cluster.World)
+	for rank := range hosts {
+		hosts[rank] = rank / perHost
+	}
+	p, err := newPlanning(g, c, 0, hosts, dev.Traits())
 	if err != nil {
 		return nil, err
 	}
-	for scope, member := range p.Scopes {
-		p.Costs.Links[scope] = cost.Network(member.Size, bitsPerSecond, latency)
+	for scope := range program.ScopeCount {
+		members := p.hostsOf(scope, 0)
+		// The groups of a scope send at the same time, and those on one host share its port.
+		groups := perHost / len(slices.DeleteFunc(slices.Clone(members), func(host int) bool { return host != 0 }))
+		p.Costs.Links[scope] = cost.Network(members, cluster.BitsPerSecond/float64(groups), cluster.Latency)
 	}
-	if err := p.measure(dev, p.Measurable()); err != nil {
+	if err := p.plan(p.timer(dev), p.LowRank > 0); err != nil {
 		return nil, err
 	}
-	if err := p.Bucket(p.Profile(&p.Costs)); err != nil {
-		return nil, err
-	}
-	if p.First, err = p.Train(p.LowRank > 0); err != nil {
-		return nil, err
-	}
-	return p, p.measure(dev, p.First.Program)
+	return p, p.timer(dev).Time(p.First.Program, &p.Costs)
 }

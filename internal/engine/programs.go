@@ -3,7 +3,7 @@ package engine
 import (
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/planner"
+	"github.com/lockstep/lockstep/internal/compile"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/run/exec"
 )
@@ -13,7 +13,8 @@ import (
 // that they meet. All share the machine's state.
 type variant struct {
 	*exec.Executable
-	ports ports
+	program *compile.Program
+	ports   ports
 	// alwaysCollective means that even a run that averages nothing needs the other replicas.
 	alwaysCollective bool
 }
@@ -57,7 +58,7 @@ func (ps *programs) next(evaluate bool, steps int64) (*variant, error) {
 	if v := ps.variants[string(ps.key)]; v != nil {
 		return v, nil
 	}
-	var step planner.Step
+	var step *compile.Program
 	var err error
 	if evaluate {
 		step, err = p.Evaluate()
@@ -71,12 +72,19 @@ func (ps *programs) next(evaluate bool, steps int64) (*variant, error) {
 }
 
 // load prepares a program, and files it under the present key.
-func (ps *programs) load(step planner.Step) (*variant, error) {
+func (ps *programs) load(step *compile.Program) (*variant, error) {
 	executable, err := ps.bindings.executor.Load(step.Program, ps.config.TracePath != "")
 	if err != nil {
 		return nil, err
 	}
-	v := &variant{Executable: executable, ports: ps.bindings.portsOf(executable.Externals)}
+	var stages []int
+	for _, stage := range step.Stages[1:] {
+		stages = append(stages, stage.First)
+	}
+	if err := executable.Mark(stages); err != nil {
+		return nil, err
+	}
+	v := &variant{Executable: executable, program: step, ports: ps.bindings.portsOf(executable.Externals)}
 	v.alwaysCollective = slices.ContainsFunc(step.Program, func(in *program.Instr) bool {
 		return in.Op == program.Start && in.Phase != program.Sync && in.Collective.Scope != program.Partners
 	})
@@ -87,4 +95,10 @@ func (ps *programs) load(step planner.Step) (*variant, error) {
 }
 
 // run runs a variant with the present arguments.
-func (ps *programs) run(v *variant, kind exec.Kind) error { return v.Run(&ps.args, kind, ps.moves) }
+func (ps *programs) run(v *variant, kind exec.Kind) error {
+	err := v.Run(&ps.args, kind, ps.moves)
+	if o := ps.planning.observer; err == nil && v.program == o.program && kind.Sync && !kind.Idle {
+		o.add(v.Executable)
+	}
+	return err
+}

@@ -18,16 +18,23 @@ type ranks struct {
 	groups exec.Groups
 }
 
-// split forms the groups, with the given number of tensor-parallel partners in each replica.
-func (r *ranks) split(partners int) error {
+// split forms the groups of the scopes that a plan uses.
+func (r *ranks) split(c *PlanConfig) error {
 	r.groups[program.World], r.groups[program.Replicas] = r.world, r.world
-	if partners == 1 {
-		return nil
+	divided, hybrid := c.Partners > 1, len(c.Plan.HostSizes) > 1
+	for scope, used := range [program.ScopeCount]bool{
+		program.Replicas: divided, program.Partners: divided, program.LocalRanks: hybrid, program.LocalReplicas: hybrid && divided,
+	} {
+		if !used {
+			continue
+		}
+		group, err := r.world.Split(context.Background(), groupOf(program.Scope(scope), r.world.Rank(), r.world.Hosts(), c.Partners))
+		if err != nil {
+			return err
+		}
+		r.groups[scope] = group
 	}
-	var first, second error
-	r.groups[program.Partners], first = r.world.Split(context.Background(), r.world.Rank()/partners)
-	r.groups[program.Replicas], second = r.world.Split(context.Background(), r.world.Rank()%partners)
-	return cmp.Or(first, second)
+	return nil
 }
 
 // close leaves the groups that split made.

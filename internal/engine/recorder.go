@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm"
-	"github.com/lockstep/lockstep/internal/run/exec"
 )
 
 // Stats is what this rank's training runs have taken so far.
@@ -18,7 +17,7 @@ type Stats struct {
 type recorder struct {
 	stats    Stats
 	gradNorm float64
-	latest   *exec.Executable
+	latest   *variant
 	tracer   *tracer // nil if no trace was asked for
 }
 
@@ -30,7 +29,7 @@ func newRecorder(tracePath string, rank int) (r *recorder, err error) {
 	return r, err
 }
 
-func (r *recorder) add(x *exec.Executable, doing Activity) {
+func (r *recorder) add(x *variant, doing Activity) {
 	timing := x.Timing()
 	r.latest = x
 	r.stats.Step += timing.Total
@@ -40,7 +39,7 @@ func (r *recorder) add(x *exec.Executable, doing Activity) {
 		r.stats.Steps++
 	}
 	if r.tracer != nil {
-		r.tracer.add(x)
+		r.tracer.add(x.Executable)
 	}
 }
 
@@ -56,7 +55,7 @@ func (m *Machine) Stats() Stats {
 	stats := m.recorder.stats
 	if m.recorder.latest != nil {
 		_ = m.do(func() error { // a failed machine has no timeline
-			stats.Timeline = timeline(m.recorder.latest)
+			stats.Timeline = m.recorder.latest.timeline()
 			return nil
 		})
 	}

@@ -32,8 +32,8 @@ type resident struct {
 	params []*importer.Leaf
 	store  *store
 	// hollow is each parameter's value while the machine's copy is the only one, or else nil.
-	hollow []gorgonia.Value
-	edits []edits
+	hollow   []gorgonia.Value
+	edits    []edits
 	digester digester
 	piece    []byte
 	freed    bool

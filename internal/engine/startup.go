@@ -46,7 +46,7 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 	}
 	dev.Enter()
 	defer dev.Leave()
-	if err := m.ranks.split(c.Partners); err != nil {
+	if err := m.ranks.split(&c.PlanConfig); err != nil {
 		return err
 	}
 	m.executor = exec.New(dev, m.ranks.groups)
@@ -77,7 +77,7 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 // compile does all that needs no other rank.
 func (m *Machine) compile(g *gorgonia.ExprGraph) (err error) {
 	c := m.config
-	if m.planning, err = newPlanning(g, c, m.Rank(), m.WorldSize(), m.executor.Device.Traits()); err != nil {
+	if m.planning, err = newPlanning(g, c, m.Rank(), m.ranks.world.Hosts(), m.executor.Device.Traits()); err != nil {
 		return err
 	}
 	model := m.planning.Model

@@ -76,6 +76,7 @@ func (m *Machine) prepare(doing Activity, idle bool) (*variant, error) {
 		return nil, err
 	}
 	args.Accumulate, err = m.gradients.lend(m.progress.accumulated > 0)
+	args.Inherited = m.gradients.inherited
 	return v, err
 }
 
@@ -103,7 +104,7 @@ func (m *Machine) execute(v *variant, doing Activity, idle bool) error {
 		return m.abandonRun(err)
 	}
 	m.progress.Draws++
-	m.recorder.add(v.Executable, doing)
+	m.recorder.add(v, doing)
 	defer m.config.equipForSolver()
 	if doing == Accumulating {
 		m.progress.accumulated++
@@ -163,7 +164,7 @@ func (m *Machine) evaluate(v *variant, idle bool) error {
 func (m *Machine) undoNonFinite() error {
 	m.statistics.restore()
 	rank, param, err := blameNonFinite(m.executor, m.ranks.world, m.planning.Layout)
-	err = cmp.Or(err, m.gradients.clear(), startLowRanks(m.executor, m.planning.Layout))
+	err = cmp.Or(err, m.gradients.clear())
 	if err != nil {
 		return midstream(err)
 	}

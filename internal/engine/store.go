@@ -23,23 +23,11 @@ type store struct {
 
 func newStore(executor *exec.Executor, r *ranks, p *Planning, buffer *program.Buffer) *store {
 	s := &store{executor, buffer, make([][]distribute.Run, len(p.Params)), make([]*comm.Comm, len(p.Params))}
-	held, sharded := p.Layout.Runs(buffer)
 	for i, param := range p.Params {
-		s.runs[i] = held[param]
-		if sharded {
-			s.among[i] = r.world
-		}
-		if !param.Divided {
-			continue
-		}
-		whole, partner := p.Model.Params[i].Port, p.Scopes[program.Partners]
-		rows := 1
-		if p.Divided[whole].Axis == 1 {
-			rows = whole.Shape[0]
-		}
-		s.runs[i], s.among[i] = make([]distribute.Run, rows), r.groups[program.Partners]
-		for row, n := 0, param.Len()/rows; row < rows; row++ {
-			s.runs[i][row] = distribute.Run{Start: (row*partner.Size + partner.Rank) * n, Len: n, At: param.Offset + row*n}
+		runs, among, spread := p.Layout.Runs(buffer, param)
+		s.runs[i] = runs
+		if spread {
+			s.among[i] = r.groups[among]
 		}
 	}
 	return s

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/lockstep/lockstep/internal/comm"
 	"github.com/lockstep/lockstep/internal/comm/agree"
+	"github.com/lockstep/lockstep/internal/compile/distribute"
+	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/run/exec"
 )
@@ -37,12 +40,25 @@ func (m *Machine) Join(afterStep func() error) error {
 			return err
 		})
 		if err == nil && doing == Synchronising && afterStep != nil {
-			err = afterStep()
+			err = m.stepIdly(afterStep)
 		}
 		if err != nil || doing == joining {
 			return err
 		}
 	}
+}
+
+// stepIdly lets a joined rank step its solver, but keeps that from moving, by
+// momentum or decay, the rank's own parameters, for which it has had no data.
+func (m *Machine) stepIdly(afterStep func() error) error {
+	var own []*importer.Leaf
+	if m.config.Optimizer == nil && !m.uneven.active {
+		own = slices.DeleteFunc(slices.Clone(m.planning.Model.Params), func(leaf *importer.Leaf) bool { return !leaf.Ignored })
+	}
+	kept := newStatistics(own)
+	kept.keep()
+	defer kept.restore()
+	return afterStep()
 }
 
 // follow makes one idle run beside the other ranks, unless all have joined.
@@ -73,10 +89,12 @@ type uneven struct {
 	// window sums this rank's weights since the last averaging.
 	window float64
 	table  *agree.Table
-	// seed, share and factor are the memory of three scalars that programs read.
-	seed, share, factor []byte
-	rescale             *exec.Executable
-	rescaleArgs         program.Step
+	// active says whether this rank had any data for the latest averaging.
+	active bool
+	// seed and weighting are the memory of numbers that programs read.
+	seed, weighting []byte
+	rescale         *exec.Executable
+	rescaleArgs     program.Step
 }
 
 // The columns of the roll call.
@@ -89,15 +107,16 @@ const (
 )
 
 func newUneven(executor *exec.Executor, world *comm.Comm, p *Planning) *uneven {
-	scalar := func() []byte { return make([]byte, p.DType.Size()) }
 	return &uneven{
 		executor: executor, world: world, planning: p, weight: 1, table: agree.NewTable(world, "the roll call before a step", columnCount),
-		seed: scalar(), share: scalar(), factor: scalar(),
+		seed: make([]byte, p.DType.Size()), weighting: make([]byte, p.Layout.Weighting.Bytes()),
 	}
 }
 
-func (u *uneven) set(buffer *program.Buffer, memory []byte, value float64) error {
-	buffer.DType.Set(memory, 0, value)
+func (u *uneven) set(buffer *program.Buffer, memory []byte, numbers ...float64) error {
+	for i, number := range numbers {
+		buffer.DType.Set(memory, i, number)
+	}
 	return u.executor.Bind(buffer, memory)
 }
 
@@ -158,12 +177,22 @@ func (u *uneven) weigh(doing Activity, weight float64, accumulated int) error {
 		}
 	}
 	world, layout := float64(u.world.WorldSize()), u.planning.Layout
-	share := 0.0
-	if u.window > 0 || active == 0 {
-		share = world / cmp.Or(active, world)
+	total = cmp.Or(total, 1)
+	numbers := [distribute.WeightingCount]float64{
+		distribute.WeightingEarlier: runs * world / total, distribute.WeightingOwn: 1, distribute.WeightingKept: 1, distribute.WeightingActive: math.NaN(),
 	}
-	u.window, total = 0, cmp.Or(total, 1)
-	err := cmp.Or(u.set(lossWeight, u.seed, weight*runs*world/total), u.set(layout.Share, u.share, share))
+	u.active = u.window > 0
+	if u.active || active == 0 {
+		numbers[distribute.WeightingShare] = world / cmp.Or(active, world)
+	}
+	if u.active {
+		numbers[distribute.WeightingActive], numbers[distribute.WeightingOwn] = 1, total/(world*u.window)
+	}
+	if accumulated == 0 {
+		numbers[distribute.WeightingKept] /= numbers[distribute.WeightingOwn]
+	}
+	u.window = 0
+	err := cmp.Or(u.set(lossWeight, u.seed, weight*runs*world/total), u.set(layout.Weighting, u.weighting, numbers[:]...))
 	if err != nil || accumulated == 0 {
 		return midstream(err)
 	}
@@ -171,9 +200,6 @@ func (u *uneven) weigh(doing Activity, weight float64, accumulated int) error {
 		if u.rescale, err = u.executor.Load(layout.Rescale(), false); err != nil {
 			return midstream(err)
 		}
-	}
-	if err := u.set(layout.Factor, u.factor, runs*world/total); err != nil {
-		return midstream(err)
 	}
 	return midstream(u.rescale.Run(&u.rescaleArgs, exec.Kind{}, nil))
 }

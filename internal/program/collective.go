@@ -19,13 +19,20 @@ func (k CollectiveKind) String() string {
 type Scope uint8
 
 // Replicas train on different batches; Partners share a batch and divide
-// tensor-parallel weights among them. World is every rank.
+// tensor-parallel weights among them. World is every rank. LocalRanks and
+// LocalReplicas are the parts of World and Replicas that are on one host.
 const (
 	Replicas Scope = iota
 	Partners
 	World
+	LocalRanks
+	LocalReplicas
 	ScopeCount
 )
+
+func (s Scope) String() string {
+	return [...]string{"replicas", "partners", "world", "local ranks", "local replicas"}[s]
+}
 
 // Collective is shared by a Start instruction and its Wait.
 type Collective struct {
@@ -35,5 +42,7 @@ type Collective struct {
 	Mean bool
 	// Limited gathers fill memory that is soon freed; a rate limiter bounds them.
 	Limited bool
+	// Expected is the usual number of elements, if the Start reads that number at run time.
+	Expected int
 	Name    string
 }

@@ -37,7 +37,12 @@ type Instr struct {
 
 // RowSpan places an Update's vectors in a table: they start at its element
 // First, and a row has Width elements.
-type RowSpan struct{ First, Width int }
+type RowSpan struct {
+	First, Width int
+	// Packed means that row i of the gradient belongs to the i-th listed row. Only
+	// devices with HostMemory are given that.
+	Packed bool
+}
 
 // Program is the instructions of one step, in order.
 type Program []*Instr
@@ -102,6 +107,8 @@ const (
 type Step struct {
 	// Accumulate makes outputs in Mode AddIfAccumulating add.
 	Accumulate bool
+	// Inherited means that the dense gradients hold what another program has computed.
+	Inherited bool
 	// Seed differs for every rank and step.
 	Seed uint64
 	Rule prim.Rule

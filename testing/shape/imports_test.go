@@ -49,7 +49,7 @@ var layers = []string{
 	"buckets", "internal/prim", "internal/program", "internal/ir", "internal/kernels", "internal/comm", "internal/compile",
 	"internal/run", "allreduce", "internal/comm/handle",
 	// Only from here on may a package import Gorgonia.
-	"internal/front/inspect", "split", "internal/front", "internal/planner", "internal/engine", "ddp",
+	"internal/front/inspect", "split", "internal/front", "internal/engine", "ddp",
 	// From here on the library is used as any program uses it.
 	"internal/app", "cmd", "internal/testing", "testing",
 }

@@ -80,7 +80,8 @@ func (h *heap) take(bytes int) int {
 	best := -1
 	for i, free := range h.holes {
 		if room := free.end - free.start; room >= bytes && (best < 0 || room < h.holes[best].end-h.holes[best].start) {
-			if best = i; room == bytes {
+			best = i
+			if room == bytes {
 				break
 			}
 		}
@@ -92,7 +93,8 @@ func (h *heap) take(bytes int) int {
 		h.holes[best].end = h.size
 	}
 	start := h.holes[best].start
-	if h.holes[best].start += bytes; h.holes[best].start == h.holes[best].end {
+	h.holes[best].start += bytes
+	if h.holes[best].start == h.holes[best].end {
 		h.holes = slices.Delete(h.holes, best, best+1)
 	}
 	return start

@@ -2,37 +2,12 @@
 package cost
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 
 	"github.com/lockstep/lockstep/internal/program"
 )
-
-// Link is the cost of all-reducing among one scope's ranks.
-type Link struct {
-	Latency, PerByte float64
-	// Busy is the share of a collective's time that it takes from compute: near
-	// 0 on a slow wire, and 1 for shared memory on a rank with no spare core.
-	Busy float64
-}
-
-// Network returns the link of ranks that each have a port of the given speed.
-// Each sends 2(W-1)/W of the data in two rounds, and 5% goes to packet headers.
-func Network(ranks int, bitsPerSecond, latency float64) Link {
-	if ranks == 1 {
-		return Link{}
-	}
-	return Link{Latency: 2 * latency, PerByte: 2 * float64(ranks-1) / float64(ranks) * 8 / (0.95 * bitsPerSecond)}
-}
-
-// Time returns how long a collective on a vector of the given size takes.
-func (l Link) Time(kind program.CollectiveKind, bytes int) float64 {
-	seconds := l.Latency + l.PerByte*float64(bytes)
-	if kind != program.AllReduce {
-		return seconds / 2
-	}
-	return seconds
-}
 
 // Copy estimates moving bytes between the host and a GPU, at the rate that PCIe
 // and a copy into pinned memory allow.
@@ -65,8 +40,10 @@ func (m *Model) Collective(start *program.Instr) float64 {
 	return m.Links[start.Collective.Scope].Time(start.Collective.Kind, Bytes(start))
 }
 
-// Bytes returns the size of a Start's vector.
-func Bytes(start *program.Instr) int { return start.Out[0].Count() * start.Out[0].DType().Size() }
+// Bytes returns the usual size of a Start's vector.
+func Bytes(start *program.Instr) int {
+	return cmp.Or(start.Collective.Expected, start.Out[0].Count()) * start.Out[0].DType().Size()
+}
 
 // Signature is the same for instructions that take the same time.
 func Signature(in *program.Instr) string {
@@ -75,6 +52,12 @@ func Signature(in *program.Instr) string {
 		for _, term := range in.Expr.Terms {
 			key = append(key, byte(term.Fn))
 		}
+	}
+	switch in.Op {
+	case program.Attention, program.AttentionGrad:
+		key = fmt.Append(key, in.Attention)
+	case program.Table:
+		key = append(key, byte(in.Stage))
 	}
 	if in.Window.Size[0] > 0 {
 		key = fmt.Append(key, in.Window)
@@ -95,11 +78,31 @@ func Estimate(in *program.Instr) float64 {
 	if in.Op == program.Start || in.Op == program.Wait {
 		return 0
 	}
-	bytes := 0
-	for operand := range in.Operands() {
-		bytes += min(operand.Count(), operand.Span()) * operand.DType().Size()
+	return call + perFlop*flops(in) + perByte*float64(traffic(in))
+}
+
+// ByRows reports whether an instruction touches only some rows of a table, whose number its shapes do not show.
+func ByRows(in *program.Instr) bool {
+	return in.Op == program.Table || in.Op == program.Update && len(in.In) > 2
+}
+
+// traffic returns the bytes that an instruction reads and writes.
+func traffic(in *program.Instr) (bytes int) {
+	size := func(operand program.Operand) int {
+		return min(operand.Count(), operand.Span()) * operand.DType().Size()
 	}
-	return call + perFlop*flops(in) + perByte*float64(bytes)
+	switch {
+	case in.Op == program.Gather:
+		return 2 * size(in.Out[0])
+	case in.Op == program.Table && (in.Stage == program.TableAdd || in.Stage == program.TableCollect):
+		return size(in.In[0])
+	case ByRows(in): // little, and real steps correct it
+		return 0
+	}
+	for operand := range in.Operands() {
+		bytes += size(*operand)
+	}
+	return bytes
 }
 
 func flops(in *program.Instr) float64 {
@@ -110,16 +113,24 @@ func flops(in *program.Instr) float64 {
 		return product(in.Out[0], 2*len(in.Expr.Terms))
 	case program.MatMul:
 		return product(in.Out[0], in.In[0].Shape[len(in.In[0].Shape)-1])
-	case program.Conv:
+	case program.Conv, program.Depthwise:
 		return product(in.Out[0], perFilter(in.In[1]))
-	case program.ConvImageGrad:
+	case program.ConvImageGrad, program.DepthwiseImageGrad:
 		return product(in.In[0], perFilter(in.In[1]))
-	case program.ConvFilterGrad:
+	case program.ConvFilterGrad, program.DepthwiseFilterGrad:
 		return product(in.In[1], perFilter(in.Out[0]))
 	case program.Attention:
-		return 2 * product(in.In[0], in.In[1].Shape[2])
+		return 2 * seen(in) * product(in.In[0], in.In[1].Shape[2])
 	case program.AttentionGrad:
-		return 4 * product(in.In[0], in.In[1].Shape[2])
+		return 5 * seen(in) * product(in.In[0], in.In[1].Shape[2])
 	}
 	return 0
+}
+
+// seen returns the share of the keys that a query of an attention looks at.
+func seen(in *program.Instr) float64 {
+	if in.Attention.Causal {
+		return 0.5
+	}
+	return 1
 }

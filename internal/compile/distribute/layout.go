@@ -1,11 +1,9 @@
-// Package distribute makes one rank's program part of a job: it lays gradients
-// out in buckets, and adds their collectives, the checks, the clipping and the
-// optimizer's update, replicated or sharded.
 package distribute
 
 import (
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
@@ -13,70 +11,16 @@ import (
 )
 
 // block is the elements that parameters, pieces and shards are aligned to. The
-// gradient's norm is summed by blocks, so no layout changes its bits.
+// gradient's norm is taken by blocks, so no layout changes its bits.
 const block = 256
-
-// Sharding says what each rank holds only a part of.
-type Sharding uint8
-
-// Each mode shards all that the one before it does.
-const (
-	ShardNone Sharding = iota
-	ShardOptimizer
-	ShardParams
-)
-
-// Member is a rank's place in a scope.
-type Member struct{ Rank, Size int }
-
-// Config holds the choices that shape a distributed program.
-type Config struct {
-	DType  prim.DType
-	Scopes [program.ScopeCount]Member
-	// Optimizer puts the update in the program, with Moments values for each weight.
-	Optimizer bool
-	Moments   int
-	Sharding  Sharding
-	// Resident weights live in Layout.Weights, not in the user's tensors.
-	Resident bool
-	// Wire is the type that gradients travel in.
-	Wire prim.DType
-	// LowRank is PowerSGD's rank, or zero.
-	LowRank     int
-	ClipNorm    float64
-	CheckFinite bool
-	Uneven      bool
-	// Serial puts every collective after the backward pass.
-	Serial bool
-}
-
-// Param is a trained parameter as this rank computes with it.
-type Param struct {
-	Name string
-	Port *ir.Port
-	// Ignored parameters are in no bucket. Divided ones are a partner's part of
-	// a tensor-parallel weight.
-	Ignored, Divided bool
-	// Offset is its place in the flat order, set by NewLayout.
-	Offset int
-}
-
-// Len returns the number of elements.
-func (p *Param) Len() int { return p.Port.Buffer.Len }
-
-// Scope returns the ranks that hold the same values of the parameter.
-func (p *Param) Scope() program.Scope {
-	if p.Divided {
-		return program.Replicas
-	}
-	return program.World
-}
 
 // Bucket is the range of the flat order that one collective carries.
 type Bucket struct {
-	Name   string
-	Lo, Hi int
-	Scope  program.Scope
+	Name string
+	// Subgraph is the one whose gradients these are, by its place in forward order.
+	Subgraph int
+	Lo, Hi   int
+	Scope    program.Scope
 	// Params overlap the range.
 	Params []*Param
 	// OwnLo and OwnHi bound what this rank updates, and Shard is where that
@@ -88,116 +32,170 @@ type Bucket struct {
 // the state that all of a machine's programs share.
 type Layout struct {
 	Config
-	Params  []*Param
-	Buckets []*Bucket
-	// Held counts the last buckets that start after the finite check's own small
-	// collective. No update can begin before that has landed, so it goes ahead
-	// of some that could not have been on the wire yet anyway.
-	Held int
+	Params []*Param
+	// Buckets are in the order that they are sent. Tables has one more for each
+	// parameter that travels by rows.
+	Buckets, Tables []*Bucket
+	// Deferred counts the last Buckets that start after the finite check's own
+	// small collective: see bucketing.Backward.Deferred.
+	Deferred int
 
 	// Gradients and Weights are in flat order, or under ShardParams hold this
-	// rank's shards. Moments hold shards in either sharded mode.
+	// rank's shards. MomentBuffers hold shards in either sharded mode.
 	Gradients, Weights *program.Buffer
 	MomentBuffers      []*program.Buffer
 	// Packed holds gradients in the wire's type.
 	Packed *program.Buffer
-	// Verdict is 1, or the clipping factor, and then the gradient's norm. The
-	// first is NaN after a step whose gradients were not finite.
+	// Verdict holds the numbers from VerdictScale on.
 	Verdict *program.Buffer
-	// Flags is NaN wherever this rank's own gradient of Flagged was not finite.
+	// Flags is NaN, after a step, wherever this rank's own gradient of Flagged was not usable.
 	Flags   *program.Buffer
 	Flagged []*Param
-	// Share is this rank's weight in the mean of running statistics, and Factor
-	// the multiplier of Rescale. The machine sets both.
-	Share, Factor *program.Buffer
-	LowRanks      []*LowRank
+	// Weighting holds the numbers from WeightingShare on, which the machine sets.
+	Weighting *program.Buffer
+	LowRanks  []*LowRank
 
-	local *Bucket // the ignored parameters, which no collective carries
-	parts []flagged
+	subgraphs [][]*Param
+	bucketsOf map[*Param][]*Bucket
+	// flat has what the plain step works on: all of each buffer, in flat order. They
+	// are the buffers above, unless a rewrite is to replace them.
+	flat struct {
+		gradients, weights, packed *program.Buffer
+		moments                    []*program.Buffer
+	}
+	norms  *norms
+	tables map[*Param]*table
 }
 
-// flagged is the part of a parameter that lies in one bucket, and its index in Flags.
-type flagged struct {
-	segment
-	bucket *Bucket
-	flag   int
-}
+// The elements of Layout.Verdict.
+const (
+	// VerdictScale is 1, or the clipping factor, or NaN after a step whose
+	// gradients were not finite. Every update reads it, so a bad step changes no weight.
+	VerdictScale = iota
+	VerdictNorm
+	verdictDivided // the scale of tensor-parallel weights
+	verdictIgnored // the scale of ignored parameters
+	verdictCount
+)
 
-// NewLayout gives each group of parameters a bucket, or several if it has more
-// than piece elements. Groups are in the order that their gradients are sent.
-func NewLayout(config Config, params []*Param, groups [][]*Param, piece int) *Layout {
-	l := &Layout{Config: config, Params: params}
-	end, shard := 0, 0
-	place := func(group []*Param) {
-		for _, p := range group {
-			p.Offset = end
-			end += prim.RoundUp(p.Len(), block)
+// NewLayout gives the parameters of each subgraph a bucket for each scope, or
+// several if they have more than piece elements. Subgraphs, and the parameters in
+// each, are in forward order; gradients are laid out and sent in the reverse.
+func NewLayout(config Config, params []*Param, subgraphs [][]*Param, piece int) *Layout {
+	l := &Layout{Config: config, Params: params, subgraphs: subgraphs, bucketsOf: map[*Param][]*Bucket{}}
+	var at cursor
+	for i, subgraph := range slices.Backward(subgraphs) {
+		for _, scope := range []program.Scope{program.Replicas, program.World} {
+			dense := filter(subgraph, func(p *Param) bool { return p.Scope() == scope && !p.ByRows() })
+			slices.Reverse(dense)
+			l.Buckets = append(l.Buckets, l.cut(&at, dense, i, piece)...)
 		}
 	}
-	for _, group := range groups {
-		scope, owner := group[0].Scope(), Member{0, 1}
-		if l.Sharding != ShardNone {
-			owner = l.Scopes[scope]
-		}
-		start, unit := end, block*owner.Size
-		place(group)
-		end = start + prim.RoundUp(end-start, unit)
-		pieces := 1
-		if piece > 0 {
-			pieces = prim.CeilDiv(end-start, piece)
-		}
-		length := prim.RoundUp(prim.CeilDiv(end-start, pieces), unit)
-		for lo := start; lo < end; lo += length {
-			b := &Bucket{Name: fmt.Sprint("bucket ", len(l.Buckets)), Lo: lo, Hi: min(lo+length, end), Scope: scope, Params: group, Shard: shard}
-			part := (b.Hi - b.Lo) / owner.Size
-			b.OwnLo, b.OwnHi = lo+owner.Rank*part, lo+(owner.Rank+1)*part
-			shard += part
-			l.addBucket(b)
-		}
+	for i, b := range l.Buckets {
+		b.Name = fmt.Sprint("bucket ", i)
 	}
-	l.local = &Bucket{Lo: end, OwnLo: end, Shard: shard}
-	for _, p := range params {
-		if p.Ignored {
-			l.local.Params = append(l.local.Params, p)
-		}
+	sent := at.flat
+	l.addTables(&at, true)
+	for _, p := range filter(params, func(p *Param) bool { return p.Ignored }) {
+		at.place(p)
+		at.shard = at.flat // ignored parameters are never sharded
 	}
-	place(l.local.Params)
-	l.local.Hi, l.local.OwnHi = end, end
-	l.addBuffers(end, shard+end-l.local.Lo)
+	withGradients := at.flat
+	l.addTables(&at, false)
+	l.addBuffers(sent, withGradients, at)
 	return l
 }
 
-// addBucket narrows a bucket's Params to those in its range, and gives each a flag.
-func (l *Layout) addBucket(b *Bucket) {
-	var params []*Param
-	for s := range b.segments(b.Lo, b.Hi) {
-		params, l.parts = append(params, s.Param), append(l.parts, flagged{s, b, len(l.parts)})
+// cursor is the end of what has been laid out, in flat order and in sharded state.
+type cursor struct{ flat, shard int }
+
+func (c *cursor) place(p *Param) {
+	p.Offset = c.flat
+	c.flat += prim.RoundUp(p.Len(), block)
+}
+
+// cut places parameters of one scope, and returns their buckets.
+func (l *Layout) cut(at *cursor, params []*Param, subgraph, piece int) (buckets []*Bucket) {
+	if len(params) == 0 {
+		return nil
 	}
-	if b.Params = params; len(params) > 0 {
-		l.Buckets, l.Flagged = append(l.Buckets, b), append(l.Flagged, params...)
+	scope, owner := params[0].Scope(), Member{0, 1}
+	if l.Sharding != ShardNone {
+		owner = l.Scopes[l.owners(scope)]
+	}
+	start, unit := at.flat, block*l.shardMultiple(scope)
+	for _, p := range params {
+		at.place(p)
+	}
+	total := prim.RoundUp(at.flat-start, unit)
+	at.flat = start + total
+	length := total
+	if piece > 0 {
+		length = prim.RoundUp(prim.CeilDiv(total, prim.CeilDiv(total, piece)), unit)
+	}
+	for lo := start; lo < at.flat; lo += length {
+		b := &Bucket{Subgraph: subgraph, Lo: lo, Hi: min(lo+length, at.flat), Scope: scope, Shard: at.shard}
+		part := (b.Hi - b.Lo) / owner.Size
+		b.OwnLo, b.OwnHi = lo+owner.Rank*part, lo+(owner.Rank+1)*part
+		at.shard += part
+		for s := range segments(params, b.Lo, b.Hi) {
+			b.Params, l.bucketsOf[s.Param] = append(b.Params, s.Param), append(l.bucketsOf[s.Param], b)
+		}
+		buckets = append(buckets, b)
+	}
+	return buckets
+}
+
+// addTables places those parameters that travel by rows which have a dense gradient, or those which have none.
+func (l *Layout) addTables(at *cursor, withGradient bool) {
+	for i, subgraph := range slices.Backward(l.subgraphs) {
+		for _, p := range filter(subgraph, func(p *Param) bool { return p.ByRows() && p.HasGradient() == withGradient }) {
+			b := l.cut(at, []*Param{p}, i, 0)[0]
+			b.Name, l.Tables = "rows of "+p.Name, append(l.Tables, b)
+		}
 	}
 }
 
-func (l *Layout) addBuffers(whole, shard int) {
-	if l.Sharding == ShardParams {
-		whole = shard
-	} else if l.Wire != l.DType {
-		l.Packed = &program.Buffer{Name: "packed", DType: l.Wire, Len: whole, Class: program.State}
-	}
-	l.Gradients = l.state("gradients", whole)
+func (l *Layout) addBuffers(sent, withGradients int, end cursor) {
+	flat := &l.flat
+	flat.gradients = l.state("gradients", max(block, withGradients))
 	if l.Resident {
-		l.Weights = l.state("weights", whole)
+		flat.weights = l.state("weights", end.flat)
+	}
+	if l.Wire != l.DType {
+		flat.packed = &program.Buffer{Name: "packed", DType: l.Wire, Len: sent, Class: program.State}
 	}
 	for i := range l.Moments {
-		l.MomentBuffers = append(l.MomentBuffers, l.state(fmt.Sprint("moment", i), shard))
+		flat.moments = append(flat.moments, l.state(fmt.Sprint("moment", i), end.flat))
 	}
-	l.Verdict, l.Flags = l.state("verdict", 3), l.state("flags", len(l.Flagged)+1)
-	l.Share, l.Factor = ir.NewPort("share", l.DType).Buffer, ir.NewPort("factor", l.DType).Buffer
+	l.Gradients, l.Weights, l.Packed, l.MomentBuffers = flat.gradients, flat.weights, flat.packed, slices.Clone(flat.moments)
+	if l.Sharding >= ShardOptimizer {
+		for i, moment := range flat.moments {
+			l.MomentBuffers[i] = l.state(moment.Name, end.shard)
+		}
+	}
+	if l.Sharding == ShardParams {
+		l.Gradients, l.Weights, l.Packed = l.state("gradients", end.shard), l.state("weights", end.shard), nil
+	}
+
+	for _, b := range l.allBuckets() {
+		l.Flagged = append(l.Flagged, b.Params...)
+	}
+	l.Flagged = append(l.Flagged, filter(l.Params, func(p *Param) bool { return p.Ignored })...)
+	l.Verdict, l.Flags = l.state("verdict", verdictCount), l.state("flags", len(l.Flagged))
+	l.Weighting = ir.NewPort("weighting", l.DType, WeightingCount).Buffer
+	l.norms, l.tables = l.newNorms(), l.newTables()
 	l.addLowRanks()
 }
 
+func (l *Layout) allBuckets() []*Bucket { return slices.Concat(l.Buckets, l.Tables) }
+
 func (l *Layout) state(name string, length int) *program.Buffer {
 	return &program.Buffer{Name: name, DType: l.DType, Len: length, Class: program.State}
+}
+
+func filter(params []*Param, keep func(*Param) bool) []*Param {
+	return slices.DeleteFunc(slices.Clone(params), func(p *Param) bool { return !keep(p) })
 }
 
 // segment is Len elements of a parameter, from its element Start on.
@@ -208,10 +206,10 @@ type segment struct {
 
 func (s segment) flat() int { return s.Offset + s.Start }
 
-// segments yields the parts of the bucket's parameters that lie in a flat range.
-func (b *Bucket) segments(lo, hi int) iter.Seq[segment] {
+// segments yields the parts of the parameters that lie in a flat range.
+func segments(params []*Param, lo, hi int) iter.Seq[segment] {
 	return func(yield func(segment) bool) {
-		for _, p := range b.Params {
+		for _, p := range params {
 			from, to := max(lo, p.Offset), min(hi, p.Offset+p.Len())
 			if from < to && !yield(segment{p, from - p.Offset, to - from}) {
 				return
@@ -222,34 +220,3 @@ func (b *Bucket) segments(lo, hi int) iter.Seq[segment] {
 
 // inShard converts a flat offset that this rank owns to one in sharded state.
 func (b *Bucket) inShard(flat int) int { return b.Shard + flat - b.OwnLo }
-
-// held returns n elements, from a flat offset that this rank owns, of
-// Gradients or Weights.
-func (l *Layout) held(buffer *program.Buffer, b *Bucket, flat, n int) program.Operand {
-	if l.Sharding == ShardParams {
-		flat = b.inShard(flat)
-	}
-	return program.Contiguous(buffer, flat, n)
-}
-
-// Run says that Len elements of a parameter, from Start on, lie at At in a buffer.
-type Run struct{ Start, Len, At int }
-
-// Runs returns, for each parameter, what this rank holds of it in one of the
-// layout's buffers, and whether that is a shard.
-func (l *Layout) Runs(buffer *program.Buffer) (runs map[*Param][]Run, sharded bool) {
-	runs = map[*Param][]Run{}
-	sharded = l.Sharding == ShardParams || l.Sharding == ShardOptimizer && buffer != l.Weights
-	if !sharded {
-		for _, p := range l.Params {
-			runs[p] = []Run{{0, p.Len(), p.Offset}}
-		}
-		return runs, false
-	}
-	for _, b := range l.Buckets {
-		for s := range b.segments(b.OwnLo, b.OwnHi) {
-			runs[s.Param] = append(runs[s.Param], Run{s.Start, s.Len, b.inShard(s.flat())})
-		}
-	}
-	return runs, true
-}

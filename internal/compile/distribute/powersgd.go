@@ -19,7 +19,7 @@ type LowRank struct {
 
 func (l *Layout) addLowRanks() {
 	for _, p := range l.Params {
-		if l.LowRank == 0 || p.Ignored || len(p.Port.Shape) < 2 {
+		if l.LowRank == 0 || p.Ignored || p.ByRows() || len(p.Port.Shape) < 2 {
 			continue
 		}
 		rows := p.Port.Shape[0]
@@ -34,11 +34,35 @@ func (l *Layout) addLowRanks() {
 	}
 }
 
+// factorise replaces each bucket's all-reduce with PowerSGD's two. The first starts
+// where the old one did, and the rest waits for the end of the backward pass.
+func (d *draft) factorise() {
+	var rest []node
+	d.rewrite(func(n node) []node {
+		switch {
+		case !d.isSent(n):
+			return []node{n}
+		case n.Op == program.Wait:
+			return nil
+		}
+		instrs, err := d.reduceLowRank(n.bucket)
+		if err != nil {
+			d.err = err
+			return nil
+		}
+		nodes := n.tag().on(instrs...)
+		firstWait := slices.IndexFunc(nodes, func(n node) bool { return n.Op == program.Wait })
+		rest = append(rest, nodes[firstWait:]...)
+		return nodes[:firstWait]
+	})
+	d.insertBefore(rest, averaging, measuring, clipping, updating)
+}
+
 // reduceLowRank averages a bucket in two all-reduces. For each matrix M, the
 // gradient plus the residual, the first averages P = M×Q and carries the small
 // gradients too; the second averages Q = Mᵀ×P. The gradient becomes P×Qᵀ.
-// Factors are held transposed. What follows the first start is returned.
-func (a *assembler) reduceLowRank(bucket *Bucket) (program.Program, error) {
+// Factors are held transposed. A step that fails leaves the state as it was.
+func (d *draft) reduceLowRank(bucket *Bucket) (program.Program, error) {
 	b := ir.NewBuilder()
 	b.Origin.Label = bucket.Name
 	type matrix struct {
@@ -50,10 +74,10 @@ func (a *assembler) reduceLowRank(bucket *Bucket) (program.Program, error) {
 	lefts := make([]*ir.Node, len(bucket.Params))
 	for i, p := range bucket.Params {
 		x := &matrices[i]
-		x.gradient = &ir.Port{Buffer: a.Gradients, Offset: p.Offset, Shape: p.Port.Shape}
+		x.gradient = &ir.Port{Buffer: d.Gradients, Offset: p.Offset, Shape: p.Port.Shape}
 		lefts[i] = b.Input(x.gradient)
-		if at := slices.IndexFunc(a.LowRanks, func(r *LowRank) bool { return r.Param == p }); at >= 0 {
-			x.LowRank = a.LowRanks[at]
+		if at := slices.IndexFunc(d.LowRanks, func(r *LowRank) bool { return r.Param == p }); at >= 0 {
+			x.LowRank = d.LowRanks[at]
 			x.m = b.Apply(prim.Add, b.Reshape(lefts[i], x.Residual.Shape...), b.Input(x.Residual))
 			// A zero gradient leaves a zero basis, which would stay so.
 			basis := b.Input(x.Basis)
@@ -73,8 +97,8 @@ func (a *assembler) reduceLowRank(bucket *Bucket) (program.Program, error) {
 		mean := lefts[i]
 		if x.LowRank != nil {
 			mean = b.MatMul(b.Transpose(lefts[i]), rights[0])
-			b.Store(x.Residual, b.Apply(prim.Sub, x.m, mean))
-			b.Store(x.Basis, rights[0])
+			d.storeIfSound(b, x.Residual, b.Apply(prim.Sub, x.m, mean))
+			d.storeIfSound(b, x.Basis, rights[0])
 			rights = rights[1:]
 		}
 		b.Store(x.gradient, mean)
@@ -83,14 +107,23 @@ func (a *assembler) reduceLowRank(bucket *Bucket) (program.Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, in := range instrs {
+	sent := map[*program.Buffer]bool{}
+	for _, in := range slices.Backward(instrs) {
 		if in.Op == program.Start {
-			a.Carries[in.Collective] = bucket
+			d.carries[in.Collective], sent[in.Out[0].Buffer] = bucket, true
 		}
+		// What each rank makes of the averaged factors must have the same bits on all.
+		in.Reproducible = d.UnlikeCPUs && (in.Op == program.Map || in.Op == program.MatMul && !sent[in.Out[0].Buffer])
 	}
-	firstWait := slices.IndexFunc(instrs, func(in *program.Instr) bool { return in.Op == program.Wait })
-	a.add(instrs[:firstWait]...)
-	return instrs[firstWait:], nil
+	return instrs, nil
+}
+
+// storeIfSound stores a value unless the verdict is NaN. ReLUGrad is the one
+// function that chooses without arithmetic, which would pass a NaN on.
+func (d *draft) storeIfSound(b *ir.Builder, port *ir.Port, value *ir.Node) {
+	verdict := b.Input(&ir.Port{Buffer: d.Verdict, Offset: VerdictScale})
+	sign := b.Broadcast(b.With(prim.Sub, b.With(prim.Equal, verdict, 1), 0.5), port.Shape)
+	b.Store(port, b.Apply(prim.Add, b.Apply(prim.ReLUGrad, sign, value), b.Apply(prim.ReLUGrad, b.Apply(prim.Neg, sign), b.Input(port))))
 }
 
 // averageAll averages several values with one collective.

@@ -6,115 +6,69 @@ import (
 	"github.com/lockstep/lockstep/internal/program"
 )
 
-// Step is a distributed program, before it is scheduled.
-type Step struct {
+// Result is a distributed program, before it is scheduled. Each collective is
+// waited for at once: moving the two apart is the scheduler's work.
+type Result struct {
 	Program program.Program
 	// Carries says whose gradients or weights each collective carries.
 	Carries map[*program.Collective]*Bucket
+	// Subgraphs says which subgraph's backward pass each instruction of that pass is in.
+	Subgraphs map[*program.Instr]int
 }
 
-// assembler builds a Step.
-type assembler struct {
-	*Layout
-	Step
-	phase program.Phase
-	label string
+// Options are what may differ between the training steps of one layout.
+type Options struct {
+	// Statistics are buffers that the ranks average, if the step writes them.
+	Statistics []*program.Buffer
+	// Compressed is for the steps after PowerSGD's warm-up.
+	Compressed bool
+	// Dump, if not nil, is shown the plain step and the result of each rewrite.
+	Dump func(rewrite string, p program.Program)
 }
 
-func (l *Layout) newAssembler() *assembler {
-	return &assembler{Layout: l, Step: Step{Carries: map[*program.Collective]*Bucket{}}}
-}
-
-func (a *assembler) add(instrs ...*program.Instr) {
-	for _, in := range instrs {
-		if in.Phase = a.phase; in.Label == "" {
-			in.Label = a.label
+// Train turns the program of one rank into a training step. It leaves base as it is.
+func (l *Layout) Train(base program.Program, opts Options) (Result, error) {
+	d := l.newDraft(l.zeroUnreached(base))
+	// The rewrites that add work on gradients come first, so that those which
+	// change where gradients lie, or how they travel, treat all of it alike.
+	for _, rewrite := range []struct {
+		name    string
+		applies bool
+		run     func()
+	}{
+		{"plain step", true, func() { d.plain(opts.Statistics) }},
+		{"ignored parameters", slices.ContainsFunc(l.Params, func(p *Param) bool { return p.Ignored }), d.keepIgnored},
+		{"lazy rows", slices.ContainsFunc(l.Params, isDenseAndLazy), d.listLazyRows},
+		{"idle ranks", l.Uneven, d.allowIdle},
+		{"tables", len(l.Tables) > 0, d.sendRows},
+		{"half precision", l.Wire != l.DType, d.halve},
+		{"PowerSGD", opts.Compressed, d.factorise},
+		{"sharded optimizer", l.Sharding == ShardOptimizer, d.shardOptimizer},
+		{"sharded parameters", l.Sharding == ShardParams, d.shardParams},
+		{"norms as maps", l.ClipNorm > 0 && !l.HostMemory, d.expandBlockNorms},
+		{"lone ranks", true, d.dropLoneCollectives},
+	} {
+		if !rewrite.applies {
+			continue
+		}
+		rewrite.run()
+		if d.err != nil {
+			return Result{}, d.err
+		}
+		if opts.Dump != nil {
+			opts.Dump(rewrite.name, d.result().Program)
 		}
 	}
-	a.Program = append(a.Program, instrs...)
-}
-
-// collective returns the two instructions of a bucket's collective.
-func (a *assembler) collective(b *Bucket, kind program.CollectiveKind, vector program.Operand) (start, wait *program.Instr) {
-	collective := &program.Collective{Kind: kind, Scope: b.Scope, Mean: kind != program.AllGather, Name: b.Name}
-	a.Carries[collective] = b
-	return program.Exchange(collective, vector)
-}
-
-// Train turns the program of one rank into a training step. Each bucket's
-// collective follows the last write to it, and is at once waited for: moving
-// them apart is the scheduler's work. Statistics are buffers that ranks average.
-func (l *Layout) Train(base program.Program, statistics []*program.Buffer, compressed bool) (Step, error) {
-	a := l.newAssembler()
-	var gathers program.Program
-	if l.Sharding == ShardOptimizer {
-		gathers = a.awaitWeights()
-	}
-	moved := l.newRelocation(base)
-	ready, parts := l.readyAt(moved.written, len(base)), l.byLastWrite(moved.written)
-	var finishes program.Program
-	next := 0
-	send := func(buckets ...*Bucket) error {
-		for _, b := range buckets {
-			finish, err := a.reduce(b, moved, compressed)
-			if err != nil {
-				return err
-			}
-			finishes = append(finishes, finish...)
-		}
-		return nil
-	}
-	prompt := len(l.Buckets) - l.Held
-	complete := func(before int) (err error) {
-		for ; len(parts) > 0 && moved.written[parts[0].Port.Gradient] < before; parts = parts[1:] {
-			a.complete(parts[0], moved)
-		}
-		for ; next < prompt && ready[next] < before && err == nil; next++ {
-			err = send(l.Buckets[next])
-		}
-		return err
-	}
-	for i, in := range base {
-		// Gathers go first, or no prefetch could pass the reduction before it.
-		a.gather(moved, i)
-		if in.Op != program.Wait {
-			if err := complete(i); err != nil {
-				return Step{}, err
-			}
-		}
-		if l.Uneven && in.Op == program.Start && in.Collective.Kind != program.AllGather {
-			a.phase = program.Idle
-			a.add(program.Fill(in.Out[0], 0))
-		}
-		a.Program = append(a.Program, moved.apply(in))
-	}
-	if err := complete(len(base) + 1); err != nil {
-		return Step{}, err
-	}
-	a.judge()
-	if err := send(l.Buckets[prompt:]...); err != nil {
-		return Step{}, err
-	}
-	a.phase = program.Sync
-	a.add(finishes...)
-	a.averageStatistics(statistics)
-	a.finish(gathers)
-	return a.Step, nil
+	return d.result(), nil
 }
 
 // Evaluate gives a forward program the weights that it needs.
-func (l *Layout) Evaluate(base program.Program) Step {
-	a, moved := l.newAssembler(), l.newRelocation(base)
-	for i, in := range base {
-		a.gather(moved, i)
-		a.Program = append(a.Program, moved.apply(in))
+func (l *Layout) Evaluate(base program.Program) Result {
+	d := l.newDraft(base)
+	if l.Sharding == ShardParams {
+		d.gatherWeights()
 	}
-	return a.Step
-}
-
-// Rescale multiplies the gradients by Factor.
-func (l *Layout) Rescale() program.Program {
-	return program.Program{scaled(program.Contiguous(l.Gradients, 0, l.Gradients.Len), scalar(l.Factor, 0))}
+	return d.result()
 }
 
 // LastWrites returns the index of the last instruction that writes each buffer.
@@ -128,58 +82,28 @@ func LastWrites(instrs program.Program) map[*program.Buffer]int {
 	return last
 }
 
-// readyAt returns, for each bucket, the instruction that its collective follows.
-func (l *Layout) readyAt(last map[*program.Buffer]int, end int) []int {
-	ready, latest := make([]int, len(l.Buckets)), 0
-	for i, b := range l.Buckets {
-		for _, p := range b.Params {
-			latest = max(latest, last[p.Port.Gradient])
-		}
-		if ready[i] = latest; l.Serial {
-			ready[i] = end
+// zeroUnreached gives a gradient of zero to each parameter that has none. Another
+// rank, or the step before, may have run a graph that does reach it.
+func (l *Layout) zeroUnreached(base program.Program) program.Program {
+	written := LastWrites(base)
+	var fills program.Program
+	for _, p := range l.Params {
+		if _, reached := written[p.Port.Gradient]; !reached {
+			fill := program.Fill(program.Contiguous(p.Port.Gradient, 0, p.Len()).With(program.AddIfAccumulating), 0)
+			fill.Phase, fill.Label = program.Backward, p.Name
+			fills = append(fills, fill)
 		}
 	}
-	return ready
+	forward := len(base)
+	for forward > 0 && base[forward-1].Phase != program.Forward {
+		forward--
+	}
+	return slices.Concat(base[:forward], fills, base[forward:])
 }
 
-// byLastWrite returns the parts of all buckets in the order that they are complete.
-func (l *Layout) byLastWrite(last map[*program.Buffer]int) []flagged {
-	return slices.SortedStableFunc(slices.Values(l.parts), func(a, b flagged) int { return last[a.Port.Gradient] - last[b.Port.Gradient] })
-}
-
-// awaitWeights opens the step with the waits for the all-gathers that ended
-// the step before, and returns their starts, by bucket.
-func (a *assembler) awaitWeights() program.Program {
-	starts := make(program.Program, len(a.Buckets))
-	a.phase = program.Always
-	for i, b := range slices.Backward(a.Buckets) {
-		var wait *program.Instr
-		starts[i], wait = a.collective(b, program.AllGather, program.Contiguous(a.Weights, b.Lo, b.Hi-b.Lo))
-		a.add(wait)
-	}
-	return starts
-}
-
-// averageStatistics packs the buffers, so that one collective serves them all.
-func (a *assembler) averageStatistics(buffers []*program.Buffer) {
-	if a.Scopes[program.World].Size == 1 {
-		return
-	}
-	a.label = "running statistics"
-	for len(buffers) > 0 {
-		packed := &program.Buffer{Name: "statistics", DType: buffers[0].DType}
-		var unpack program.Program
-		for ; len(buffers) > 0 && buffers[0].DType == packed.DType; buffers = buffers[1:] {
-			own, part := program.Contiguous(buffers[0], 0, buffers[0].Len), program.Contiguous(packed, packed.Len, buffers[0].Len)
-			packed.Len += own.Count()
-			a.add(program.Copy(part, own))
-			unpack = append(unpack, program.Copy(own, part))
-		}
-		whole := program.Contiguous(packed, 0, packed.Len)
-		if a.Uneven && packed.DType == a.DType {
-			a.add(scaled(whole, scalar(a.Share, 0)))
-		}
-		a.add(program.Exchange(&program.Collective{Scope: program.World, Mean: true, Name: a.label}, whole))
-		a.add(unpack...)
-	}
+// dropLoneCollectives removes those that were added for a scope of one rank.
+func (d *draft) dropLoneCollectives() {
+	d.nodes = slices.DeleteFunc(d.nodes, func(n node) bool {
+		return n.role != computing && n.role != gathering && n.Collective != nil && d.Scopes[n.Collective.Scope].Size == 1
+	})
 }

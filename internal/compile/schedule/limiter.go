@@ -11,14 +11,15 @@ import (
 // earlier ones are alive. It waits for the oldest free that makes room, never
 // for all. The gathers that the limit admits are added to the memory allowed,
 // as is one reduce-scatter's input, since without them nothing could overlap.
-func (b *board) limitGathers(limit int) {
+func (s *scheduler) limitGathers(limit int) {
 	var frees []int // the last use of each gather so far, in order
 	largest, total, scattered := 0, 0, 0
-	for _, in := range b.program {
+	for _, in := range s.program {
 		if in.Op != program.Start || in.Out[0].Buffer.Class != program.Temp {
 			continue
 		}
-		if in.Collective.Kind == program.ReduceScatter {
+		// Where sharding stays within hosts, a bucket of gradients is all-reduced in every run instead.
+		if kind := in.Collective.Kind; kind == program.ReduceScatter || kind == program.AllReduce && in.Phase == program.Always {
 			scattered = max(scattered, cost.Bytes(in))
 		}
 		if !in.Collective.Limited {
@@ -27,17 +28,18 @@ func (b *board) limitGathers(limit int) {
 		largest, total = max(largest, cost.Bytes(in)), total+cost.Bytes(in)
 		if limit > 0 && len(frees) >= limit {
 			// If the model itself needs more at once, the gather stays where it is needed.
-			free := min(frees[len(frees)-limit], b.lives[in.Out[0].Buffer].First-1)
-			b.connect(free, b.lives[in.Out[0].Buffer].First, LimitRate, ordering)
+			free := min(frees[len(frees)-limit], s.lives[in.Out[0].Buffer].First-1)
+			s.connect(free, s.lives[in.Out[0].Buffer].First, LimitRate, ordering)
 		}
-		last := b.lives[in.Out[0].Buffer].Last
+		last := s.lives[in.Out[0].Buffer].Last
 		at, _ := slices.BinarySearch(frees, last)
 		frees = slices.Insert(frees, at, last)
 	}
 	if total == 0 {
 		return
 	}
-	if b.prefetch, b.backlog = total, scattered; limit > 0 {
-		b.prefetch = min(total, limit*largest)
+	s.prefetch, s.backlog = total, scattered
+	if limit > 0 {
+		s.prefetch = min(total, limit*largest)
 	}
 }

@@ -6,62 +6,50 @@ import (
 	"github.com/lockstep/lockstep/internal/program"
 )
 
-// role says which pass may move an instruction.
-type role uint8
-
-const (
-	anchor role = iota
-	early       // a start, or something cheap that only feeds starts
-	late        // a wait, or something cheap that only follows from waits
-)
-
-func isCheap(in *program.Instr) bool { return in.Op == program.Map || in.Op == program.Convert }
-
-func (b *board) assignRoles() {
-	b.roles = make([]role, len(b.program))
-	// only reports whether there are edges of at least the given kind, all to one role.
-	only := func(edges []edge, least hazard, want role) bool {
-		found := false
-		for _, e := range edges {
-			if e.kind >= least {
-				if found = true; b.roles[e.other] != want {
-					return false
-				}
-			}
-		}
-		return found
-	}
-	for i, in := range b.program {
-		// What reads gathered weights stays put, or it would keep them past the rate limit.
-		readsGather := slices.ContainsFunc(b.before[i], func(e edge) bool {
-			collective := b.program[e.other].Collective
-			return collective != nil && collective.Limited
-		})
-		if in.Op == program.Wait || isCheap(in) && !readsGather && only(b.before[i], readingResults, late) {
-			b.roles[i] = late
-		}
-	}
-	for i, in := range slices.Backward(b.program) {
-		if in.Op == program.Start || b.roles[i] == anchor && isCheap(in) && only(b.after[i], overwriting, early) {
-			b.roles[i] = early
-		}
-	}
-	b.earliest = make([]int, len(b.program))
-	for i, edges := range b.before {
-		if b.earliest[i] = i; b.roles[i] == early {
-			b.earliest[i] = -1
-			for _, e := range edges {
-				b.earliest[i] = max(b.earliest[i], b.earliest[e.other])
-			}
-		}
-	}
+// hoistStarts moves each collective's start as early as it can go, with the
+// cheap instructions that only serve it.
+func hoistStarts(s *scheduler) {
+	(&slide{scheduler: s, role: early, leader: program.Start, ahead: s.before, behind: s.after}).run(s.prefetch)
 }
 
-// slide is the mechanism of both passes. It works in the direction of travel:
-// position 0 is the end of the program that instructions move towards, and to
-// be at p is to lie just behind the instruction first at p.
+// sinkWaits moves each wait to just before the first real use of its result,
+// past unrelated collectives and waits.
+func sinkWaits(s *scheduler) {
+	(&slide{scheduler: s, role: late, leader: program.Wait, ahead: s.after, behind: s.before, backwards: true}).run(s.backlog)
+}
+
+// slide is the mechanism of both passes: sinking a wait is hoisting it in the
+// mirrored program. Position 0 is the end of the program that instructions move
+// towards, and to be at p is to lie just behind the instruction first at p.
+//
+// A leader, which is a start or a wait, should go as far as it can. A cheap
+// instruction in its way should go only as far as that takes, since moving it
+// keeps its result alive for longer. Take this program, in which the start of D
+// may not pass the start of c:
+//
+//	0  A = matmul
+//	1  B = matmul
+//	2  D = matmul
+//	3  Y = matmul
+//	4  c = convert A    cheap, and only feeds a start
+//	5  start c          leader
+//	6  start D          leader
+//
+// run finds the positions in three sweeps over the movers, 4, 5 and 6:
+//
+//  1. Front to back, it asks how far each could go if memory were free. 4 reads
+//     A, so it could be at 0. 5 follows 4 there. 6 needs D, so it could be at 2.
+//     These are the leaders' goals.
+//  2. Back to front, it gives each cheap instruction the furthest goal of the
+//     movers that depend on it, and otherwise leaves it where it is. 4 gets 0.
+//  3. Front to back again, it walks each mover towards its goal, and pays for
+//     the temporaries that the move keeps alive out of the room at each position
+//     passed. If there is no room for c at 1, then 4 stops at 2, and 5, which
+//     cannot pass it, stops there too. Both record LimitMemory as the reason.
+//
+// With room, the order becomes 0 4 5 1 2 6 3: both collectives overlap compute.
 type slide struct {
-	*board
+	*scheduler
 	role   role
 	leader program.Op
 	// ahead holds the edges that stop an instruction, and behind the opposite ones.
@@ -87,7 +75,8 @@ func (s *slide) run(allowance int) {
 	var movers []int
 	for p := range n {
 		i := s.mirror(p)
-		if s.room[p] = s.headroom[i]/2 + allowance; s.roles[i] == s.role {
+		s.room[p] = s.headroom[i]/2 + allowance
+		if s.roles[i] == s.role {
 			movers = append(movers, i)
 		}
 	}
@@ -128,7 +117,8 @@ func (s *slide) reach(i int, positions []int, limits []Limit) (int, Limit) {
 		at, why := s.mirror(e.other), e.limit
 		switch s.roles[e.other] {
 		case s.role:
-			if at = positions[e.other]; e.limit == LimitData {
+			at = positions[e.other]
+			if e.limit == LimitData {
 				why = limits[e.other]
 			}
 		case early: // it may come up to meet this one

@@ -1,6 +1,6 @@
-// Package schedule decides what travels together and when: it chooses buckets,
-// starts collectives early and waits for them late. It does no I/O, and its
-// passes read no costs, so ranks with one program get one order.
+// Package schedule starts collectives early and waits for them late, and
+// predicts the step that results. Its passes read no costs, so ranks with one
+// program get one order.
 package schedule
 
 import (
@@ -50,9 +50,9 @@ type Schedule struct {
 // instructions, among those that neither moves, within its own share of memory.
 var passes = []struct {
 	name string
-	run  func(*board)
+	run  func(*scheduler)
 }{
-	{"reorder", hoistStarts},
+	{"hoist starts", hoistStarts},
 	{"sink waits", sinkWaits},
 }
 
@@ -61,18 +61,18 @@ func Run(p program.Program, opts Options) (Schedule, error) {
 	if opts.Off || !slices.ContainsFunc(p, func(in *program.Instr) bool { return in.Op == program.Start }) {
 		return Schedule{Program: p}, nil
 	}
-	b := newBoard(p, opts)
+	s := newScheduler(p, opts)
 	for _, pass := range passes {
-		pass.run(b)
-		if err := b.verify(); err != nil {
+		pass.run(s)
+		if err := s.verify(); err != nil {
 			return Schedule{}, fmt.Errorf("internal error after the pass %q: %w", pass.name, err)
 		}
 	}
-	return Schedule{b.ordered(), b.moves}, nil
+	return Schedule{s.ordered(), s.moves}, nil
 }
 
-// board holds a program in its first order, and where the passes have put each instruction.
-type board struct {
+// scheduler holds a program in its first order, and where the passes have put each instruction.
+type scheduler struct {
 	program program.Program
 	*graph
 	roles []role
@@ -90,47 +90,47 @@ type board struct {
 	ceiling           int
 }
 
-func newBoard(p program.Program, opts Options) *board {
-	b := &board{program: p, graph: dependencies(p), places: make([]int, len(p)), moves: map[*program.Instr]Move{}, lives: arena.Lives(p)}
+func newScheduler(p program.Program, opts Options) *scheduler {
+	s := &scheduler{program: p, graph: dependencies(p), places: make([]int, len(p)), moves: map[*program.Instr]Move{}, lives: arena.Lives(p)}
 	for i := range p {
-		b.places[i] = 3 * i
+		s.places[i] = 3 * i
 	}
-	b.limitGathers(opts.GatherLimit)
-	b.assignRoles()
-	b.headroom = arena.Profile(p)
-	allowed := int(min(float64(slices.Max(b.headroom))*(1+opts.Budget), 1<<60))
-	for i, live := range b.headroom {
-		b.headroom[i] = allowed - live
+	s.limitGathers(opts.GatherLimit)
+	s.assignRoles()
+	s.headroom = arena.Profile(p)
+	allowed := int(min(float64(slices.Max(s.headroom))*(1+opts.Budget), 1<<60))
+	for i, live := range s.headroom {
+		s.headroom[i] = allowed - live
 	}
-	b.ceiling = allowed + b.prefetch + b.backlog
-	return b
+	s.ceiling = allowed + s.prefetch + s.backlog
+	return s
 }
 
-func (b *board) compare(i, j int) int { return cmp.Or(b.places[i]-b.places[j], i-j) }
+func (s *scheduler) compare(i, j int) int { return cmp.Or(s.places[i]-s.places[j], i-j) }
 
-func (b *board) ordered() program.Program {
-	order := make([]int, len(b.program))
+func (s *scheduler) ordered() program.Program {
+	order := make([]int, len(s.program))
 	for i := range order {
 		order[i] = i
 	}
-	slices.SortFunc(order, b.compare)
+	slices.SortFunc(order, s.compare)
 	ordered := make(program.Program, len(order))
 	for at, i := range order {
-		ordered[at] = b.program[i]
+		ordered[at] = s.program[i]
 	}
 	return ordered
 }
 
-func (b *board) verify() error {
-	for i, edges := range b.before {
+func (s *scheduler) verify() error {
+	for i, edges := range s.before {
 		for _, e := range edges {
-			if b.compare(e.other, i) > 0 {
-				return fmt.Errorf("%v now precedes %v, against its %s", b.program[i], b.program[e.other], e.limit)
+			if s.compare(e.other, i) > 0 {
+				return fmt.Errorf("%v now precedes %v, against its %s", s.program[i], s.program[e.other], e.limit)
 			}
 		}
 	}
-	if peak := slices.Max(arena.Profile(b.ordered())); peak > b.ceiling {
-		return fmt.Errorf("peak memory rose to %d bytes, past %d", peak, b.ceiling)
+	if peak := slices.Max(arena.Profile(s.ordered())); peak > s.ceiling {
+		return fmt.Errorf("peak memory rose to %d bytes, past %d", peak, s.ceiling)
 	}
 	return nil
 }

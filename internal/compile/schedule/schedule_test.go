@@ -167,7 +167,7 @@ func TestRandomProgramsKeepTheirMeaningAndBudgetInEitherPassOrder(t *testing.T) 
 		if before, after := slices.Max(arena.Profile(p)), slices.Max(arena.Profile(s.Program)); !gathers && float64(after) > float64(before)*(1+opts.Budget) {
 			t.Fatalf("%s: the peak rose from %d to %d with %+v", labels(p), before, after, opts)
 		}
-		reversed := newBoard(p, opts)
+		reversed := newScheduler(p, opts)
 		for _, pass := range slices.Backward(passes) {
 			pass.run(reversed)
 		}

@@ -59,6 +59,12 @@ func Instructions(dev device.Device, p program.Program, rule prim.Rule, model *c
 	return nil
 }
 
+// isMeasurable leaves out what the executor runs itself, and what reads a few
+// rows of a table, for which the scratch memory would have to be as large as that.
+func isMeasurable(in *program.Instr) bool {
+	return in.Op < program.Host && in.Op != program.Gather && !cost.ByRows(in)
+}
+
 type kind struct {
 	signature string
 	example   *program.Instr
@@ -70,7 +76,7 @@ func heaviestKinds(p program.Program, model *cost.Model) []*kind {
 	bySignature := map[string]*kind{}
 	for _, in := range p {
 		signature := cost.Signature(in)
-		if _, known := model.Measured[signature]; known || in.Op >= program.Host {
+		if _, known := model.Measured[signature]; known || !isMeasurable(in) {
 			continue
 		}
 		if bySignature[signature] == nil {
@@ -96,7 +102,7 @@ func heaviestKinds(p program.Program, model *cost.Model) []*kind {
 func onScratch(in *program.Instr) program.Program {
 	var trial program.Program
 	clone := *in
-	clone.In, clone.Out, clone.Phase = slices.Clone(in.In), slices.Clone(in.Out), program.Forward
+	clone.In, clone.Out, clone.Phase, clone.Group = slices.Clone(in.In), slices.Clone(in.Out), program.Forward, 0
 	for operand := range clone.Operands() {
 		buffer := &program.Buffer{Name: "scratch", DType: operand.DType(), Len: operand.Span()}
 		if buffer.DType.IsFloat() {

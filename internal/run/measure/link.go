@@ -16,17 +16,23 @@ import (
 const (
 	firstProbe, largestProbe = 64 << 10, 4 << 20
 	longEnough               = 0.015
+	// Between GPUs a few megabytes are all latency.
+	largestDeviceProbe = 256 << 20
 )
 
 // Link times all-reduces in one scope, smaller ones for a small model. All
 // ranks of the job call it together, and get the same answer.
 func Link(dev device.Device, groups exec.Groups, scope program.Scope, modelBytes int) (cost.Link, error) {
-	if groups[scope].WorldSize() == 1 {
+	// Hosts may differ in their ranks, so one that is alone on its own must still join the medians.
+	if groups[scope].WorldSize() == 1 && scope < program.LocalRanks {
 		return cost.Link{}, nil
 	}
 	p := &prober{Executor: exec.New(dev, groups), groups: groups, scope: scope}
 	defer p.Release()
 	limit := min(largestProbe, max(largestProbe/4, modelBytes))
+	if !dev.Traits().HostMemory {
+		limit = prim.RoundUp(min(largestDeviceProbe, max(largestDeviceProbe/8, modelBytes)), 4)
+	}
 	p.vector = &program.Buffer{Name: "probe", DType: prim.Float32, Len: limit / 4, Class: program.State}
 	if err := p.Share(p.vector, scope); err != nil {
 		return cost.Link{}, err
@@ -68,10 +74,9 @@ func (p *prober) time(runs int, trial program.Program) (best float64) {
 	var x *exec.Executable
 	x, p.err = p.Load(trial, false)
 	for run := 0; run < runs && p.err == nil; run++ {
-		if p.err = x.Run(&program.Step{}, exec.Kind{}, nil); p.err == nil {
-			if seconds := x.Timing().Total.Seconds(); run == 0 || seconds < best {
-				best = seconds
-			}
+		p.err = x.Run(&program.Step{}, exec.Kind{}, nil)
+		if p.err == nil && (run == 0 || x.Timing().Total.Seconds() < best) {
+			best = x.Timing().Total.Seconds()
 		}
 	}
 	if p.err == nil {
@@ -85,7 +90,11 @@ func (p *prober) time(runs int, trial program.Program) (best float64) {
 // the quick ones were not disturbed. They give its time alone from the same run,
 // since a core's speed may drift between two runs by more than is looked for.
 func (p *prober) busyShare(bytes int, alone float64) float64 {
-	const side, most, runs = 128, 4000, 2
+	const most, runs = 4000, 2
+	side := 128
+	if !p.Device.Traits().HostMemory {
+		side = 1024
+	}
 	matrix := func() program.Operand {
 		return program.Contiguous(&program.Buffer{Name: "probe", DType: prim.Float32, Len: side * side, Class: program.State}, 0, side, side)
 	}
@@ -98,7 +107,8 @@ func (p *prober) busyShare(bytes int, alone float64) float64 {
 	x, p.err = p.Load(p.allReduce(bytes, slices.Repeat(product, count)), true)
 	share := 1.0
 	for run := 0; run < runs && p.err == nil; run++ {
-		if p.err = x.Run(&program.Step{}, exec.Kind{}, nil); p.err == nil {
+		p.err = x.Run(&program.Step{}, exec.Kind{}, nil)
+		if p.err == nil {
 			compute := float64(count) * medianProduct(x)
 			share = min(share, max(0, x.Timing().Total.Seconds()-max(alone, compute))/max(min(alone, compute), 1e-9))
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep/lockstep/internal/run/device"
 	"github.com/lockstep/lockstep/internal/run/device/cpu/matrix"
 	"github.com/lockstep/lockstep/internal/run/device/cpu/pointwise"
+	"github.com/lockstep/lockstep/internal/run/device/cpu/table"
 )
 
 type cpu struct {
@@ -90,6 +91,9 @@ func (d *cpu) Compile(instr *program.Instr, args []*device.Arg) (device.Kernel, 
 func (d *cpu) compile(instr *program.Instr, args []*device.Arg) (device.Kernel, error) {
 	if program.MatMul <= instr.Op && instr.Op <= program.AttentionGrad {
 		return matrix.CompileSharing(instr, args, d.pool, isa.Active(), d.weights)
+	}
+	if instr.Op == program.Table {
+		return table.Compile(instr, args, isa.Active()), nil
 	}
 	return pointwise.Compile(instr, args, d.pool, isa.Active())
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm"
+	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/run/device"
 )
@@ -33,7 +34,14 @@ func (c *collective) Launch(*program.Step) {
 	if c.finish(); c.device.err != nil {
 		return
 	}
-	c.request.Data = c.arg.Block.Host[c.arg.Offset:][:c.size]
+	size := c.size
+	if length := c.arg.Length; length != nil {
+		size = int(prim.As[int64](length.Block.Host[length.Offset:][:8])[0]) * c.request.Elem.Size()
+	}
+	if size == 0 {
+		return
+	}
+	c.request.Data = c.arg.Block.Host[c.arg.Offset:][:size]
 	c.inFlight, c.device.latest = true, c
 	if c.device.onOneThread() && c.group.Pollable() {
 		c.device.poller.start(c.group, &c.request)

@@ -48,6 +48,10 @@ func compile(instr *program.Instr, at site, level isa.Level) (device.Kernel, err
 		return &count{site: at, dtype: dtype, length: instr.Out[0].Count()}, nil
 	case instr.Op == program.ScatterAdd:
 		return newScatter(instr, at, level), nil
+	case instr.Op == program.BlockNorms && dtype == prim.Float32:
+		return newBlockNorms[float32](instr, at, level), nil
+	case instr.Op == program.BlockNorms:
+		return newBlockNorms[float64](instr, at, level), nil
 	case instr.Op == program.Random && dtype == prim.Float32:
 		return newRandom[float32](instr, at), nil
 	case instr.Op == program.Random:

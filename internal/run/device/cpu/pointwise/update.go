@@ -76,8 +76,12 @@ func (k *update[T]) Do(task, worker int) {
 		// A shard or a bucket's piece may begin and end inside a row.
 		start := int(k.rows[i])*k.table.Width - k.table.First
 		from, to := max(start, 0), min(start+k.table.Width, k.length)
+		gradientFrom := from
+		if k.table.Packed {
+			gradientFrom = i * k.table.Width
+		}
 		if from < to {
-			rules.Apply(k.kernels, &k.rule, k.scale, k.vectors.Part(from, from, to-from), scratch)
+			rules.Apply(k.kernels, &k.rule, k.scale, k.vectors.Part(from, gradientFrom, to-from), scratch)
 		}
 	}
 }
