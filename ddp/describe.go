@@ -107,11 +107,7 @@ func costliest(instrs program.Program, predicted schedule.Prediction) []Operatio
 }
 
 func fallbacks(p *engine.Planning) (kinds []Operation) {
-	for _, in := range p.First.Program {
-		if in.Op != program.Host || in.Phase == program.Sync {
-			continue
-		}
-		name := compile.Describe(in)
+	for _, name := range p.Model.Fallbacks() {
 		at := slices.IndexFunc(kinds, func(kind Operation) bool { return kind.Name == name })
 		if at < 0 {
 			at, kinds = len(kinds), append(kinds, Operation{Name: name})

@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/compile/lower"
-	"github.com/lockstep/lockstep/internal/compile/passes"
+	"github.com/lockstep/lockstep/internal/compile"
 	"github.com/lockstep/lockstep/internal/engine/serve"
 	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/front/importer"
@@ -22,11 +21,11 @@ import (
 func (c *Config) Serving() (serve.Config, error) {
 	config := serve.Config{Seed: c.Seed, Logger: c.Logger, Workers: 1}
 	config.Compile = func(g *ir.Graph, traits device.Traits) (program.Program, error) {
-		g, err := passes.Run(g, passes.Options{FuseAttention: traits.FusesAttention})
+		dump, err := dumper(0, c.Logger)
 		if err != nil {
 			return nil, err
 		}
-		return lower.Lower(g)
+		return compile.Forward(g, compile.Settings{FuseAttention: traits.FusesAttention, Dump: dump})
 	}
 	if c.CUDA {
 		config.Open = func(bool, *cpu.PackedWeights) (device.Device, error) { return c.openDevice(0, 1) }

@@ -8,8 +8,7 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/lockstep/lockstep/internal/compile/lower"
-	"github.com/lockstep/lockstep/internal/compile/passes"
+	"github.com/lockstep/lockstep/internal/compile"
 	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
@@ -21,7 +20,7 @@ import (
 // Do runs the op on a tape.
 func (op *Op) Do(inputs ...gorgonia.Value) (result gorgonia.Value, err error) {
 	if op.alone == nil {
-		op.alone, err = compile(&op.signature, inputs, !op.evaluating, op.Build)
+		op.alone, err = prepare(&op.signature, inputs, !op.evaluating, op.Build)
 		if err != nil {
 			return nil, fmt.Errorf("nn.%s: %w", op.Name, err)
 		}
@@ -33,7 +32,7 @@ func (op *Op) Do(inputs ...gorgonia.Value) (result gorgonia.Value, err error) {
 // Do runs the op again with the same draws, and then its backward pass.
 func (g *gradient) Do(inputs ...gorgonia.Value) (result gorgonia.Value, err error) {
 	if g.alone == nil || g.alone.training == g.of.evaluating {
-		g.alone, err = compile(&g.signature, inputs, !g.of.evaluating, g.build)
+		g.alone, err = prepare(&g.signature, inputs, !g.of.evaluating, g.build)
 		if err != nil {
 			return nil, fmt.Errorf("the gradient of nn.%s: %w", g.of.Name, err)
 		}
@@ -63,7 +62,7 @@ type standalone struct {
 	tables   map[*ir.Port]*tensor.Dense
 }
 
-func compile(s *signature, inputs []gorgonia.Value, training bool, build func(*Builder, []*ir.Node) *ir.Node) (*standalone, error) {
+func prepare(s *signature, inputs []gorgonia.Value, training bool, build func(*Builder, []*ir.Node) *ir.Node) (*standalone, error) {
 	a := &standalone{builder: ir.NewBuilder(), training: training, tables: map[*ir.Port]*tensor.Dense{}}
 	args := make([]*ir.Node, len(s.shapes))
 	for i, shape := range s.shapes {
@@ -77,11 +76,8 @@ func compile(s *signature, inputs []gorgonia.Value, training bool, build func(*B
 	result := build(&Builder{Builder: a.builder, Host: a, Training: training}, args)
 	a.output = ir.NewPort("result", result.DType, s.shape...)
 	a.builder.Store(a.output, result)
-	g, err := passes.Run(a.builder.Graph(), passes.Options{FuseAttention: true})
-	if err != nil {
-		return nil, err
-	}
-	a.program, err = lower.Lower(g)
+	var err error
+	a.program, err = compile.Forward(a.builder.Graph(), compile.Settings{FuseAttention: true})
 	return a, err
 }
 
