@@ -2,6 +2,7 @@ package trainer_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -46,6 +47,35 @@ func TestAStepOfFineTuningIsThatOfTransformers(t *testing.T) {
 				t.Errorf("%s, %s: got %+v, want %+v", name, flags, got, want)
 			}
 		}
+	}
+}
+
+func TestTheContinuationIsThatOfTransformers(t *testing.T) {
+	folder, expected := llamas(t)
+	predict := func(from, prompt string, flags ...string) *process {
+		return command(t, ddptrain, with([]string{"predict", "--from", from, "--data", write(t, "prompt", prompt)}, flags...)...)
+	}
+	for name, want := range expected {
+		if got := predict(filepath.Join(folder, name), want.Prompt, "--tokens", "20").expect(0); got != want.Continuation+"\n" {
+			t.Errorf("%s writes %q, want %q", name, got, want.Continuation)
+		}
+	}
+	from := copyOf(t, "tied")
+	predict(from, "The cat", "--tokens", "64").refuses(1, "lower --tokens")
+	predict(from, "").refuses(1, "is empty")
+	// With "]" for its end token, the model stops at the first that it writes.
+	var tokenizer struct {
+		Model struct{ Vocab map[string]int }
+	}
+	if err := json.Unmarshal([]byte(read(t, filepath.Join(from, "tokenizer.json"))), &tokenizer); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(filepath.Join(from, "generation_config.json"), fmt.Appendf(nil, `{"eos_token_id": [2, %d]}`, tokenizer.Model.Vocab["]"]), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	want, _, stops := strings.Cut(expected["tied"].Continuation, "]")
+	if got := predict(from, expected["tied"].Prompt).expect(0); !stops || strings.TrimRight(got, "]\n") != want || strings.Contains(got, "]]") {
+		t.Errorf("got %q, want it to stop after %q", got, want)
 	}
 }
 

@@ -46,10 +46,12 @@ func New(c Config) (*Model, error) {
 	return assemble(c, nn.NewParams(G.NewGraph(), tensor.Float32, c.Seed))
 }
 
-// Resized returns a llama for another batch and length, with the same weights.
-func (m *Model) Resized(batch, length int) (*Model, error) {
+// Resized returns the model for another batch or sample shape. A model of
+// package nn has the same weights; another's parameters have no values, and
+// get the first's from ddp.Machine.AddGraph.
+func (m *Model) Resized(batch int, sample []int) (*Model, error) {
 	c := m.Config
-	c.Batch, c.Sample = batch, []int{length}
+	c.Batch, c.Sample = batch, sample
 	return assemble(c, m.params.In(G.NewGraph()))
 }
 

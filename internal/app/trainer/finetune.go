@@ -27,7 +27,7 @@ func (t *task) loadFolder(s Settings) (err error) {
 	if s.Length > t.folder.MaxLength {
 		return fmt.Errorf("--length is %d, but the max_position_embeddings of %s is %d", s.Length, s.From, t.folder.MaxLength)
 	}
-	tokens, err := readTokens(t.folder, s.Data)
+	_, tokens, err := readTokens(t.folder, s.Data)
 	if err != nil {
 		return err
 	}
@@ -57,16 +57,14 @@ func (t *task) loadFolder(s Settings) (err error) {
 	return nil
 }
 
-func readTokens(folder *huggingface.Folder, path string) ([]int32, error) {
-	text, err := data.ReadText(path)
-	if err != nil {
-		return nil, err
+func readTokens(folder *huggingface.Folder, path string) (text []byte, tokens []int32, err error) {
+	if text, err = data.ReadText(path); err != nil {
+		return nil, nil, err
 	}
-	tokens, err := folder.Encode(text)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	if tokens, err = folder.Encode(text); err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return tokens, nil
+	return text, tokens, nil
 }
 
 // checkFolders has rank 0, which alone reads and writes weights, refuse an

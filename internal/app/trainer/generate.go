@@ -52,12 +52,17 @@ func generate(machine *ddp.Machine, m *models.Model, prompt []byte, count int) (
 		text = append(text, byte(draw(m.Scores(0, len(window)-1), random)))
 		machine.Reset()
 	}
+	return Harmless(string(text)), nil
+}
+
+// Harmless replaces the characters that a terminal would obey.
+func Harmless(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\n' && r != '\t' {
 			return unicode.ReplacementChar
 		}
 		return r
-	}, string(text)), nil
+	}, text)
 }
 
 // draw samples from the softmax of the scores, by Gumbel's trick.

@@ -1,6 +1,7 @@
 package trainer
 
 import (
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -21,8 +22,11 @@ import (
 
 // Prediction describes one call of Predict.
 type Prediction struct {
-	Checkpoint, Data string
-	Machine          []ddp.Option
+	// The model is in Checkpoint, or in the Hugging Face folder From.
+	Checkpoint, From, Data string
+	// Tokens is how many to add to a text, or 0 for the usual number.
+	Tokens  int
+	Machine []ddp.Option
 }
 
 // Predict applies a saved model in a group of one. A language model continues
@@ -51,7 +55,10 @@ func Predict(p Prediction, group *allreduce.Group, log zerolog.Logger, out io.Wr
 		return err
 	}
 	if m.Input() == models.Tokens {
-		return continueText(machine, m, p.Data, out)
+		return continueText(machine, m, p.Data, cmp.Or(p.Tokens, sampleBytes), out)
+	}
+	if p.Tokens > 0 {
+		return fmt.Errorf("the model in %s writes no text, so --tokens does not apply", p.Checkpoint)
 	}
 	inputs, err := data.LoadInputs(p.Data, *saved.Schema)
 	if err != nil {
@@ -78,7 +85,7 @@ func (r *record) model() (*models.Model, error) {
 	return models.New(config)
 }
 
-func continueText(machine *ddp.Machine, m *models.Model, path string, out io.Writer) error {
+func continueText(machine *ddp.Machine, m *models.Model, path string, count int, out io.Writer) error {
 	prompt, err := data.ReadText(path)
 	if err != nil {
 		return err
@@ -86,7 +93,7 @@ func continueText(machine *ddp.Machine, m *models.Model, path string, out io.Wri
 	if len(prompt) == 0 {
 		return fmt.Errorf("%s is empty, so there is no text to continue", path)
 	}
-	text, err := generate(machine, m, prompt[max(0, len(prompt)-m.Positions):], sampleBytes)
+	text, err := generate(machine, m, prompt[max(0, len(prompt)-m.Positions):], count)
 	if err == nil {
 		_, err = fmt.Fprintln(out, text)
 	}
