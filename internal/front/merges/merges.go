@@ -67,7 +67,8 @@ func (g *graph) renamedTwins() error {
 		}
 		unused := slices.IndexFunc(group, func(twin *gorgonia.Node) bool { return g.lastUser[twin] == nil })
 		repeated := slices.ContainsFunc(g.users[n], func(user *gorgonia.Node) bool {
-			return inspect.Requests(user) > 1 || !g.keepsTrace(user) && g.uses(user, g.isConstant) > 1
+			repeated, known := g.isRepeated(user)
+			return repeated || !known && g.uses(user, g.isConstant) > 1
 		})
 		if unused < 0 && !repeated {
 			continue
@@ -89,7 +90,7 @@ func (g *graph) repeatedOps() error {
 		var why string
 		switch inspect.Kind(n) {
 		case inspect.KindDropout:
-			if inspect.Requests(n) > 1 || g.meetsItself(n) {
+			if repeated, known := g.isRepeated(n); repeated || !known && g.meetsItself(n) {
 				why = "dropouts of one input are one draw at one rate; use nn.Dropout"
 			}
 		case inspect.KindSoftmax:

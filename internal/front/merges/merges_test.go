@@ -113,6 +113,16 @@ func TestMergesAreRefused(t *testing.T) {
 			z, w := m.hidden(512), m.weight(256, 2)
 			return must(G.Sub(must(G.Mul(columns(z, 0, 256), w)), must(G.Mul(columns(z, 256, 512), w))))
 		}},
+		"halves through one layer, to two heads": {"nn.Slice", false, func(m *model) *G.Node {
+			z, w, b := m.hidden(512), m.weight(256, 2), m.weight(2, 2)
+			layer := func(x *G.Node) *G.Node { return must(G.Tanh(add(must(G.Mul(x, w)), b))) }
+			return times(m.dense(layer(columns(z, 0, 256)), 3), m.dense(layer(columns(z, 256, 512)), 3))
+		}},
+		"two passes with dropout, to two losses": {"nn.Dropout", false, func(m *model) *G.Node {
+			h, w, b := m.hidden(4), m.weight(4, 2), m.weight(2, 2)
+			pass := func() *G.Node { return add(must(G.Mul(must(G.Dropout(h, 0.1)), w)), b) }
+			return times(must(G.Exp(pass())), must(G.Tanh(pass())))
+		}},
 		"260 steps of data":        {"nn.Select", false, func(m *model) *G.Node { return m.recurrent(m.input("x", 260, 2, 3), 260) }},
 		"260 steps of an encoding": {"nn.Select", false, func(m *model) *G.Node { return m.recurrent(m.weight(260, 2, 3), 260) }},
 		"rows of a table": {"nn.Select", false, func(m *model) *G.Node {
@@ -182,6 +192,13 @@ func TestSoundGraphsPassInSilence(t *testing.T) {
 		"the first token, centred": func(m *model) *G.Node {
 			first := must(G.Slice(m.weight(2, 512, 4), nil, G.S(0)))
 			return m.dense(must(G.BroadcastSub(first, must(G.Mean(first, 1)), nil, []byte{1})), 2)
+		},
+		"the first token, squashed and used twice": func(m *model) *G.Node {
+			return m.residual(must(G.Tanh(must(G.Slice(m.weight(2, 512, 4), nil, G.S(0))))))
+		},
+		"a dropout before a softmax that is asked for twice": func(m *model) *G.Node {
+			h := m.dense(must(G.Dropout(m.hidden(4), 0.1)), 3)
+			return add(must(G.Log(must(G.SoftMax(h)))), must(G.SoftMax(h)))
 		},
 		"100 steps of 400":  func(m *model) *G.Node { return m.recurrent(m.weight(400, 2, 3), 100) },
 		"256 steps of data": func(m *model) *G.Node { return m.recurrent(m.input("x", 400, 2, 3), 256) },

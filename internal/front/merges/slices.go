@@ -99,11 +99,8 @@ func (a *axis) untakenTwin(s slice) (start int, found bool) {
 // second use condemns them. Slices 0, 1, ... 99 stop where the next would have
 // been a node of its own, so the loop did end there.
 func (g *graph) isMerged(s slice, family []slice, size int) bool {
-	if inspect.Requests(s.node) > 1 {
-		return true
-	}
-	if g.keepsTrace(s.node) {
-		return false
+	if repeated, known := g.isRepeated(s.node); known {
+		return repeated
 	}
 	span, even := evenSpan(family)
 	switch {

@@ -56,6 +56,31 @@ func (g *graph) keepsTrace(n *gorgonia.Node) bool {
 	})
 }
 
+// isRepeated says whether the program asked for n more than once, if that is known.
+//
+// Grad may have erased n's own count and left a later one. If n has a single user,
+// both requests went on to that user, which was therefore asked for twice as well.
+// A bias, say, gets no new user from Grad, so the sum with it keeps its count.
+func (g *graph) isRepeated(n *gorgonia.Node) (repeated, known bool) {
+	for first := n; ; {
+		// Sound programs repeat these themselves, to predict or to broadcast.
+		usual := n != first && slices.Contains([]string{inspect.KindSoftmax, "sumOp", "maxOp", "reshapeOp", "repeatOp", "transposeOp", inspect.KindSlice}, inspect.Kind(n))
+		if repeated = inspect.Requests(n) > 1; repeated || g.keepsTrace(n) {
+			return repeated && !usual, !repeated || !usual
+		}
+		users := g.usersOf(n)
+		if len(users) != 1 || g.reads[n] > 1 {
+			return false, false
+		}
+		n = users[0]
+	}
+}
+
+// usersOf leaves out a user that only feeds another.
+func (g *graph) usersOf(n *gorgonia.Node) gorgonia.Nodes {
+	return slices.DeleteFunc(slices.Clone(g.users[n]), func(user *gorgonia.Node) bool { return g.feedsSibling(user, n) })
+}
+
 // shared says whether two merged nodes could both have been combined with an operand.
 type shared func(operand *gorgonia.Node) bool
 
@@ -79,7 +104,7 @@ func (g *graph) isFixed(n *gorgonia.Node) bool {
 // it with nothing but shared operands.
 func (g *graph) fork(n *gorgonia.Node, isShared shared) (*gorgonia.Node, gorgonia.Nodes) {
 	for {
-		users := slices.DeleteFunc(slices.Clone(g.users[n]), func(user *gorgonia.Node) bool { return g.feedsSibling(user, n) })
+		users := g.usersOf(n)
 		if len(users) != 1 || g.reads[n] > 1 {
 			return n, users
 		}
