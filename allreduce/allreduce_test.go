@@ -157,6 +157,7 @@ func TestBadArgumentsLeaveTheGroupUsable(t *testing.T) {
 func TestBadSettingsAreNamed(t *testing.T) {
 	for name, value := range map[string]string{
 		"DDP_BACKEND": "carrier-pigeon", "DDP_JOIN_TIMEOUT": "10", "DDP_PEER_TIMEOUT": "-1s", "DDP_LOG_LEVEL": "loud", "RANK": "first",
+		"DDP_COLLECTIVE_TIMEOUT": "never", "DDP_ENCRYPT": "maybe",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv("WORLD_SIZE", "1")
@@ -167,9 +168,10 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		})
 	}
 	for words, option := range map[string]allreduce.Option{
-		`no backend "udp"`: allreduce.WithBackend("udp"),
-		"join timeout":     allreduce.WithJoinTimeout(0),
-		"peer timeout":     allreduce.WithPeerTimeout(-time.Second),
+		`no backend "udp"`:   allreduce.WithBackend("udp"),
+		"join timeout":       allreduce.WithJoinTimeout(0),
+		"collective timeout": allreduce.WithCollectiveTimeout(0),
+		"peer timeout":       allreduce.WithPeerTimeout(-time.Second),
 	} {
 		_, err := allreduce.Join(t.Context(), option)
 		expectWords(t, err, words)

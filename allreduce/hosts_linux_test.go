@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -132,4 +133,38 @@ func TestInterfaceChoosesTheNetwork(t *testing.T) {
 	c.ip("-n %sswitch link set port1 nomaster", c.prefix) // only the other network is left
 	cue(ranks...)
 	succeed(ranks...)
+}
+
+func TestLinkIsCutAmongHostsOfSeveralRanks(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3)
+	j := c.job(6)
+	limit := j.shortenPeerTimeout()
+	ranks := c.start(j, 2, "train")
+	for _, p := range ranks {
+		p.await("joined")
+	}
+	c.ip("-n %sswitch link set port2 nomaster", c.prefix)
+	cut := time.Now()
+	for rank, p := range ranks {
+		done := p.await("done")
+		if done.Cause != allreduce.ErrPeerTimeout.Error() || (done.Blamed/2 == 2) == (rank/2 == 2) || done.At.Sub(cut) > limit+slack() {
+			t.Errorf("rank %d must blame the other side of the cut within %v: %+v", rank, limit, done)
+		}
+	}
+}
+
+func TestHostsWithNoCommonSecretAreToldTheCure(t *testing.T) {
+	c := newCluster(t, 2)
+	j, home := c.job(2), t.TempDir()
+	first := j.startIn(c.on(0), 0, "once")
+	token := filepath.Join(home, "lockstep", "token")
+	stranger := j.startIn(c.on(1), 1, "once", "XDG_CONFIG_HOME="+home)
+	verdict{1, allreduce.ErrRefused, "scp -p 10.77.0.1:" + token + " " + token, time.Now(), time.Second}.reaches(stranger)
+	awaitLog(first, "refused a process at 10.77.0.2")
+
+	secret, err := os.ReadFile(filepath.Join(os.Getenv("XDG_CONFIG_HOME"), "lockstep", "token"))
+	must(t, err)
+	must(t, os.WriteFile(token, secret, 0o600))
+	succeed(first, j.startIn(c.on(1), 1, "once", "XDG_CONFIG_HOME="+home))
 }

@@ -56,6 +56,31 @@ func TestTorchrun(t *testing.T) {
 	})
 }
 
+// The agent whose rank fails counts a restart. The other only sees a new round of the rendezvous, and counts none.
+func TestTorchrunAgentRestartsAlone(t *testing.T) {
+	torchrun := need(t, "torchrun")
+	if !longTests {
+		t.Skip("PyTorch starts slowly; set LOCKSTEP_LONG_TESTS=1")
+	}
+	c, marker := newCluster(t, 1), filepath.Join(t.TempDir(), "failed")
+	var agents []*process
+	for _, isHost := range []string{"1", "0"} {
+		agents = append(agents, startProcess(t, append(c.on(0), torchrun, "--no-python", "--nnodes=2", "--nproc-per-node=1", "--max-restarts=3",
+			"--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400", "--rdzv-id=test", "--rdzv-conf=is_host="+isHost, "--local-addr=127.0.0.1", self(t)),
+			"fail alone", []string{"MARKER=" + marker}))
+	}
+	var counts []int
+	for _, agent := range agents {
+		done := agent.await("done")
+		if done.Error != "" {
+			t.Fatalf("%s\n%s", done.Error, agent.log())
+		}
+		counts = append(counts, done.Restarts)
+	}
+	slices.Sort(counts)
+	expect(t, "the agents' counts of restarts", counts, 0, 1)
+}
+
 const slurmConfig = `ClusterName=test
 SlurmctldHost=HOST(10.77.0.1)
 SlurmUser=root

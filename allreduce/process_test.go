@@ -170,6 +170,15 @@ type verdict struct {
 	limit time.Duration
 }
 
+// slack is added to time limits, which hold on a machine that runs little else.
+// It is too short for a lost rank to pass by way of the peer timeout.
+func slack() time.Duration {
+	if os.Getenv("LOCKSTEP_QUIET_MACHINE") == "1" {
+		return 0
+	}
+	return 7 * time.Second
+}
+
 func (v verdict) reaches(ranks ...*process) {
 	for _, p := range ranks {
 		p.t.Helper()
@@ -178,12 +187,7 @@ func (v verdict) reaches(ranks ...*process) {
 			!strings.Contains(done.Error, v.words) || !strings.Contains(done.Error, fmt.Sprint("rank ", v.rank)) {
 			p.t.Errorf("got rank %d, %q: %s\nwant rank %d, %q, with the words %q", done.Blamed, done.Cause, done.Error, v.rank, v.cause, v.words)
 		}
-		// The limits hold on a machine that runs little else. The slack keeps a lost rank
-		// from passing by way of the peer timeout.
-		limit := v.limit
-		if os.Getenv("LOCKSTEP_QUIET_MACHINE") != "1" {
-			limit += 7 * time.Second
-		}
+		limit := v.limit + slack()
 		if took := done.At.Sub(v.since); took > limit {
 			p.t.Errorf("the error took %v, and the limit is %v", took, limit)
 		}

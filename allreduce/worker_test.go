@@ -25,6 +25,7 @@ type event struct {
 	Name                          string // "joined", "done" or "ended"
 	Rank, World, Local, LocalSize int
 	Transport                     string
+	Restarts                      int
 	Blamed                        int
 	Cause, Error                  string
 	At                            time.Time
@@ -46,6 +47,7 @@ func TestMain(m *testing.M) {
 
 func announce(e event) {
 	e.At = time.Now()
+	e.Restarts, _ = strconv.Atoi(os.Getenv("TORCHELASTIC_RESTART_COUNT"))
 	_ = json.NewEncoder(os.Stdout).Encode(e)
 }
 
@@ -171,6 +173,17 @@ var roles = map[string]role{
 			}
 		}
 		return errors.Join(sum(ctx, first, 1), first.Close())
+	},
+	"fail alone": func(ctx context.Context, g *allreduce.Group) error {
+		_, err := os.Stat(os.Getenv("MARKER"))
+		if barrierErr := g.Barrier(ctx); err == nil || barrierErr != nil {
+			return cmp.Or(barrierErr, sum(ctx, g, 1000))
+		}
+		if g.Rank() == 1 && os.WriteFile(os.Getenv("MARKER"), nil, 0o600) == nil {
+			os.Exit(3)
+		}
+		time.Sleep(time.Hour) // busy until its agent ends it
+		return nil
 	},
 	"fail at first": func(ctx context.Context, g *allreduce.Group) error {
 		if restarts, _ := strconv.Atoi(os.Getenv("TORCHELASTIC_RESTART_COUNT")); restarts == 0 && g.Rank() == 1 {

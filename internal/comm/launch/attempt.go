@@ -32,7 +32,7 @@ type attempt struct {
 	restarts int
 	signals  chan os.Signal
 
-	flock         *flock
+	ranks         *processGroup
 	relays        relays
 	exits         chan *process
 	running       int
@@ -59,7 +59,7 @@ func (a *attempt) run(ctx context.Context) error {
 	if server != nil {
 		defer server.Close()
 	}
-	a.flock, a.exits = newFlock(), make(chan *process, a.Nproc)
+	a.ranks, a.exits = newProcessGroup(), make(chan *process, a.Nproc)
 	var waiting sync.WaitGroup
 	for local := 0; local < a.Nproc && err == nil; local++ {
 		var p *process
@@ -74,7 +74,7 @@ func (a *attempt) run(ctx context.Context) error {
 	if err == nil {
 		err = a.supervise(ctx, server)
 	}
-	a.flock.disband()
+	a.ranks.killAll()
 	waiting.Wait()
 	a.relays.finish()
 	if err != nil {
@@ -94,7 +94,7 @@ func (a *attempt) start(local int, env []string) (*process, error) {
 	closeEnds, err := a.connectOutput(p)
 	defer closeEnds()
 	if err == nil {
-		err = a.flock.start(p.command)
+		err = a.ranks.start(p.command)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot start rank %d: %w", p.rank, err)
@@ -124,9 +124,9 @@ func (a *attempt) supervise(ctx context.Context, server *rendezvous.Server) (err
 			cancelled, terminate, err = nil, time.After(0), context.Cause(ctx)
 		case <-terminate:
 			a.ending, kill = true, time.After(killDelay)
-			a.flock.signal(syscall.SIGTERM)
+			a.ranks.signal(syscall.SIGTERM)
 		case <-kill:
-			a.flock.signal(syscall.SIGKILL)
+			a.ranks.signal(syscall.SIGKILL)
 		}
 	}
 	return err
@@ -142,12 +142,12 @@ func (a *attempt) grace() time.Duration {
 func (a *attempt) forward(signal os.Signal) {
 	switch {
 	case !slices.Contains(interrupts, signal):
-		a.flock.relay(signal)
+		a.ranks.relay(signal)
 	case a.interruptedAt.IsZero():
 		a.interruptedAt = time.Now()
-		a.flock.relay(signal)
+		a.ranks.relay(signal)
 	case time.Since(a.interruptedAt) > echoWindow:
-		a.flock.signal(syscall.SIGKILL)
+		a.ranks.signal(syscall.SIGKILL)
 	}
 }
 

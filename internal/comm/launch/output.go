@@ -3,12 +3,12 @@ package launch
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -21,10 +21,9 @@ const (
 
 // relays copy the ranks' output, a whole line at a time.
 type relays struct {
-	writing  sync.Mutex
-	pipes    []*os.File
-	finished atomic.Bool
-	running  sync.WaitGroup
+	writing sync.Mutex
+	pipes   []*os.File
+	running sync.WaitGroup
 }
 
 // connectOutput sets p's output. The returned function closes this process's copies of the pipes' writing ends.
@@ -72,7 +71,7 @@ func (r *relays) start(from *os.File, to io.Writer, label string, last *lastWord
 	r.pipes = append(r.pipes, from)
 	r.running.Go(func() {
 		defer from.Close()
-		lines := bufio.NewScanner(drainer{from, &r.finished})
+		lines := bufio.NewScanner(drainer{from})
 		lines.Buffer(nil, 2*longestLine)
 		lines.Split(splitLines)
 		for lines.Scan() {
@@ -105,22 +104,21 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	return end, data[:end], nil
 }
 
-// drainer reads a pipe, and stops waiting for more once the job has finished.
-type drainer struct {
-	pipe     *os.File
-	finished *atomic.Bool
-}
+// drainer reads a pipe. Once its deadline has passed, it takes what is there
+// and waits for no more. A plain read would fail without looking, and so lose
+// the ranks' last output whenever a busy machine kept the reader waiting.
+type drainer struct{ pipe *os.File }
 
 func (d drainer) Read(p []byte) (int, error) {
-	if d.finished.Load() {
-		_ = d.pipe.SetReadDeadline(time.Now().Add(drainTimeout))
+	n, err := d.pipe.Read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return readWithoutWaiting(d.pipe, p)
 	}
-	return d.pipe.Read(p)
+	return n, err
 }
 
 // finish returns when all that the ranks wrote has been copied.
 func (r *relays) finish() {
-	r.finished.Store(true)
 	for _, pipe := range r.pipes {
 		_ = pipe.SetReadDeadline(time.Now().Add(drainTimeout))
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +31,8 @@ func create(size int) (*os.File, error) {
 		return nil, fmt.Errorf("make shared memory: %w", err)
 	}
 	file := os.NewFile(uintptr(fd), "shared memory")
-	if err = errors.Join(file.Chmod(0o600), file.Truncate(int64(size))); err == nil {
+	err = errors.Join(file.Chmod(0o600), file.Truncate(int64(size)))
+	if err == nil {
 		// A peer that could shrink the file could crash this process.
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW)
 	}
@@ -95,8 +97,11 @@ func SameUser(conn *net.UnixConn) bool {
 	return same
 }
 
-// NewBuffer returns a zeroed buffer, and the file by which peers map it. The
-// caller closes the file, and keeps the buffer reachable until it has released it.
+// pinned holds each Buffer for as long as its pages are shared, so that the
+// collector cannot free them, whatever becomes of its owner.
+var pinned sync.Map
+
+// NewBuffer returns a zeroed buffer, and the file by which peers map it. The caller closes the file.
 func NewBuffer(size int) (*Buffer, *os.File, error) {
 	page := os.Getpagesize()
 	size = prim.RoundUp(max(size, 1), page)
@@ -104,12 +109,13 @@ func NewBuffer(size int) (*Buffer, *os.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	memory := pages.Alloc(size)
-	if err := mapOver(memory, int(file.Fd()), unix.MAP_SHARED); err != nil {
+	buffer := &Buffer{pages.Alloc(size)}
+	pinned.Store(buffer, nil) // for ever if the mapping fails, which may leave a hole
+	if err := mapOver(buffer.memory, int(file.Fd()), unix.MAP_SHARED); err != nil {
 		_ = file.Close()
 		return nil, nil, fmt.Errorf("map %d bytes of shared memory: %w", size, err)
 	}
-	return &Buffer{memory}, file, nil
+	return buffer, file, nil
 }
 
 // mapOver makes the system call itself, because unix.MmapPtr turns the result
@@ -137,9 +143,10 @@ func (b *Buffer) Release() {
 	saved := make([]byte, min(len(b.memory), 1<<20))
 	for piece := range slices.Chunk(b.memory, len(saved)) {
 		copy(saved, piece)
-		// If this fails the piece stays shared, which is still valid memory.
-		if mapOver(piece, -1, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS) == nil {
-			copy(piece, saved)
+		if mapOver(piece, -1, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS) != nil {
+			return // the rest stays shared, and so must stay pinned
 		}
+		copy(piece, saved)
 	}
+	pinned.Delete(b)
 }

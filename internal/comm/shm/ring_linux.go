@@ -15,6 +15,12 @@ import (
 	"github.com/lockstep/lockstep/internal/kernels/vec"
 )
 
+// The rings rely on no order of plain loads and stores, so they hold on Arm too.
+// Bytes are written before the atomic store of a counter, and read after an atomic
+// load that has seen it; the other counter hands the room back in the same way.
+// Shared buffers change hands by a header or a receipt that passes through a ring.
+// Go's atomics are sequentially consistent, which the doorbell needs besides.
+
 // step bounds one copy into or out of a ring, so that the other side can begin on it.
 const step = 32 << 10
 
@@ -119,7 +125,8 @@ func (l *rings) Close() error {
 
 func (l *rings) Watch(poller *link.Poller) {
 	awaited := l.awaited
-	if l.awaited = 0; awaited == 0 {
+	l.awaited = 0
+	if awaited == 0 {
 		return
 	}
 	if n, err := unix.Read(l.doorbell, l.chimes[:]); n <= 0 && !link.WouldBlock(err) {
