@@ -14,10 +14,15 @@ const (
 // Bits returns output i of the SplitMix64 generator that starts at key. Any
 // element can be drawn on its own, so threads and devices change nothing.
 func Bits(key, i uint64) uint64 {
-	z := key + (i+1)*0x9E3779B97F4A7C15
-	z = (z ^ z>>30) * 0xBF58476D1CE4E5B9
-	z = (z ^ z>>27) * 0x94D049BB133111EB
+	z := mix(key + (i+1)*golden)
 	return z ^ z>>31
+}
+
+const golden = 0x9E3779B97F4A7C15
+
+func mix(z uint64) uint64 {
+	z = (z ^ z>>30) * 0xBF58476D1CE4E5B9
+	return (z ^ z>>27) * 0x94D049BB133111EB
 }
 
 // Draw defines element i of a random tensor. Uniform draws have 24 bits, so
@@ -32,9 +37,11 @@ func (d Distribution) Draw(key, i uint64) float64 {
 }
 
 // FillUniform sets out to the uniform draws from element first on. It is Draw
-// in a form that a compiler turns into a few integer instructions.
+// without the last step of Bits, which leaves the top 24 bits as they are.
 func FillUniform[T ~float32 | ~float64](out []T, key, first uint64) {
+	state := key + first*golden
 	for i := range out {
-		out[i] = T(int32(Bits(key, first+uint64(i))>>40)) * (1.0 / (1 << 24))
+		state += golden
+		out[i] = T(int32(mix(state)>>40)) * (1.0 / (1 << 24))
 	}
 }

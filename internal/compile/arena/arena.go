@@ -51,18 +51,51 @@ func Place(p program.Program) (offsets map[*program.Buffer]int, size int) {
 	var h heap
 	for i, in := range p {
 		for operand := range in.Operands() {
-			if _, placed := offsets[operand.Buffer]; !placed && operand.Buffer.Class == program.Temp {
-				offsets[operand.Buffer] = h.take(footprint(operand.Buffer))
+			buffer := operand.Buffer
+			if _, placed := offsets[buffer]; placed || buffer.Class != program.Temp {
+				continue
 			}
+			donor := slices.IndexFunc(in.In, func(input program.Operand) bool {
+				life, alive := lives[input.Buffer]
+				return alive && life.First < i && life.Last == i && canOverwrite(in, buffer, input.Buffer)
+			})
+			if donor < 0 {
+				offsets[buffer] = h.take(footprint(buffer))
+				continue
+			}
+			offsets[buffer] = offsets[in.In[donor].Buffer]
+			delete(lives, in.In[donor].Buffer)
 		}
 		for operand := range in.Operands() {
-			if life, alive := lives[operand.Buffer]; alive && life.Last == i {
+			life, alive := lives[operand.Buffer]
+			if alive && life.Last == i {
 				delete(lives, operand.Buffer)
 				h.give(offsets[operand.Buffer], footprint(operand.Buffer))
 			}
 		}
 	}
 	return offsets, h.size
+}
+
+// canOverwrite reports whether a new buffer may lie on one that an instruction
+// reads for the last time: a Map that reads each element only to write it. The
+// memory is then in the cache already.
+func canOverwrite(in *program.Instr, fresh, old *program.Buffer) bool {
+	at := slices.IndexFunc(in.Out, func(out program.Operand) bool { return out.Buffer == fresh })
+	if in.Op != program.Map || in.Expr == nil || at < 0 || footprint(fresh) != footprint(old) {
+		return false
+	}
+	out := in.Out[at]
+	if out.Mode != program.Overwrite || in.Expr.Results[at].Reduce != program.NoReduce {
+		return false
+	}
+	out.Buffer = old
+	for operand, isOutput := range in.Operands() {
+		if operand.Buffer == old && (isOutput || !operand.SameView(out)) || operand.Buffer == fresh && operand != &in.Out[at] {
+			return false
+		}
+	}
+	return true
 }
 
 // footprint keeps every buffer on cache lines of its own.

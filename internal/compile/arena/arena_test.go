@@ -36,3 +36,34 @@ func TestLiveBuffersNeverOverlapAndSpaceIsReused(t *testing.T) {
 		}
 	}
 }
+
+func TestAMapOverwritesOnlyAnInputThatItReadsLastAndAlike(t *testing.T) {
+	matrix := func() program.Operand { return program.Contiguous(&program.Buffer{Len: 64}, 0, 8, 8) }
+	for name, c := range map[string]struct {
+		shares bool
+		build  func(x, y program.Operand) program.Program
+	}{
+		"alike": {true, func(x, y program.Operand) program.Program { return program.Program{program.Copy(y, x)} }},
+		"transposed": {false, func(x, y program.Operand) program.Program {
+			return program.Program{program.Copy(y, x.Select([]int{1, 0}))}
+		}},
+		"read again": {false, func(x, y program.Operand) program.Program {
+			return program.Program{program.Copy(y, x), program.Copy(matrix(), x)}
+		}},
+		"read in two ways": {false, func(x, y program.Operand) program.Program {
+			in := program.Copy(y, x)
+			in.Load(x.Select([]int{1, 0}))
+			return program.Program{in}
+		}},
+		"a product": {false, func(x, y program.Operand) program.Program {
+			return program.Program{{Op: program.MatMul, In: []program.Operand{x, x}, Out: []program.Operand{y}}}
+		}},
+	} {
+		x, y, z := matrix(), matrix(), matrix()
+		p := slices.Concat(program.Program{program.Fill(x, 1)}, c.build(x, y), program.Program{program.Fill(z, 1), program.Copy(z, y)})
+		offsets, _ := Place(p)
+		if (offsets[x.Buffer] == offsets[y.Buffer]) != c.shares || offsets[z.Buffer] == offsets[y.Buffer] {
+			t.Errorf("%s: the buffers lie at %d, %d and %d", name, offsets[x.Buffer], offsets[y.Buffer], offsets[z.Buffer])
+		}
+	}
+}

@@ -150,19 +150,40 @@ func (d *differentiator) throughView(n, dy *ir.Node) {
 	})
 }
 
+// normalizeGrad is (dy - mean(dy) - n·mean(dy·n))·scale, where n = (x - mean x)·scale.
+// Whatever is constant along the axes is multiplied together first. That includes
+// a BatchNorm's gain, and the two sums are then the gradients of its gain and bias.
 func (d *differentiator) normalizeGrad(n, dy *ir.Node) *ir.Node {
-	mean, covariance := d.Reduce(ir.Sum, dy, n.Axes...), d.Reduce(ir.Sum, d.Mul(dy, n), n.Axes...)
-	count := d.Fill(mean, float64(n.Count()/mean.Count()))
+	x, scale, outer := n.Args[0], n.Args[2], n.Args[2]
+	if rest, gain := factorAcross(dy, n.Axes); gain != nil && n.Exchange == nil {
+		dy, outer = rest, d.Mul(scale, gain)
+	}
+	sum, covariance := d.Reduce(ir.Sum, dy, n.Axes...), d.Reduce(ir.Sum, d.Mul(dy, n), n.Axes...)
+	count := d.Fill(sum, float64(n.Count()/sum.Count()))
 	if n.Exchange != nil {
-		rows := mean.Shape[0]
-		both := d.AllReduce(d.Concat(0, mean, covariance), ir.Exchange{Scope: program.Replicas})
-		mean, covariance, count = d.Range(both, 0, 0, rows), d.Range(both, 0, rows, rows), n.Args[3]
+		rows := sum.Shape[0]
+		both := d.AllReduce(d.Concat(0, sum, covariance), ir.Exchange{Scope: program.Replicas})
+		sum, covariance, count = d.Range(both, 0, 0, rows), d.Range(both, 0, rows, rows), n.Args[3]
 	}
-	centred := dy
-	if !n.Args[1].IsConst(0) {
-		centred = d.Apply(prim.Sub, dy, d.Apply(prim.Div, mean, count))
+	slope := d.Mul(d.Apply(prim.Div, covariance, count), scale)
+	if n.Args[1].IsConst(0) {
+		return d.Mul(d.Apply(prim.Sub, dy, d.Mul(x, slope)), outer)
 	}
-	return d.Mul(d.Apply(prim.Sub, centred, d.Mul(n, d.Apply(prim.Div, covariance, count))), n.Args[2])
+	rest := d.Apply(prim.Sub, dy, d.Mul(d.Apply(prim.Sub, x, n.Args[1]), slope))
+	return d.Mul(d.Apply(prim.Sub, rest, d.Apply(prim.Div, sum, count)), outer)
+}
+
+// factorAcross splits n into a product whose second factor is constant along
+// the axes, and is returned before its broadcast. That is nil if there is none.
+func factorAcross(n *ir.Node, axes []int) (rest, factor *ir.Node) {
+	if !n.Is(prim.Mul) || n.Args[1].Op != ir.Expand {
+		return n, nil
+	}
+	factor = n.Args[1].Args[0]
+	if prim.Count(ir.Permuted(factor.Shape, axes)) > 1 {
+		return n, nil
+	}
+	return n.Args[0], factor
 }
 
 // attentionGrad sends nothing to the masks: attention with a trained mask has

@@ -126,15 +126,20 @@ func (l *lowerer) overlayMemory(n *ir.Node) *home {
 	}}
 }
 
+// tiles reports whether an Overlay's parts, in any order, cover it exactly once.
 func tiles(n *ir.Node) bool {
-	axis, end := n.Cuts[0].Axis, 0
+	axis, lengths := n.Cuts[0].Axis, map[int]int{}
 	for i, cut := range n.Cuts {
-		if cut != (ir.Cut{Axis: axis, Start: end, Step: 1}) {
+		if cut != (ir.Cut{Axis: axis, Start: cut.Start, Step: 1}) {
 			return false
 		}
-		end += n.Args[i].Shape[axis]
+		lengths[cut.Start] = n.Args[i].Shape[axis]
 	}
-	return end == n.Shape[axis]
+	end, parts := 0, 0
+	for ; lengths[end] > 0; parts++ {
+		end += lengths[end]
+	}
+	return end == n.Shape[axis] && parts == len(n.Cuts)
 }
 
 // collect copies those arguments of an owner that were not computed in place.

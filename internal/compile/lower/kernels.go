@@ -34,11 +34,15 @@ func (l *lowerer) lowerMatMul(n *ir.Node) {
 		_, byColumns := asMatrix(view, false)
 		return byRows && (plain || !adds) || byColumns && plain
 	}, func() program.Operand { return l.temp(n.DType, n.Shape) })
-	if _, byRows := asMatrix(out, true); !byRows { // Cᵀ = Bᵀ×Aᵀ
+	_, byRows := asMatrix(out, true)
+	if !byRows { // Cᵀ = Bᵀ×Aᵀ
 		out, in.In[0], in.In[1] = transposed(out), transposed(in.In[1]), transposed(in.In[0])
 	}
 	out, _ = asMatrix(out, true)
 	in.Out = []program.Operand{out}
+	if byRows && l.suitsPanels(n) {
+		l.usePanels(in, n.Args[1])
+	}
 	l.emit(in)
 }
 

@@ -44,6 +44,7 @@ type lowerer struct {
 type value struct {
 	view      program.Operand
 	packed    program.Operand // a contiguous copy of the view, if one was needed
+	panels    program.Operand // a copy for products, likewise
 	results   []program.Operand
 	delivered bool // its one user already has it
 }

@@ -10,7 +10,7 @@ import (
 
 const (
 	// fewRows is the most rows for which dot products beat transposing the right operand.
-	fewRows = 4
+	fewRows = 3
 	// dotVectors is the shortest dot product that repays the sum across its lanes.
 	dotVectors = 4
 	// dotBytes is how much of the right operand all rows use while it is in L1.

@@ -44,10 +44,13 @@ func newMatMul(b base, instr *program.Instr) device.Kernel {
 		k.flipped, k.m, k.n, k.a, k.b = true, 1, k.m, k.b.Transposed(), k.a.Transposed()
 	}
 	depth := instr.In[0].Shape[rank-1]
-	if k.suitsDotProducts(depth) {
+	packs := b.weights != nil && instr.In[1].Buffer.Constant && prim.Count(k.batch) == 1 && k.a.Col == b.size && !k.flipped
+	switch {
+	case k.suitsDotProducts(depth) && (k.m == 1 || !packs):
 		return &dotProducts{matMul: k, depth: depth, tasks: b.tasksFor(k.n * depth * k.engine.Lanes())}
-	}
-	if b.weights != nil && instr.In[1].Buffer.Constant && prim.Count(k.batch) == 1 && k.a.Col == b.size && !k.flipped {
+	case k.suitsPanelProducts():
+		return &panelProducts{matMul: k, depth: depth, tasks: min(b.tasksFor(out.Count()*depth/sliceTasks), k.batch[0])}
+	case packs:
 		k.packed = newPackedProduct(k, depth)
 	}
 	k.plan = b.engine.Plan(k.m, k.n, depth, k.a, k.b)

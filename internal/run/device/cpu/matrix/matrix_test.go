@@ -26,7 +26,7 @@ func (p *problem) compile(tb testing.TB, dtype prim.DType, pool *workers.Pool, l
 // everyOp returns a problem for each kind of kernel.
 func everyOp() []*problem {
 	d := newDice(7)
-	problems := []*problem{d.matMul(70, 90, 60), d.matMul(5, 6, 7, 3), d.layer(1, 90, 70, true), d.layer(9, 90, 70, true)}
+	problems := []*problem{d.matMul(70, 90, 60), d.matMul(5, 6, 7, 3), d.layer(1, 90, 70, true), d.layer(9, 90, 70, true), d.panels(9, 20, 3)}
 	for _, op := range convolutions {
 		problems = append(problems, d.anyConv(op, d.geometry()), d.anyConv(op, same3x3(4, 8, 32, 32)))
 	}

@@ -30,6 +30,18 @@ func TestConstantWeightsAndFewRows(t *testing.T) {
 	})...)
 }
 
+func (d dice) panels(m, k, count int) *problem {
+	p := d.matMul(m, k, 32, count)
+	p.in[0], p.in[1] = d.scattered([]int{count, m, k}, 2, 1), d.contiguous(count, k, 32)
+	return p
+}
+
+func TestOneMatrixByManyPanels(t *testing.T) {
+	verify(t, draw(20, func(d dice) *problem {
+		return d.panels(d.between(1, 33), d.oneOf(d.between(1, 70), 600), d.between(2, 5))
+	})...)
+}
+
 func TestGoroutinesShareOnePackedCopy(t *testing.T) {
 	p, weights := newDice(1).layer(9, 70, 100, true), new(PackedWeights)
 	instr, shared := p.typed(prim.Float32)
