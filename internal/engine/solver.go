@@ -19,8 +19,8 @@ type SolverConfig struct {
 	// ParamGroups has the optimizer's group of each parameter.
 	ParamGroups []int
 
-	attached bool
-	watches  []*solvers.Watch // by parameter, for solvers outside the plan
+	attached  bool
+	equipment []solvers.Equipment // by parameter, for solvers outside the plan
 }
 
 // facts lists the optimizer's settings for the next step.
@@ -44,8 +44,8 @@ func (c *Config) attachOptimizer() error {
 func (c *SolverConfig) detachOptimizer() {
 	if c.attached {
 		c.Optimizer.Detach()
-		c.attached = false
 	}
+	c.attached, c.equipment = false, nil
 }
 
 // setRule gives a training run the optimizer's settings. It allocates nothing.
@@ -75,10 +75,10 @@ func (c *Config) equipForSolver() {
 		return
 	}
 	for i, param := range c.Model.Params {
-		if i == len(c.watches) {
-			c.watches = append(c.watches, solvers.WatchOf(param))
+		if i == len(c.equipment) {
+			c.equipment = append(c.equipment, solvers.NewEquipment(param))
 		}
 		gradient, _ := param.Grad()
-		c.watches[i].Equip(param.Value(), gradient)
+		c.equipment[i].Equip(param.Value(), gradient)
 	}
 }

@@ -20,7 +20,7 @@ func (m *Machine) Planned() (gorgonia.Solver, *optimizer.Optimizer) {
 }
 
 // IsSteppedOutside reports whether the machine has left gradients for a solver outside its plan.
-func (m *Machine) IsSteppedOutside() bool { return m.config.watches != nil }
+func (m *Machine) IsSteppedOutside() bool { return m.config.equipment != nil }
 
 // SetGeneration places the machine's later checkpoints after all those in a directory.
 func (m *Machine) SetGeneration(generation int64, dir string) {

@@ -20,8 +20,9 @@ type engine struct {
 }
 
 var (
-	adamW    = GorgoniaName(inspect.SolverAdamW)
-	errAdamW = errors.New("ddp: the Step of Gorgonia's AdamW never changes the weights; give the solver to ddp.WithOptimizer, or use optim.AdamW")
+	barzilaiBorwein = GorgoniaName(inspect.SolverBarzilaiBorwein)
+	adamW           = GorgoniaName(inspect.SolverAdamW)
+	errAdamW        = errors.New("ddp: the Step of Gorgonia's AdamW never changes the weights; give the solver to ddp.WithOptimizer, or use optim.AdamW")
 )
 
 // call is one operation of an engine.
@@ -44,9 +45,13 @@ func (e *engine) run(c call) (result tensor.Tensor, done bool, err error) {
 		if err := checkOwners(c.a, c.b, options.Incr()); err != nil {
 			return nil, true, err
 		}
-		if e == &e.watch.gradient {
+		if e == &e.watch.gradient.engine {
 			e.watch.Note(solver)
 		}
+	}
+	recycler := e.watch.recyclerFor(solver)
+	if recycler != nil {
+		recycler.meet(c.a, c.b, options.Incr())
 	}
 	job, fits := newJob(c, options)
 	if !fits {
@@ -55,6 +60,11 @@ func (e *engine) run(c call) (result tensor.Tensor, done bool, err error) {
 	switch {
 	case options.Incr() != nil:
 		result = options.Incr()
+	case options.Safe() && recycler != nil:
+		job.dst = recycler.take(len(job.a))
+		result = values.Like(c.a).Over(job.dst).(*tensor.Dense)
+		tensor.WithEngine(c.a.Engine())(result)
+		recycler.meet(result)
 	case options.Safe():
 		clone := c.a.Clone().(*tensor.Dense)
 		result, job.dst = clone, clone.Raw
@@ -73,10 +83,12 @@ func checkOwners(operands ...tensor.Tensor) error {
 		if t == nil {
 			continue
 		}
-		switch e, ours := t.Engine().(*engine); {
-		case ours && e == &e.watch.restored:
-			restored = e.watch
-		case ours && e == &e.watch.gradient:
+		switch e := t.Engine().(type) {
+		case *engine:
+			if e == &e.watch.restored {
+				restored = e.watch
+			}
+		case *cloningEngine:
 			stepped = e.watch
 		}
 	}

@@ -2,7 +2,6 @@ package solvers
 
 import (
 	"sync"
-	"unsafe"
 
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
@@ -55,9 +54,8 @@ type idleEngine struct {
 	ended  bool
 	zeros  []byte
 	unused map[*tensor.Dense]bool // gradients that the solver has not met since they were written
-	// The tensor package passes new memory on as an integer, which would not keep it alive.
-	recent [8]block
-	count  int
+
+	handover handover
 }
 
 // isIdling must be called with the lock held.
@@ -111,9 +109,7 @@ func (e *idleEngine) Alloc(size int64) (tensor.Memory, error) {
 	if e.isIdling(caller) {
 		return block(e.zerosOf(int(size))), nil
 	}
-	e.count++
-	e.recent[e.count%len(e.recent)] = make(block, size)
-	return e.recent[e.count%len(e.recent)], nil
+	return e.handover.begin(make(block, size)), nil
 }
 
 func (e *idleEngine) Memcpy(dst, src tensor.Memory) error {
@@ -124,11 +120,6 @@ func (e *idleEngine) Memcpy(dst, src tensor.Memory) error {
 	if idling {
 		return nil
 	}
+	defer e.handover.end(dst)
 	return e.StdEng.Memcpy(dst, src)
 }
-
-// block is a tensor.Memory.
-type block []byte
-
-func (b block) Uintptr() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
-func (b block) MemSize() uintptr { return uintptr(len(b)) }

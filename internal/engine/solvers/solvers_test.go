@@ -2,6 +2,7 @@ package solvers
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -36,7 +37,9 @@ func gradientOf(t testing.TB, node *G.Node) *tensor.Dense {
 }
 
 func equipped(t testing.TB, node *G.Node) *G.Node {
-	WatchOf(node).Equip(node.Value(), gradientOf(t, node))
+	equipment := NewEquipment(node)
+	equipment.Equip(node.Value(), gradientOf(t, node))
+	t.Cleanup(func() { runtime.KeepAlive(equipment) })
 	return node
 }
 
@@ -137,6 +140,34 @@ func TestProgramsArithmeticIsUnchanged(t *testing.T) {
 	}
 }
 
+// Two solvers share the parameter's spare memory, and neither may get the other's moments.
+func TestSolversReuseTheirMemory(t *testing.T) {
+	for kind, newSolver := range makers {
+		plain, fast := parameter(tensor.Float32, "w", 500, 500), equipped(t, parameter(tensor.Float32, "w", 500, 500))
+		gradient := randomTensor(tensor.Float32, 1, 500, 500)
+		var before, after runtime.MemStats
+		for _, node := range []*G.Node{plain, fast} {
+			pair := []G.Solver{newSolver(G.WithL2Reg(0.1)), newSolver(G.WithLearnRate(0.1))}
+			for step := range 12 {
+				if step == 6 {
+					runtime.ReadMemStats(&before)
+				}
+				copy(gradientOf(t, node).Raw, gradient.Raw[4*step:])
+				if err := pair[step%2].Step([]G.ValueGrad{node}); err != nil {
+					t.Fatal(err)
+				}
+			}
+			runtime.ReadMemStats(&after)
+		}
+		if bytes := after.TotalAlloc - before.TotalAlloc; bytes > uint64(len(gradient.Raw)) {
+			t.Errorf("%s allocates %d bytes in six steps", kind, bytes)
+		}
+		if !slices.EqualFunc(zoo.Floats(plain.Value()), zoo.Floats(fast.Value()), func(a, b float64) bool { return math.Abs(a-b) < 1e-5 }) {
+			t.Errorf("%s gives other weights", kind)
+		}
+	}
+}
+
 func TestAdamWIsRefused(t *testing.T) {
 	err := G.NewAdamW().Step([]G.ValueGrad{equipped(t, parameter(tensor.Float32, "w", 4, 4))})
 	if err == nil || !strings.Contains(err.Error(), "never changes the weights") {
@@ -183,14 +214,14 @@ func BenchmarkStep(b *testing.B) {
 				for range 4 {
 					params = append(params, parameter(tensor.Float32, "w", 1024, 1024), parameter(tensor.Float32, "b", 1, 1024))
 				}
+				for i := 0; engine == "vector" && i < len(params); i++ {
+					equipped(b, params[i])
+				}
 				solver, gradient := makers[kind](), randomTensor(tensor.Float32, 1, 1024, 1024)
 				for b.Loop() {
 					for _, param := range params {
 						copy(gradientOf(b, param).Raw, gradient.Raw)
-						switch engine {
-						case "vector":
-							equipped(b, param)
-						case "idle":
+						if engine == "idle" {
 							idle.Equip(param)
 						}
 					}

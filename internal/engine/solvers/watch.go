@@ -31,8 +31,11 @@ type Stepper struct {
 // Watch follows one parameter. It never points to the node, so that it does
 // not keep a graph alive.
 type Watch struct {
-	name                       string
-	gradient, weight, restored engine
+	name             string
+	gradient         cloningEngine
+	weight, restored engine
+	// recycler is that of the latest Equipment, and goes with its machine.
+	recycler atomic.Pointer[weak.Pointer[recycler]]
 
 	latest atomic.Pointer[Stepper]
 	mu     sync.Mutex
@@ -53,7 +56,7 @@ func WatchOf(node *gorgonia.Node) *Watch {
 		return known.(*Watch)
 	}
 	w := &Watch{name: node.Name()}
-	for _, e := range []*engine{&w.gradient, &w.weight, &w.restored} {
+	for _, e := range []*engine{&w.gradient.engine, &w.weight, &w.restored} {
 		e.watch, e.runner = w, e
 	}
 	known, found = watches.LoadOrStore(key, w)
@@ -97,11 +100,35 @@ func (w *Watch) Forget() {
 	w.steppers, w.current = nil, 0
 }
 
+// Equipment is what one machine gives a parameter for its solvers.
+type Equipment struct {
+	watch    *Watch
+	recycler *recycler
+	weak     *weak.Pointer[recycler]
+}
+
+// NewEquipment returns a parameter's equipment, which holds spare memory for as long as it is kept.
+func NewEquipment(param *gorgonia.Node) Equipment {
+	r := new(recycler)
+	return Equipment{WatchOf(param), r, new(weak.Make(r))}
+}
+
 // Equip gives the parameter's weight and gradient their engines. It allocates
 // nothing if they have them.
-func (w *Watch) Equip(weight, gradient gorgonia.Value) {
-	equip(weight, &w.weight)
-	equip(gradient, &w.gradient)
+func (e Equipment) Equip(weight, gradient gorgonia.Value) {
+	e.watch.recycler.Store(e.weak)
+	equip(weight, &e.watch.weight)
+	equip(gradient, &e.watch.gradient)
+}
+
+// recyclerFor returns nil unless a solver writes all of any tensor that it makes.
+// The program, or Barzilai and Borwein's products, may count on zeros.
+func (w *Watch) recyclerFor(solver *Stepper) *recycler {
+	held := w.recycler.Load()
+	if solver == nil || solver.Name == barzilaiBorwein || held == nil {
+		return nil
+	}
+	return held.Value()
 }
 
 // EquipRestored marks a solver's state as this parameter's, so that stepping
@@ -121,7 +148,7 @@ func equip(value gorgonia.Value, with tensor.Engine) {
 		return
 	}
 	switch dense.Engine().(type) {
-	case nil, tensor.StdEng, gorgonia.StandardEngine, *engine, *idleEngine:
+	case nil, tensor.StdEng, gorgonia.StandardEngine, *engine, *cloningEngine, *idleEngine:
 		tensor.WithEngine(with)(dense)
 	}
 }
