@@ -38,6 +38,13 @@ func AdamW(learningRate float64, opts ...Option) (*Optimizer, error) {
 	return settings{name: "AdamW", rule: rule}.build(opts)
 }
 
+// LazyAdam is Adam for models with large tables. Of a parameter that the graph
+// reads only by looking up rows, a step updates just the rows that some rank
+// looked up, as torch.optim.SparseAdam does. It works only with ddp.WithOptimizer.
+func LazyAdam(learningRate float64, opts ...Option) (*Optimizer, error) {
+	return settings{name: "LazyAdam", lazy: true, rule: adamRule(learningRate)}.build(opts)
+}
+
 func adamRule(learningRate float64) prim.Rule {
 	return prim.Rule{Method: prim.Adam, LearningRate: learningRate, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8}
 }

@@ -90,7 +90,7 @@ func (s *settings) require(method prim.Method, option string) error {
 	if s.rule.Method == method {
 		return nil
 	}
-	return fmt.Errorf("%s is only for %s", option, [...]string{prim.SGD: "SGD", prim.Adam: "Adam and AdamW"}[method])
+	return fmt.Errorf("%s is only for %s", option, [...]string{prim.SGD: "SGD", prim.Adam: "Adam, AdamW and LazyAdam"}[method])
 }
 
 func checkDecayRate(what string, x float64) error {
