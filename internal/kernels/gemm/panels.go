@@ -132,10 +132,18 @@ func (e *Engine) Pack(dst Panels, src Matrix, depth int) {
 func gather[T uint32 | uint64](dst Panels, src Matrix, depth int) {
 	for col := 0; col < dst.cols; col += dst.width {
 		panel := dst.Columns(col, min(dst.width, dst.cols-col))
-		for k := range depth {
-			row, from := unsafe.Slice((*T)(panel.Below(k).at), panel.cols), src.From(k, col).At
-			for i := range row {
-				row[i] = *(*T)(unsafe.Add(from, i*src.Col))
+		first := 0
+		for ; first+4 <= panel.cols; first += 4 {
+			to, from := unsafe.Add(panel.at, first*int(unsafe.Sizeof(T(0)))), src.From(0, col+first).At
+			for k := range depth {
+				row, at := element[[4]T](to, k*panel.step), unsafe.Add(from, k*src.Row)
+				row[0], row[1], row[2], row[3] = *element[T](at, 0), *element[T](at, src.Col), *element[T](at, 2*src.Col), *element[T](at, 3*src.Col)
+			}
+		}
+		for ; first < panel.cols; first++ {
+			to, from := unsafe.Add(panel.at, first*int(unsafe.Sizeof(T(0)))), src.From(0, col+first).At
+			for k := range depth {
+				*element[T](to, k*panel.step) = *element[T](from, k*src.Row)
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/kernels/isa"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -14,7 +15,7 @@ import (
 const (
 	sparseBlockBytes = 24 << 10
 	// Listing the entries and packing a block must be spread over this much work.
-	sparseMinRows, sparseMinDepth, sparseMinPanels = 32, 32, 4
+	sparseMinRows, sparseMinDepth, sparseMinPanels, sparseMinCols = 32, 32, 4, 64
 	// sparseMaxRows and sparseMaxEntries bound the lists that exist at once.
 	sparseMaxRows, sparseMaxEntries = 256, 1 << 18
 	sparseSamples                   = 256
@@ -23,7 +24,7 @@ const (
 // entry is an element of the left operand, and the offset of its row in the block.
 type entry struct {
 	offset uint32
-	bits   uint32
+	value  float32
 }
 
 // sparseSweep is the argument of the sparse kernel. For each of its rows it loads
@@ -70,7 +71,7 @@ type Sparse struct {
 func (e *Engine) Sparse(m, n, k int) *Sparse {
 	width := e.sparseVectors * e.lanes
 	rows := min(sparseMaxRows, sparseMaxEntries/k/sparseMinRows*sparseMinRows)
-	if width == 0 || min(m, rows) < sparseMinRows || k < sparseMinDepth || n < sparseMinPanels*width {
+	if width == 0 || min(m, rows) < sparseMinRows || k < sparseMinDepth || n < max(sparseMinPanels*width, sparseMinCols) {
 		return nil
 	}
 	steps := prim.EvenPart(k, sparseBlockBytes/(width*e.size), packBytes/e.size)
@@ -119,7 +120,11 @@ func (s *Sparse) List(a Matrix, rows int, scratch []byte) {
 		}
 		l.src, l.srcRow, l.bytes = src.At, src.Row, depth*e.size
 		l.counts, l.entries = s.list(scratch, block)
-		listRows(&l, s.Width*e.size)
+		if e.level == isa.Portable {
+			listGo(&l, s.Width*e.size)
+		} else {
+			listRows(&l, s.Width*e.size)
+		}
 	}
 }
 
@@ -155,7 +160,11 @@ func (s *Sparse) Multiply(out Output, b Matrix, panel, rows int, scratch []byte)
 			sweep.aheadRow, sweep.aheadRows = b.Col, s.Width
 		}
 		sweep.counts, sweep.entries = s.list(scratch, block)
-		e.sweepSparse(&sweep)
+		if e.level == isa.Portable {
+			sparseGo(&sweep)
+		} else {
+			e.sweepSparse(&sweep)
+		}
 		sweep.from, sweep.fromRow = sums, rowBytes
 	}
 }

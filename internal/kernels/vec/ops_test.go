@@ -153,7 +153,7 @@ func TestAccuracyOverAllOfFloat32(t *testing.T) {
 	}
 	out := make([]float32, len(in))
 	for fn, limit := range approximate {
-		for _, level := range isa.Available()[1:] {
+		for _, level := range isa.Available() {
 			SetFor(prim.Float32, level).Kernel(Op(fn), 0)(tileOf(out, 0), tileOf(in, 0), Tile{}, Tile{}, 1, len(in))
 			for i, x := range in {
 				if off := ulps(fn, float64(x), out[i]); !(off <= limit) {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/lockstep/lockstep/internal/kernels/scalar"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -70,7 +71,34 @@ func mapLines[T Float](fn prim.Fn, dst []T, a, b line[T]) {
 		for i := range dst {
 			dst[i] = a.at(i) / b.at(i)
 		}
+	case prim.Neg:
+		for i := range dst {
+			dst[i] = -a.at(i)
+		}
+	case prim.Abs:
+		for i := range dst {
+			dst[i] = T(math.Abs(float64(a.at(i))))
+		}
+	case prim.Sqrt:
+		for i := range dst {
+			dst[i] = T(math.Sqrt(float64(a.at(i))))
+		}
+	case prim.ReLU:
+		for i := range dst {
+			dst[i] = scalar.ReLU(a.at(i))
+		}
+	case prim.ReLUGrad:
+		for i := range dst {
+			kept := math.Float64bits(float64(a.at(i)))>>63 - 1
+			dst[i] = T(math.Float64frombits(math.Float64bits(float64(b.at(i))) & kept))
+		}
 	default:
+		if quick := quickFunctions[fn]; quick != nil && sizeOf[T]() == 4 {
+			for i := range dst {
+				dst[i] = T(quick(float64(a.at(i))))
+			}
+			return
+		}
 		for i := range dst {
 			dst[i] = T(fn.Eval(float64(a.at(i)), float64(b.at(i))))
 		}

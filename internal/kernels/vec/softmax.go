@@ -30,9 +30,12 @@ func softmax[T Float](row, mask unsafe.Pointer, n int, scale float64) {
 		}
 		top = max(top, values[i])
 	}
-	sum := 0.0
+	sum, exp := 0.0, math.Exp
+	if sizeOf[T]() == 4 {
+		exp = quickExp
+	}
 	for i, x := range values {
-		values[i] = T(math.Exp(float64(x - top)))
+		values[i] = T(exp(float64(x - top)))
 		sum += float64(values[i])
 	}
 	inverse := T(1 / sum)

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/kernels/scalar"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -48,7 +49,7 @@ func Pool(level isa.Level, dtype prim.DType, pooling Pooling, w *Windows) {
 	}
 }
 
-func poolGo[T float32 | float64](pooling Pooling, w *Windows) {
+func poolGo[T scalar.Float](pooling Pooling, w *Windows) {
 	size := int(unsafe.Sizeof(T(0)))
 	pooled := unsafe.Slice((*T)(w.Pooled), w.Count*w.Channels)
 	for window := range w.Count {
@@ -75,7 +76,7 @@ func poolGo[T float32 | float64](pooling Pooling, w *Windows) {
 	}
 }
 
-func firstMax[T float32 | float64](image unsafe.Pointer, taps []int) int {
+func firstMax[T scalar.Float](image unsafe.Pointer, taps []int) int {
 	winner, best := taps[0], *at[T](image, taps[0])
 	for _, tap := range taps {
 		x := *at[T](image, tap)
@@ -89,6 +90,6 @@ func firstMax[T float32 | float64](image unsafe.Pointer, taps []int) int {
 	return winner
 }
 
-func at[T float32 | float64](base unsafe.Pointer, offset int) *T {
+func at[T scalar.Float](base unsafe.Pointer, offset int) *T {
 	return (*T)(unsafe.Add(base, offset))
 }

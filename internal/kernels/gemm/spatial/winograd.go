@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/kernels/scalar"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -63,63 +64,75 @@ func Winograd(level isa.Level, dtype prim.DType, transform Transform, t *Tiles) 
 	}
 }
 
-func transformGo[T float32 | float64](transform Transform, t *Tiles) {
-	size, pixels, results := int(unsafe.Sizeof(T(0))), 4, 4
-	switch transform {
-	case Output:
-		results = 2
-	case OutputGrad:
-		pixels = 2
-	}
+func transformGo[T scalar.Float](transform Transform, t *Tiles) {
+	size := int(unsafe.Sizeof(T(0)))
 	for tile := range t.Count {
-		for channel := range t.Channels {
-			from := square[T]{unsafe.Add(t.Image, tile*t.Step+channel*size), t.Down, t.Right}
-			to := square[T]{unsafe.Add(t.Planes, tile*t.Pitch+channel*size), 4 * t.Plane, t.Plane}
-			if transform == Output {
-				from, to = to, from
-			}
-			var rows [4][4]T
-			for i := range pixels {
-				var row [4]T
-				for j := range pixels {
-					row[j] = *from.at(i, j)
-				}
-				rows[i] = transformLine(transform, row)
-			}
-			for j := results - 1; j >= 0; j-- {
-				column := transformLine(transform, [4]T{rows[0][j], rows[1][j], rows[2][j], rows[3][j]})
-				for i := results - 1; i >= 0; i-- {
-					*to.at(i, j) = finish(t, column[i], channel*size)
-				}
+		image, planes := unsafe.Add(t.Image, tile*t.Step), unsafe.Add(t.Planes, tile*t.Pitch)
+		for offset := 0; offset < t.Channels*size; offset += size {
+			pixel, plane := unsafe.Add(image, offset), unsafe.Add(planes, offset)
+			switch transform {
+			case Input:
+				inputGo[T](t, pixel, plane)
+			case Output:
+				outputGo[T](t, pixel, plane, offset)
+			default:
+				outputGradGo[T](t, pixel, plane)
 			}
 		}
 	}
 }
 
-type square[T float32 | float64] struct {
-	first       unsafe.Pointer
-	down, right int
+// line is a row of one channel of a tile: of its pixels, or of its planes.
+type line[T scalar.Float] struct{ a, b, c, d T }
+
+func loadLine[T scalar.Float](first unsafe.Pointer, offset, step int) line[T] {
+	return line[T]{*at[T](first, offset), *at[T](first, offset+step), *at[T](first, offset+2*step), *at[T](first, offset+3*step)}
 }
 
-func (s square[T]) at(row, col int) *T { return at[T](s.first, row*s.down+col*s.right) }
+func storeLine[T scalar.Float](first unsafe.Pointer, offset, step int, a, b, c, d T) {
+	*at[T](first, offset), *at[T](first, offset+step), *at[T](first, offset+2*step), *at[T](first, offset+3*step) = a, b, c, d
+}
 
-// transformLine is a transform in one direction.
-func transformLine[T float32 | float64](transform Transform, x [4]T) [4]T {
-	switch transform {
-	case Input:
-		return [4]T{x[0] - x[2], x[1] + x[2], x[2] - x[1], x[3] - x[1]}
-	case Output:
-		return [4]T{x[0] + x[1] + x[2], x[1] - x[2] + x[3]}
+func inputGo[T scalar.Float](t *Tiles, pixel, plane unsafe.Pointer) {
+	right, down, apart := t.Right, t.Down, t.Plane
+	across := func(row int) line[T] {
+		x := loadLine[T](pixel, row*down, right)
+		return line[T]{x.a - x.c, x.b + x.c, x.c - x.b, x.d - x.b}
 	}
-	return [4]T{x[0], x[0] + x[1], x[0] - x[1], x[1]}
+	second, third := across(1), across(2)
+	storeLine(plane, 4*apart, apart, second.a+third.a, second.b+third.b, second.c+third.c, second.d+third.d)
+	storeLine(plane, 8*apart, apart, third.a-second.a, third.b-second.b, third.c-second.c, third.d-second.d)
+	x := across(0)
+	storeLine(plane, 0, apart, x.a-third.a, x.b-third.b, x.c-third.c, x.d-third.d)
+	x = across(3)
+	storeLine(plane, 12*apart, apart, x.a-second.a, x.b-second.b, x.c-second.c, x.d-second.d)
 }
 
-func finish[T float32 | float64](t *Tiles, x T, biasOffset int) T {
+func outputGo[T scalar.Float](t *Tiles, pixel, plane unsafe.Pointer, biasOffset int) {
+	apart := t.Plane
+	fold := func(m line[T]) (T, T) { return m.a + m.b + m.c, m.b - m.c + m.d }
+	var left, right, y line[T]
+	left.a, right.a = fold(loadLine[T](plane, 0, apart))
+	left.b, right.b = fold(loadLine[T](plane, 4*apart, apart))
+	left.c, right.c = fold(loadLine[T](plane, 8*apart, apart))
+	left.d, right.d = fold(loadLine[T](plane, 12*apart, apart))
+	y.a, y.c = fold(left)
+	y.b, y.d = fold(right)
 	if t.Bias != nil {
-		x += *at[T](t.Bias, biasOffset)
+		bias := *at[T](t.Bias, biasOffset)
+		y = line[T]{y.a + bias, y.b + bias, y.c + bias, y.d + bias}
 	}
 	if t.ReLU {
-		return T(prim.ReLU.Eval(float64(x), 0))
+		y = line[T]{scalar.ReLU(y.a), scalar.ReLU(y.b), scalar.ReLU(y.c), scalar.ReLU(y.d)}
 	}
-	return x
+	*at[T](pixel, t.Down+t.Right), *at[T](pixel, t.Down), *at[T](pixel, t.Right), *at[T](pixel, 0) = y.d, y.c, y.b, y.a
+}
+
+func outputGradGo[T scalar.Float](t *Tiles, pixel, plane unsafe.Pointer) {
+	apart := t.Plane
+	a, b, c, d := *at[T](pixel, 0), *at[T](pixel, t.Right), *at[T](pixel, t.Down), *at[T](pixel, t.Down+t.Right)
+	storeLine(plane, 0, apart, a, a+b, a-b, b)
+	storeLine(plane, 4*apart, apart, a+c, (a+c)+(b+d), (a+c)-(b+d), b+d)
+	storeLine(plane, 8*apart, apart, a-c, (a-c)+(b-d), (a-c)-(b-d), b-d)
+	storeLine(plane, 12*apart, apart, c, c+d, c-d, d)
 }
