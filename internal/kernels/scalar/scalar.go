@@ -27,7 +27,7 @@ func leastNormal[T Float]() T {
 // Flush returns zero, with the same sign, for a denormal. The other functions
 // take operands that have been flushed, and flush their results.
 func Flush[T Float](x T) T {
-	if least := leastNormal[T](); x < least && x > -least {
+	if atLimit(x) && x != leastNormal[T]() && x != -leastNormal[T]() {
 		return x * 0
 	}
 	return x
@@ -61,7 +61,15 @@ func Div[T Float](a, b T) T {
 	return settle(quotient, (a+a)/b)
 }
 
-func atLimit[T Float](x T) bool { return x <= leastNormal[T]() && x >= -leastNormal[T]() }
+func atLimit[T Float](x T) bool { return magnitudeAtMost(x, leastNormal[T]()) }
+
+// magnitudeAtMost takes no branch on the sign, which could not be predicted.
+func magnitudeAtMost[T Float](x, limit T) bool {
+	if unsafe.Sizeof(x) == 4 {
+		return math.Float32bits(float32(x))<<1 <= math.Float32bits(float32(limit))<<1
+	}
+	return math.Float64bits(float64(x))<<1 <= math.Float64bits(float64(limit))<<1
+}
 
 // settle decides between zero and the least normal number by twice the result,
 // which is far enough from the limit to be rounded alike everywhere.
@@ -72,13 +80,15 @@ func settle[T Float](result, twice T) T {
 	return result * 0
 }
 
+// The bits of a float64 that a float32 lacks, and their value halfway between two.
+const dropped, halfway = 1<<29 - 1, 1 << 28
+
 func fma[T Float](a, b, c T) T {
 	if !single[T]() {
 		return T(math.FMA(float64(a), float64(b), float64(c)))
 	}
 	// The product is exact as a float64. Rounding the sum twice goes wrong only
 	// if the first rounding ends just halfway between two float32s.
-	const dropped, halfway = 1<<29 - 1, 1 << 28
 	product := float64(a) * float64(b)
 	sum := product + float64(c)
 	if math.Float64bits(sum)&dropped == halfway {

@@ -44,10 +44,17 @@ func testExact[T Float](t *testing.T, ulp T) {
 		}
 		product := wide(a).Mul(wide(a), wide(b))
 		sum := wide(c).Add(product, wide(c))
+		var row [3]T
+		MulRow(row[:1], []T{a}, []T{b})
+		MulAddRow(row[1:2], []T{a}, []T{b}, []T{c})
+		DivRow(row[2:], []T{a}, []T{16 * b})
 		for name, pair := range map[string][2]T{
-			"Mul":    {Mul(a, b), rounded[T](product)},
-			"MulAdd": {MulAdd(a, b, c), rounded[T](sum)},
-			"Div":    {Div(a, 16*b), rounded[T](wide(a).Quo(wide(a), wide(16*b)))},
+			"Mul":       {Mul(a, b), rounded[T](product)},
+			"MulAdd":    {MulAdd(a, b, c), rounded[T](sum)},
+			"MulRow":    {row[0], Mul(a, b)},
+			"MulAddRow": {row[1], MulAdd(a, b, c)},
+			"DivRow":    {row[2], Div(a, 16*b)},
+			"Div":       {Div(a, 16*b), rounded[T](wide(a).Quo(wide(a), wide(16*b)))},
 		} {
 			if math.Float64bits(float64(pair[0])) != math.Float64bits(float64(pair[1])) {
 				t.Fatalf("%s of %x, %x, %x is %x, want %x", name, a, b, c, pair[0], pair[1])

@@ -1,0 +1,57 @@
+package scalar
+
+import "math"
+
+// The functions in this file apply those of the same names along rows, several
+// times as fast as a call for each element. A b of one element stands for all, and
+// dst may be one of the operands.
+
+func indexMask[T Float](b []T) int { return -min(len(b)-1, 1) }
+
+// FlushRow is Flush, in place.
+func FlushRow[T Float](row []T) {
+	for i, x := range row {
+		row[i] = Flush(x)
+	}
+}
+
+// MulRow is Mul.
+func MulRow[T Float](dst, a, b []T) {
+	least, mask := leastNormal[T](), indexMask(b)
+	for i, x := range a[:len(dst)] {
+		product := T(x * b[i&mask])
+		if magnitudeAtMost(product, least) && x != 0 {
+			product = Mul(x, b[i&mask])
+		}
+		dst[i] = product
+	}
+}
+
+// DivRow is Div.
+func DivRow[T Float](dst, a, b []T) {
+	least, mask := leastNormal[T](), indexMask(b)
+	for i, x := range a[:len(dst)] {
+		quotient := x / b[i&mask]
+		if magnitudeAtMost(quotient, least) && x != 0 {
+			quotient = Div(x, b[i&mask])
+		}
+		dst[i] = quotient
+	}
+}
+
+// MulAddRow is MulAdd.
+func MulAddRow[T Float](dst, a, b, c []T) {
+	mask := indexMask(b)
+	a, c = a[:len(dst)], c[:len(dst)]
+	for i := range a {
+		if single[T]() {
+			// The second test is for a magnitude above 0 and below 2⁻¹²⁵.
+			sum := float64(a[i])*float64(b[i&mask]) + float64(c[i])
+			if bits := math.Float64bits(sum); bits&dropped != halfway && bits<<1-1 >= (1023-125)<<53 {
+				dst[i] = T(sum)
+				continue
+			}
+		}
+		dst[i] = MulAdd(a[i], b[i&mask], c[i])
+	}
+}
