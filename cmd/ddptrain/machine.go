@@ -115,13 +115,15 @@ func (d *deviceFlags) options() []ddp.Option {
 // machineFlags say how a machine plans its step.
 type machineFlags struct {
 	deviceFlags
-	bucketCap    int64
-	buckets      []string
-	compression  trainer.Compression
-	shard        string
-	gatherLimit  int
-	memoryBudget float64
-	given        func(flag string) bool
+	bucketCap       int64
+	buckets         []string
+	compression     trainer.Compression
+	shard           string
+	hybrid          bool
+	activationLimit int64
+	gatherLimit     int
+	memoryBudget    float64
+	given           func(flag string) bool
 }
 
 func (m *machineFlags) define(f flags) {
@@ -131,8 +133,10 @@ func (m *machineFlags) define(f flags) {
 	f.choice(&m.compression.Method, "compress", "gradient compression", string(ddp.NoCompression), string(ddp.Float16), string(ddp.BFloat16), trainer.PowerSGD)
 	f.count(&m.compression.Rank, "powersgd-rank", 4, 1, 1024, "rank of PowerSGD's factors")
 	f.choice(&m.shard, "shard", "what to divide among the ranks", string(ddp.ShardNone), string(ddp.ShardOptimizer), string(ddp.ShardParams))
+	f.BoolVar(&m.hybrid, "hybrid", false, "with --shard, divide within each host, and keep a whole copy on every host")
 	f.count(&m.gatherLimit, "gather-limit", 2, 0, manyUnits, "with --shard params, the gathers in flight at once; 0 for no limit")
 	f.amount(&m.memoryBudget, "memory-budget", "share by which overlapping may raise peak memory, such as 0.2")
+	f.size(&m.activationLimit, "activation-limit", "recompute as many activations as it takes to keep a step's temporary values within this size")
 	m.given = f.Changed
 }
 
@@ -144,6 +148,8 @@ func (m *machineFlags) check() error {
 		return errors.New("--powersgd-rank needs --compress powersgd")
 	case m.compression.Method == trainer.PowerSGD && ddp.Sharding(m.shard) != ddp.ShardNone:
 		return errors.New("--compress powersgd cannot be combined with --shard")
+	case m.hybrid && ddp.Sharding(m.shard) == ddp.ShardNone:
+		return errors.New("--hybrid needs --shard")
 	case m.given("gather-limit") && ddp.Sharding(m.shard) != ddp.ShardParams:
 		return errors.New("--gather-limit needs --shard params")
 	}
@@ -155,6 +161,12 @@ func (m *machineFlags) options() []ddp.Option {
 	opts := append(m.deviceFlags.options(), ddp.WithSharding(ddp.Sharding(m.shard)), ddp.WithMemoryBudget(m.memoryBudget))
 	if m.given("gather-limit") {
 		opts = append(opts, ddp.WithGatherLimit(m.gatherLimit))
+	}
+	if m.hybrid {
+		opts = append(opts, ddp.WithHybridSharding())
+	}
+	if m.activationLimit > 0 {
+		opts = append(opts, ddp.WithActivationLimit(m.activationLimit))
 	}
 	if m.bucketCap > 0 {
 		opts = append(opts, ddp.WithBucketCap(m.bucketCap))

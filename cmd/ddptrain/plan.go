@@ -13,12 +13,13 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"gorgonia.org/gorgonia"
 
 	"github.com/lockstep/lockstep/ddp"
-	"github.com/lockstep/lockstep/ddp/optim"
 	"github.com/lockstep/lockstep/internal/app/benchmark"
 	"github.com/lockstep/lockstep/internal/app/models"
 	"github.com/lockstep/lockstep/internal/app/report"
+	"github.com/lockstep/lockstep/split"
 )
 
 type planFlags struct {
@@ -48,11 +49,12 @@ predict how much of its communication stays hidden. No ranks are started.`,
 	f := flagsOf(command)
 	p.model.define(f, false)
 	f.count(&p.cluster.World, "world", 2, 1, 4096, "ranks in the cluster")
-	f.Var(&value[float64]{&p.cluster.BitsPerSecond, "RATE", "10gbit", parseRate}, "link", "what each rank can send in a second")
+	f.count(&p.cluster.RanksPerHost, "ranks-per-host", 1, 1, 4096, "ranks that share a host and its link")
+	f.Var(&value[float64]{&p.cluster.BitsPerSecond, "RATE", "10gbit", parseRate}, "link", "what each host can send in a second")
 	f.DurationVar(&p.cluster.Latency, "latency", 20*time.Microsecond, "`TIME` that a message takes to arrive")
 	p.machine.define(f)
 	f.path(&p.svg, "svg", "FILE", "draw the compute and communication lanes")
-	f.path(&p.dot, "dot", "FILE", "write the split graph, for Graphviz")
+	f.path(&p.dot, "dot", "FILE", "write the graph and its cuts, for Graphviz")
 	f.BoolVar(&p.json, "json", false, "print the plan as one line of JSON")
 	return command
 }
@@ -80,7 +82,7 @@ func (a *app) plan(p *planFlags) error {
 	if err != nil {
 		return err
 	}
-	adam, err := optim.Adam(1e-3)
+	adam, err := benchmark.Optimizer(m)
 	if err != nil {
 		return err
 	}
@@ -90,6 +92,9 @@ func (a *app) plan(p *planFlags) error {
 		return err
 	}
 	title := fmt.Sprintf("%s on %d ranks at %s", m.Name, plan.World, humanize.SI(p.cluster.BitsPerSecond, "bit/s"))
+	if p.cluster.RanksPerHost > 1 {
+		title += fmt.Sprintf(" for each host of %d", min(p.cluster.RanksPerHost, plan.World))
+	}
 	if err := p.draw(plan, title); err != nil {
 		return err
 	}
@@ -122,30 +127,64 @@ func (p *planFlags) draw(plan *ddp.Plan, title string) error {
 }
 
 type planSummary struct {
-	Model           string          `json:"model"`
-	Params          int             `json:"params"`
-	World           int             `json:"world"`
-	PredictedStepMS float64         `json:"predicted_step_ms"`
-	ComputeMS       float64         `json:"compute_ms"`
-	ExposedMS       float64         `json:"exposed_ms"`
-	PeakMemoryBytes int64           `json:"peak_memory_bytes"`
-	Buckets         []bucketSummary `json:"buckets"`
+	Model           string             `json:"model"`
+	Params          int                `json:"params"`
+	World           int                `json:"world"`
+	Hosts           int                `json:"hosts"`
+	PredictedStepMS float64            `json:"predicted_step_ms"`
+	ComputeMS       float64            `json:"compute_ms"`
+	ExposedMS       float64            `json:"exposed_ms"`
+	PeakMemoryBytes int64              `json:"peak_memory_bytes"`
+	Subgraphs       []subgraphSummary  `json:"subgraphs"`
+	Buckets         []bucketSummary    `json:"buckets"`
+	Costliest       []operationSummary `json:"costliest"`
+	Fallbacks       []operationSummary `json:"fallbacks"`
+}
+
+type subgraphSummary struct {
+	Operations int      `json:"operations"`
+	Bytes      int64    `json:"bytes"`
+	Params     []string `json:"params"`
 }
 
 type bucketSummary struct {
 	Kind      string   `json:"kind"`
+	Subgraph  int      `json:"subgraph"`
 	Bytes     int64    `json:"bytes"`
+	ByRows    bool     `json:"by_rows,omitempty"`
 	HiddenMS  float64  `json:"hidden_ms"`
 	ExposedMS float64  `json:"exposed_ms"`
 	Limit     string   `json:"limit"`
 	Params    []string `json:"params"`
 }
 
+type operationSummary struct {
+	Name  string  `json:"name"`
+	Count int     `json:"count"`
+	MS    float64 `json:"ms"`
+}
+
+// each never returns nil, which JSON would give as null.
+func each[From, To any](list []From, convert func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
 func summarize(m *models.Model, plan *ddp.Plan) planSummary {
 	ms := benchmark.Milliseconds
-	buckets := make([]bucketSummary, len(plan.Buckets))
-	for i, b := range plan.Buckets {
-		buckets[i] = bucketSummary{b.Kind, b.Bytes, ms(b.Hidden), ms(b.Exposed), b.Limit, b.Params}
+	operation := func(o ddp.Operation) operationSummary { return operationSummary{o.Name, o.Count, ms(o.Time)} }
+	return planSummary{
+		Model: m.Name, Params: m.ParamCount(), World: plan.World, Hosts: plan.Hosts,
+		PredictedStepMS: ms(plan.Step), ComputeMS: ms(plan.Compute), ExposedMS: ms(plan.Exposed), PeakMemoryBytes: plan.PeakMemory,
+		Subgraphs: each(plan.Subgraphs, func(s split.Subgraph) subgraphSummary {
+			return subgraphSummary{len(s.Nodes), s.Bytes, each(s.Params, (*gorgonia.Node).Name)}
+		}),
+		Buckets: each(plan.Buckets, func(b ddp.Bucket) bucketSummary {
+			return bucketSummary{b.Kind, b.Subgraph, b.Bytes, b.ByRows, ms(b.Hidden), ms(b.Exposed), b.Limit, b.Params}
+		}),
+		Costliest: each(plan.Costliest, operation), Fallbacks: each(plan.Fallbacks, operation),
 	}
-	return planSummary{m.Name, m.ParamCount(), plan.World, ms(plan.Step), ms(plan.Compute), ms(plan.Exposed), plan.PeakMemory, buckets}
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -88,15 +89,24 @@ func TestTraceHasEveryRank(t *testing.T) {
 
 func TestPlanPredictsAndDraws(t *testing.T) {
 	type plan struct {
-		Params  int
-		StepMS  float64 `json:"predicted_step_ms"`
-		Buckets []struct{ Bytes int }
+		Params    int
+		StepMS    float64 `json:"predicted_step_ms"`
+		Subgraphs []struct{ Params []string }
+		Buckets   []struct {
+			Bytes, Subgraph int
+			Params          []string
+		}
 	}
 	flags := []string{"plan", "--model", "gpt", "--width", "32", "--depth", "2", "--batch", "1", "--world", "4096", "--link", "1mbit", "--latency", "0"}
 	job := command(t, ddptrain, with(flags, "--json", "--svg", "plan.svg", "--dot", "plan.dot")...)
 	got, bytes := lastJSON[plan](t, job.expect(0)), 0
 	for _, bucket := range got.Buckets {
 		bytes += bucket.Bytes
+		for _, name := range bucket.Params {
+			if !slices.Contains(got.Subgraphs[bucket.Subgraph].Params, name) {
+				t.Errorf("%s is in a bucket of subgraph %d, but not in that subgraph", name, bucket.Subgraph)
+			}
+		}
 	}
 	// Each rank sends its gradients twice, at a thousand bits a millisecond.
 	if wire := 2 * 32 * float64(got.Params) / 1000; bytes < 4*got.Params || got.StepMS < 0.99*wire {
@@ -108,9 +118,26 @@ func TestPlanPredictsAndDraws(t *testing.T) {
 	if err := xml.Unmarshal([]byte(read(t, filepath.Join(job.Dir, "plan.svg"))), &picture); err != nil {
 		t.Error(err)
 	}
-	mustContain(t, strings.Join(picture.Texts, "\n"), "gpt on 4096 ranks", "compute", "network")
+	mustContain(t, strings.Join(picture.Texts, "\n"), "gpt on 4096 ranks", "compute", "network", "forward", "all-reduce")
 	mustContain(t, read(t, filepath.Join(job.Dir, "plan.dot")), "digraph", "head.weight")
 	mustContain(t, command(t, ddptrain, with(flags, "--shard", "params")...).expect(0), "all-gather")
+}
+
+func TestPlanFollowsItsFlags(t *testing.T) {
+	type plan struct {
+		Hosts int
+		Peak  int `json:"peak_memory_bytes"`
+	}
+	planned := func(flags string) plan {
+		words := strings.Fields("plan --json --model gpt --width 64 --depth 4 --batch 2 --length 32 --world 8 " + flags)
+		return lastJSON[plan](t, command(t, ddptrain, words...).expect(0))
+	}
+	plain, recomputed := planned(""), planned("--recompute")
+	sharded, hybrid := planned("--ranks-per-host 2 --shard optimizer"), planned("--ranks-per-host 2 --shard optimizer --hybrid")
+	if plain.Hosts != 8 || hybrid.Hosts != 4 || recomputed.Peak >= plain.Peak || hybrid.Peak <= sharded.Peak {
+		t.Errorf("plain %+v, recomputed %+v, sharded %+v, hybrid %+v", plain, recomputed, sharded, hybrid)
+	}
+	command(t, ddptrain, "plan", "--width", "16", "--activation-limit", "1KiB").refuses(1, "the limit is 1024")
 }
 
 func TestBenchStepInEveryMode(t *testing.T) {

@@ -116,6 +116,9 @@ func Step(s StepSettings, group *allreduce.Group) (*StepResult, error) {
 	return result, group.Barrier(context.Background())
 }
 
+// Optimizer returns the one with which a model is timed and planned.
+func Optimizer(*models.Model) (*optim.Optimizer, error) { return optim.Adam(learningRate) }
+
 func newStepper(m *models.Model, s StepSettings, group *allreduce.Group) (*stepper, error) {
 	vm := &stepper{model: m, random: rand.New(rand.NewPCG(1, uint64(group.Rank()/s.Partners)))}
 	if s.Mode == Stock {
@@ -126,7 +129,7 @@ func newStepper(m *models.Model, s StepSettings, group *allreduce.Group) (*stepp
 		vm.solver = gorgonia.NewAdamSolver(gorgonia.WithLearnRate(learningRate))
 		return vm, nil
 	}
-	adam, err := optim.Adam(learningRate)
+	adam, err := Optimizer(m)
 	if err != nil {
 		return nil, err
 	}
@@ -164,15 +167,18 @@ func joinAlone() (*allreduce.Group, error) {
 func (vm *stepper) measure(s StepSettings, group *allreduce.Group, result *StepResult) error {
 	times := make([]time.Duration, s.Warmup+s.Steps)
 	machine, ours := vm.VM.(*ddp.Machine)
-	var plan *ddp.Plan
 	if ours {
-		plan = machine.Plan() // before the first step, as the trainer does
+		machine.Plan() // times the instructions before the first step, as the trainer does
 	}
 	if err := group.Barrier(context.Background()); err != nil {
 		return err
 	}
 	if err := vm.run(times[:s.Warmup]); err != nil {
 		return err
+	}
+	var plan *ddp.Plan
+	if ours {
+		plan = machine.Plan() // corrected by the warm-up, but not by the steps that it predicts
 	}
 	if s.Profile != nil {
 		stop, err := s.Profile()

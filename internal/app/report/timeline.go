@@ -2,7 +2,7 @@ package report
 
 import (
 	"image/color"
-	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,38 +21,29 @@ const (
 	laneHalfHeight = 0.38
 )
 
-// Timeline draws one step's compute and communication lanes as SVG.
+// Timeline draws one step's compute and communication lanes as SVG. A
+// subgraph's backward pass and its collectives have one colour and one number.
 func Timeline(title string, spans []ddp.Span) ([]byte, error) {
 	p := newPlot(title, "milliseconds")
-	p.Add(lanes(byPhase(spans)))
+	p.Add(lanes(spans))
 	p.NominalY("network", "compute")
 	p.X.Padding, p.Y.Padding = 6, 2
 	return toSVG(p, 740, 190)
 }
 
-// phaseColors has the words that start the names of compute spans. Spans that
-// start otherwise belong to the update.
-var phaseColors = map[string]color.Color{"forward": teal, "backward": blue, "compute": blue, "update": slate}
+// subgraphColors are reused in turn, so that neighbours differ.
+var subgraphColors = []color.Color{blue, orange, color.RGBA{0x80, 0x5a, 0xd5, 0xff}, color.RGBA{0xc5, 0x30, 0x50, 0xff}}
 
-// byPhase joins the instructions of a phase that follow one another without a wait.
-func byPhase(spans []ddp.Span) (joined []ddp.Span) {
-	const noWait = 5 * time.Microsecond
-	var comm []ddp.Span
-	for _, span := range spans {
-		if span.Comm {
-			comm = append(comm, span)
-			continue
-		}
-		if span.Name, _, _ = strings.Cut(span.Name, " "); phaseColors[span.Name] == nil {
-			span.Name = "update"
-		}
-		if last := len(joined) - 1; last >= 0 && joined[last].Name == span.Name && span.Start-joined[last].End <= noWait {
-			joined[last].End = span.End
-		} else {
-			joined = append(joined, span)
-		}
+// look returns a span's colour, and its labels from the longest to the shortest.
+func look(span ddp.Span) (fill color.Color, labels []string) {
+	kind, _, _ := strings.Cut(span.Name, " ")
+	switch number := strconv.Itoa(span.Subgraph); {
+	case span.Subgraph >= 0 && (span.Comm || kind == "backward"):
+		return subgraphColors[span.Subgraph%len(subgraphColors)], []string{kind + " " + number, number}
+	case kind == "forward":
+		return teal, []string{span.Name}
 	}
-	return append(joined, comm...)
+	return slate, []string{span.Name, kind}
 }
 
 // lanes is a plot.Plotter of spans.
@@ -74,9 +65,10 @@ func (l lanes) Plot(c draw.Canvas, p *plot.Plot) {
 	toX, toY := p.Transforms(&c)
 	label := draw.TextStyle{Color: color.White, Font: font.From(sansFont, 9), XAlign: draw.XCenter, YAlign: draw.YCenter, Handler: p.TextHandler}
 	for _, span := range l {
-		lane, fill := float64(computeLane), phaseColors[span.Name]
+		fill, labels := look(span)
+		lane := float64(computeLane)
 		if span.Comm {
-			lane, fill = commLane, orange
+			lane = commLane
 		}
 		left, right := toX(milliseconds(span.Start)), toX(milliseconds(span.End))
 		if right-left > 4*gap {
@@ -85,28 +77,35 @@ func (l lanes) Plot(c draw.Canvas, p *plot.Plot) {
 		box := vg.Rectangle{Min: vg.Point{X: left, Y: toY(lane - laneHalfHeight)}, Max: vg.Point{X: right, Y: toY(lane + laneHalfHeight)}}
 		c.SetColor(fill)
 		c.Fill(box.Path())
-		firstWord, _, _ := strings.Cut(span.Name, " ")
-		for _, text := range []string{span.Name, firstWord} {
+		for _, text := range labels {
 			if label.Width(text)+4 < right-left {
 				c.FillText(label, vg.Point{X: (left + right) / 2, Y: toY(lane)}, text)
 				break
 			}
 		}
 	}
-	l.drawKey(c, label, toY(keyHeight))
+	drawKey(c, label, toY(keyHeight))
 }
 
-// drawKey names the colours of the phases, whose boxes may be too narrow to.
-func (l lanes) drawKey(c draw.Canvas, style draw.TextStyle, y vg.Length) {
+// drawKey names the colours, whose boxes may be too narrow to.
+func drawKey(c draw.Canvas, style draw.TextStyle, y vg.Length) {
 	const side = 8
 	style.Color, style.XAlign = color.Black, draw.XLeft
 	x := c.Min.X
-	for _, phase := range []string{"forward", "backward", "update"} {
-		if slices.ContainsFunc(l, func(span ddp.Span) bool { return span.Name == phase }) {
-			c.SetColor(phaseColors[phase])
+	for _, entry := range []struct {
+		name   string
+		colors []color.Color
+	}{
+		{"forward", []color.Color{teal}},
+		{"update", []color.Color{slate}},
+		{"each subgraph's backward pass, and below it the collectives that carry its parameters", subgraphColors},
+	} {
+		for _, fill := range entry.colors {
+			c.SetColor(fill)
 			c.Fill(vg.Rectangle{Min: vg.Point{X: x, Y: y - side/2}, Max: vg.Point{X: x + side, Y: y + side/2}}.Path())
-			c.FillText(style, vg.Point{X: x + 1.5*side, Y: y}, phase)
-			x += style.Width(phase) + 3*side
+			x += side
 		}
+		c.FillText(style, vg.Point{X: x + side/2, Y: y}, entry.name)
+		x += style.Width(entry.name) + 2*side
 	}
 }
