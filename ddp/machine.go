@@ -30,6 +30,23 @@ func NewMachine(g *gorgonia.ExprGraph, params gorgonia.Nodes, opts ...Option) (*
 	return (*Machine)(m), err
 }
 
+// AddGraph lets the machine run the same model at another batch size or length.
+// params must match the first graph's in order, name, type and shape, and are
+// given its tensors and gradients; frozen weights are matched by name. All graphs
+// share the optimizer, the buckets and the memory for activations.
+//
+// It takes the options WithLoss, Keep and WithData. It is not collective.
+func (m *Machine) AddGraph(g *gorgonia.ExprGraph, params gorgonia.Nodes, opts ...Option) error {
+	c := configure(params, opts)
+	c.Require(c.GraphOptions == len(opts), "AddGraph takes only WithLoss, Keep and WithData; the machine's other options hold for all its graphs")
+	return m.inside().AddGraph(g, c)
+}
+
+// Use chooses the graph for the runs that follow: the one given to NewMachine,
+// which is in use at first, or one given to AddGraph. Ranks may use different
+// graphs in one step, unless they are tensor-parallel partners.
+func (m *Machine) Use(g *gorgonia.ExprGraph) error { return m.inside().Use(g) }
+
 // RunAll makes a training step: forward, backward, and the averaging of the
 // gradients over all ranks. It is collective. Gradients add up from run to run
 // until a solver uses them, as with gorgonia.BindDualValues.

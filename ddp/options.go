@@ -36,13 +36,14 @@ func WithLoss(cost *gorgonia.Node) Option {
 		c.Require(cost != nil, "WithLoss: the loss is nil")
 		c.Require(c.Model.Loss == nil || c.Model.Loss == cost, "WithLoss: a machine has one loss; add the two together")
 		c.Model.Loss = cost
+		c.GraphOptions++
 	}}
 }
 
 // Keep makes each node's Value valid after a run. Otherwise that holds only for
 // the loss, the graph's other roots and the nodes given to gorgonia.Read.
 func Keep(nodes ...*gorgonia.Node) Option {
-	return Option{func(c *engine.Config) { c.Model.Keep = append(c.Model.Keep, nodes...) }}
+	return Option{func(c *engine.Config) { c.Model.Keep = append(c.Model.Keep, nodes...); c.GraphOptions++ }}
 }
 
 // WithIgnored leaves parameters to each rank: they are not broadcast, and their
@@ -61,7 +62,7 @@ func WithFrozen(nodes ...*gorgonia.Node) Option {
 // fixed while the batches change. Otherwise such an input is taken for a weight:
 // it must be the same on all ranks, and checkpoints hold it.
 func WithData(inputs ...*gorgonia.Node) Option {
-	return Option{func(c *engine.Config) { c.Data = append(c.Data, inputs...) }}
+	return Option{func(c *engine.Config) { c.Data = append(c.Data, inputs...); c.GraphOptions++ }}
 }
 
 // WithUnevenData allows Machine.SetWeight and Machine.Join, at the cost of one

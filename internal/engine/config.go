@@ -20,11 +20,13 @@ type Config struct {
 	Model importer.Config
 	Group *allreduce.Group
 	// Data names the inputs that are each rank's own, though they never change.
-	Data      gorgonia.Nodes
-	Seed      uint64
-	Threads   int
-	Logger    zerolog.Logger
-	TracePath string
+	Data gorgonia.Nodes
+	// GraphOptions counts the options that were given for one graph, not the whole machine.
+	GraphOptions int
+	Seed         uint64
+	Threads      int
+	Logger       zerolog.Logger
+	TracePath    string
 	// NonFinite makes the error that users see for a bad gradient.
 	NonFinite func(rank int, param string) error
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"slices"
 
 	"gorgonia.org/gorgonia"
@@ -35,7 +36,6 @@ type feed struct {
 // watched is one input.
 type watched struct {
 	*importer.Leaf
-	graph int
 	// declared inputs are data by the user's word, and written ones are targets of Set.
 	declared, written bool
 	// preset means that it had a value when the machine was made.
@@ -55,7 +55,7 @@ type watched struct {
 func (in *inputs) add(model *importer.Model, data gorgonia.Nodes) *feed {
 	f := &feed{}
 	for _, leaf := range model.Inputs {
-		w := &watched{Leaf: leaf, graph: len(in.feeds), declared: slices.Contains(data, leaf.Node), preset: leaf.Spec.Check(leaf.Value()) == nil}
+		w := &watched{Leaf: leaf, declared: slices.Contains(data, leaf.Node), preset: leaf.Spec.Check(leaf.Value()) == nil}
 		w.written = slices.ContainsFunc(model.Results, func(result *importer.Result) bool { return slices.Contains(result.Sets, leaf.Node) })
 		f.inputs = append(f.inputs, w)
 	}
@@ -125,10 +125,31 @@ func (w *watched) isBatch() bool { return w.varies && !w.written && prim.Count(w
 // isFixed reports whether the program has left the input alone so far.
 func (w *watched) isFixed() bool { return !w.declared && !w.written && !w.varies && !w.rebound }
 
+func (f *feed) hasBatches() bool { return slices.ContainsFunc(f.inputs, (*watched).isBatch) }
+
+// checkTwins refuses an unlisted weight that an added graph has drawn anew, once
+// that graph has run often enough to tell.
+func (in *inputs) checkTwins(f *feed) error {
+	first := in.feeds[0]
+	if f == first || f.runs != watchedRuns || !f.hasBatches() {
+		return nil
+	}
+	for _, w := range f.inputs {
+		for _, twin := range first.inputs {
+			alike := w.Name == twin.Name && w.Spec.Shape.Eq(twin.Spec.Shape) && w.preset && twin.preset
+			if alike && w.isFixed() && twin.isFixed() && twin.Spec.Check(twin.Value()) == nil && in.digester.of(twin.Value()) != w.digest {
+				return fmt.Errorf("the input %q stays fixed while the batches change, and has another value in each graph, so they are different models; "+
+					"if it is a weight, name it in WithFrozen, and if it is data, in WithData", w.Name)
+			}
+		}
+	}
+	return nil
+}
+
 // loadable lists the inputs that a file may give a value by name.
 func (in *inputs) loadable() (leaves []*importer.Leaf) {
-	for _, w := range in.all {
-		if w.graph == 0 && !w.declared {
+	for _, w := range in.feeds[0].inputs {
+		if !w.declared {
 			leaves = append(leaves, w.Leaf)
 		}
 	}
@@ -148,5 +169,8 @@ func (in *inputs) forget() {
 		if w.isFixed() {
 			w.first = nil
 		}
+	}
+	for _, f := range in.feeds[1:] {
+		f.runs = 0
 	}
 }

@@ -22,16 +22,15 @@ type Machine struct {
 	ranks    *ranks
 	executor *exec.Executor
 	planning *Planning
-	programs *programs
+	graphs   graphs
+	graph    // in use
 
-	bindings   *bindings
 	gradients  *gradients
 	statistics *statistics
 	resident   *resident // nil while the weights live in the user's tensors
 	uneven     *uneven   // nil without uneven data
 	recorder   *recorder
 	audit      *audit
-	feed       *feed
 
 	lease    *lease
 	progress progress
@@ -81,7 +80,10 @@ func (m *Machine) do(body func() error) error {
 	defer runtime.KeepAlive(m)
 	defer dev.Leave()
 	m.planning.Model.KeepStatistics()
-	err := body()
+	err := m.graphs.tie()
+	if err == nil {
+		err = body()
+	}
 	m.planning.Model.NoteStatistics()
 	if m.ranks.abortOn(err) {
 		m.err = err

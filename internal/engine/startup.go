@@ -64,6 +64,8 @@ func (m *Machine) start(g *gorgonia.ExprGraph) error {
 	m.progress.Seed = c.Seed
 	inputs := &inputs{hasPartners: c.Partners > 1}
 	m.feed = inputs.add(p.Model, c.Data)
+	m.source = g
+	m.graphs = graphs{m.graph}
 	m.audit = newAudit(m.ranks.world, c, newReplicas(m.ranks.world, p.Model, m.statistics, m.resident, &c.SolverConfig), inputs)
 	if err := c.attachOptimizer(); err != nil {
 		return err

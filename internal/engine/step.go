@@ -72,7 +72,7 @@ func (m *Machine) prepare(doing Activity, idle bool) (*variant, error) {
 			return nil, err
 		}
 	}
-	if err := m.gradients.publish(m.planning.Model.Config.Params); err != nil {
+	if err := m.graphs.publish(m.gradients); err != nil {
 		return nil, err
 	}
 	args.Accumulate, err = m.gradients.lend(m.progress.accumulated > 0)
@@ -89,6 +89,9 @@ func (m *Machine) execute(v *variant, doing Activity, idle bool) error {
 	}
 	if !idle {
 		m.audit.inputs.observe(m.feed, m.programs.moves, doing == Synchronising && m.audit.isDue())
+		if err := m.audit.inputs.checkTwins(m.feed); err != nil {
+			return midstream(err)
+		}
 	}
 	if doing == Synchronising {
 		if err := m.audit.step(&m.programs.args); err != nil {
@@ -148,7 +151,7 @@ func (m *Machine) finishStep() error {
 func (m *Machine) evaluate(v *variant, idle bool) error {
 	m.progress.evaluations++
 	m.audit.inputs.observeEvaluation(m.feed)
-	model := m.planning.Model
+	model := m.programs.planning.Model
 	err := model.SetTraining(false)
 	if err == nil {
 		err = m.programs.run(v, exec.Kind{Idle: idle})

@@ -13,19 +13,15 @@ import (
 
 // sighting is what one rank has seen of one input.
 type sighting struct {
-	inputKey
+	Name            string
 	Bytes           int
 	Digest, History uint32
-	// Seen is false until the input has had a value in a run.
-	Seen, Preset, Loaded, Batch, Fixed bool
+	// Seen is false until the input has had a value in a run, and First is true in the machine's first graph.
+	Seen, First bool
+	// Fed means that the rank has changed its graph's batches, and Fixed that it has left this input alone.
+	Fed, Fixed     bool
+	Preset, Loaded bool
 }
-
-type inputKey struct {
-	Graph int
-	Name  string
-}
-
-func (w *watched) key() inputKey { return inputKey{w.graph, w.Name} }
 
 // survey holds every rank's sightings.
 type survey [][]sighting
@@ -33,8 +29,14 @@ type survey [][]sighting
 // survey is collective.
 func (in *inputs) survey(world *comm.Comm) (survey, error) {
 	var own []sighting
-	for _, w := range in.all {
-		own = append(own, sighting{w.key(), w.Spec.Bytes(), w.digest, w.history, w.first != nil, w.preset, w.loaded, w.isBatch(), w.isFixed()})
+	for i, f := range in.feeds {
+		fed := f.hasBatches()
+		for _, w := range f.inputs {
+			own = append(own, sighting{
+				Name: w.Name, Bytes: w.Spec.Bytes(), Digest: w.digest, History: w.history,
+				Seen: w.first != nil, First: i == 0, Fed: fed, Fixed: w.isFixed(), Preset: w.preset, Loaded: w.loaded,
+			})
+		}
 	}
 	if world.WorldSize() == 1 {
 		return survey{own}, nil
@@ -51,13 +53,8 @@ func (in *inputs) survey(world *comm.Comm) (survey, error) {
 	return s, err
 }
 
-func (s survey) has(holds func(sighting) bool) bool {
-	return slices.ContainsFunc(s, func(row []sighting) bool { return slices.ContainsFunc(row, holds) })
-}
-
-func (s survey) hasBatches() bool { return s.has(func(v sighting) bool { return v.Batch }) }
-
-// fixedInput is an input that no rank has changed, and that has one size on all.
+// fixedInput is an input of the first graph that no rank has changed, and that
+// has one size on all. Fed is set if any rank has changed its batches.
 type fixedInput struct {
 	sighting
 	// seenBy counts the ranks that have had a value for it. rank is the first of
@@ -68,20 +65,20 @@ type fixedInput struct {
 // fixed lists the fixed inputs in an order that all ranks share.
 func (s survey) fixed() []*fixedInput {
 	var list []*fixedInput
-	byKey := map[inputKey]*fixedInput{}
+	byName := map[string]*fixedInput{}
 	for rank, row := range s {
 		for _, v := range row {
-			if !v.Seen {
+			if !v.Seen || !v.First {
 				continue
 			}
-			if byKey[v.inputKey] == nil {
-				byKey[v.inputKey] = &fixedInput{sighting: v, rank: rank, odd: -1}
-				list = append(list, byKey[v.inputKey])
+			if byName[v.Name] == nil {
+				byName[v.Name] = &fixedInput{sighting: v, rank: rank, odd: -1}
+				list = append(list, byName[v.Name])
 			}
-			f := byKey[v.inputKey]
+			f := byName[v.Name]
 			f.seenBy++
 			f.Fixed = f.Fixed && v.Fixed && v.Bytes == f.Bytes
-			f.Preset = f.Preset && v.Preset
+			f.Fed, f.Preset = f.Fed || v.Fed, f.Preset && v.Preset
 			if f.odd < 0 && v.Digest != f.Digest {
 				f.odd = rank
 			}
@@ -92,11 +89,8 @@ func (s survey) fixed() []*fixedInput {
 
 // checkWeights refuses a weight that is missing from the parameters, and that each rank drew for itself.
 func (s survey) checkWeights() error {
-	if !s.hasBatches() {
-		return nil
-	}
 	for _, f := range s.fixed() {
-		if f.odd >= 0 {
+		if f.Fed && f.odd >= 0 {
 			return fmt.Errorf("the input %q stays fixed while the batches change, and differs between ranks %d and %d, so they train different models; "+
 				"if it is a weight, add it to the parameters or name it in WithFrozen, and if it is each rank's own data, name it in WithData", f.Name, f.rank, f.odd)
 		}
@@ -106,20 +100,22 @@ func (s survey) checkWeights() error {
 
 // checkPartners names an input that tensor-parallel partners were fed differently.
 func (s survey) checkPartners(first, other int) error {
-	what := "the bounds of a slice"
+	what := "the bounds of a slice or the graphs that they ran"
 	for i, v := range slices.Backward(s[other]) {
 		if i < len(s[first]) && v.History != s[first][i].History {
 			what = fmt.Sprintf("the input %q", v.Name)
 		}
 	}
-	return fmt.Errorf("ranks %d and %d are tensor-parallel partners, but differ in %s; partners must be fed the same batches, so deal the data out by replica", first, other, what)
+	return fmt.Errorf("ranks %d and %d are tensor-parallel partners, but differ in %s; "+
+		"partners must be fed the same batches, so deal the data out by replica", first, other, what)
 }
 
 // unlisted returns the inputs that behave like weights, which a checkpoint must
 // hold too: those that stay fixed while batches change, or that had their values
 // from the start while others were yet to be bound. It is collective.
 func (in *inputs) unlisted(world *comm.Comm) ([]*importer.Leaf, error) {
-	for _, w := range in.all {
+	own := in.feeds[0].inputs
+	for _, w := range own {
 		if w.first == nil {
 			in.read(w)
 		}
@@ -131,13 +127,14 @@ func (in *inputs) unlisted(world *comm.Comm) ([]*importer.Leaf, error) {
 	if err := s.checkWeights(); err != nil {
 		return nil, err
 	}
-	batches, boundLate := s.hasBatches(), s.has(func(v sighting) bool { return !v.Preset })
+	boundLate := slices.ContainsFunc(slices.Concat(s...), func(v sighting) bool { return v.First && !v.Preset })
 	var leaves []*importer.Leaf
 	for _, f := range s.fixed() {
-		if f.Graph > 0 || f.odd >= 0 || f.seenBy < len(s) || !(batches || f.Loaded || boundLate && f.Preset) {
+		isWeight := f.Fed || f.Loaded || boundLate && f.Preset
+		if !isWeight || f.odd >= 0 || f.seenBy < len(s) {
 			continue
 		}
-		w := in.all[slices.IndexFunc(in.all, func(w *watched) bool { return w.key() == f.inputKey })]
+		w := own[slices.IndexFunc(own, func(w *watched) bool { return w.Name == f.Name })]
 		if w.Port.Buffer.DType.IsFloat() && prim.Count(w.Spec.Shape) > 1 { // a scalar is a setting, which the program owns
 			leaves = append(leaves, w.Leaf)
 		}

@@ -2,11 +2,16 @@ package engine
 
 import (
 	"cmp"
-	"runtime"
 
+	"github.com/lockstep/lockstep/internal/comm/handle"
 	"github.com/lockstep/lockstep/internal/kernels/cores"
 )
 
-func (c *Config) threadCount(localRanks int) int {
-	return cmp.Or(c.Threads, max(1, min(runtime.NumCPU(), cores.ForKernels())/localRanks))
+// threadCount returns the threads to compute on. Without a group, no other rank shares the cores.
+func (c *Config) threadCount(int) int {
+	var sharers cores.Sharers
+	if c.Group != nil {
+		sharers = handle.Of(c.Group).Sharers()
+	}
+	return cmp.Or(c.Threads, cores.Threads(sharers))
 }

@@ -51,7 +51,7 @@ var layers = []string{
 	// Only from here on may a package import Gorgonia.
 	"internal/front/inspect", "split", "internal/front", "internal/engine", "ddp",
 	// From here on the library is used as any program uses it.
-	"internal/app", "cmd", "internal/testing", "testing",
+	"internal/app", "cmd", "bench", "internal/testing", "testing",
 }
 
 func layerOf(folder string) int {

@@ -56,6 +56,7 @@ var sweptFeatures = []feature{
 	{name: "accumulation", changes: true},
 	{name: "idle ranks", option: always(ddp.WithUnevenData()), changes: true},
 	{name: "evaluations"},
+	{name: "two graphs"},
 	{name: "a NaN"},
 	{name: "a resume"},
 }
@@ -179,7 +180,11 @@ func (j *job) sweep(c combination, partners int, path string) (tensors, error) {
 			if c.has("evaluations") {
 				tr.do(tr.vm.Evaluate, samples(step, 2))
 			}
-			tr.step(samples(step, 0))
+			if c.has("two graphs") && (step+replica)%2 == 1 {
+				tr.addGraph(tr.batch).stepOnce(tr, samples(step, 0))
+			} else {
+				tr.step(samples(step, 0))
+			}
 		}
 		if c.has("idle ranks") {
 			j.ok(tr.vm.Join(tr.update))
