@@ -6,7 +6,6 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/lockstep/lockstep/internal/compile/distribute"
-	"github.com/lockstep/lockstep/internal/engine/state"
 	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/front/values"
 )
@@ -35,7 +34,6 @@ type resident struct {
 	hollow   []gorgonia.Value
 	edits    []edits
 	digester digester
-	piece    []byte
 	freed    bool
 }
 
@@ -168,19 +166,17 @@ func (r *resident) forgetEdits() {
 }
 
 // digest returns what all ranks must agree on for a parameter.
-func (r *resident) digest(i int) (sum uint32, err error) {
-	sum = r.edits[i].digest(&r.digester)
+func (r *resident) digest(i int) (uint32, error) {
+	sum := r.edits[i].digest(&r.digester)
 	if !r.holdsWhole(i) {
 		return sum, nil
 	}
-	if r.piece == nil {
-		r.piece = make([]byte, state.PieceBytes/4)
+	for _, run := range r.store.runs[i] {
+		part, err := r.store.executor.Checksum(r.store.buffer, run.At, run.Len)
+		if err != nil {
+			return 0, err
+		}
+		sum = r.digester.fold(sum, uint64(part))
 	}
-	size, bytes := r.layout.DType.Size(), r.params[i].Spec.Bytes()
-	for at := 0; at < bytes && err == nil; at += len(r.piece) {
-		piece := r.piece[:min(len(r.piece), bytes-at)]
-		err = r.store.read(i, at/size, piece)
-		sum = extend(sum, piece)
-	}
-	return sum, err
+	return sum, nil
 }
