@@ -22,12 +22,13 @@ const usageStatus = 2
 const about = `Start this host's ranks of a program, and end them all when one fails.
 
 Each rank gets RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR,
-MASTER_PORT and DDP_RESTART_COUNT. A job of one host also gets a fresh DDP_TOKEN.
+MASTER_PORT and DDP_RESTART_COUNT. A job of one host also gets a fresh DDP_TOKEN;
+several hosts need the same DDP_TOKEN, unless they share a home folder.
 Signals are passed on; a second Ctrl-C kills the ranks. The exit status is that
 of the rank that caused the failure.`
 
 const examples = `  ddprun --nproc 4 -- ./train --epochs 3
-  DDP_TOKEN=$secret ddprun --nproc 4 --nnodes 2 --node-rank 0 --master-addr host0 -- ./train`
+  ddprun --nproc 4 --nnodes 2 --node-rank 0 --master-addr host0 -- ./train`
 
 func main() { os.Exit(run(os.Args[1:])) }
 
