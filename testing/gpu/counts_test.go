@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/internal/app/models"
+	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
 // perStep returns what a steady step adds to each counter. It takes the least
@@ -51,6 +52,27 @@ func TestTheDefaultGPTTakesFewLaunches(t *testing.T) {
 	if got > 300 {
 		t.Errorf("a step takes %d launches", got)
 	}
+}
+
+func TestRanksCheckAndUpdateABucketInALaunchEach(t *testing.T) {
+	needStandIn(t)
+	ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
+		buckets := 0
+		launchesOf := func(stock bool, options ...ddp.Option) int {
+			tr := recipe{model: "gpt", stock: stock, options: append(options, ddp.WithBucketCap(3000), ddp.WithFirstBucketCap(3000))}.start(t, group, ddp.CUDA)
+			defer tr.Close()
+			buckets = len(tr.Plan().Buckets)
+			if params := len(tr.graph.Params); buckets < 2 || 4*buckets > params {
+				t.Fatalf("%d buckets of %d parameters show nothing", buckets, params)
+			}
+			return perStep(t, stepOf(t, tr.Machine), launches)[0]
+		}
+		bare, checked, updated := launchesOf(true, ddp.WithoutFiniteCheck()), launchesOf(true), launchesOf(false)
+		const verdict = 2 // from the checks of all buckets
+		if checked-bare > buckets+verdict || updated-checked > buckets {
+			t.Errorf("%d buckets take %d launches to check and %d to update", buckets, checked-bare, updated-checked)
+		}
+	})
 }
 
 func TestAStepWaitsOnce(t *testing.T) {

@@ -15,6 +15,8 @@ import (
 
 const (
 	watchInterval = 20 * time.Millisecond
+	// unremarkable is a wait that is not worth looking into.
+	unremarkable = 500 * time.Millisecond
 	// linger is how long a collective may stand still once a rank has left. The
 	// rank may have done its part first, and then the rest is quick.
 	linger = 2 * time.Second
@@ -96,7 +98,7 @@ func (c *Communicator) repeat(check func() error) {
 // inspect returns a reason to give up on the oldest unfinished call, or nil.
 func (c *Communicator) inspect(departed error, lastWhole time.Time) error {
 	oldest, number, waited, ok := c.ledger.oldest()
-	if !ok {
+	if !ok || waited < unremarkable {
 		return nil
 	}
 	what := fmt.Sprintf("%s %q", oldest.kind, oldest.label)
