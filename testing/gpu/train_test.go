@@ -291,7 +291,7 @@ func benchmarkMachine(t *testing.T, config models.Config, on ddp.Device) (*model
 	must(t, err)
 	adam, err := optim.Adam(1e-3)
 	must(t, err)
-	machine, err := ddp.NewMachine(m.Graph, m.Params, ddp.WithLoss(m.Loss), ddp.WithOptimizer(adam), ddp.WithDevice(on))
+	machine, err := ddp.NewMachine(m.Graph, m.Params, ddp.WithLoss(m.Loss), ddp.WithOptimizer(adam), ddp.WithDevice(on), ddp.WithSeed(1))
 	must(t, err)
 	m.Randomize(rand.New(rand.NewPCG(1, uint64(machine.Rank()))))
 	return m, machine
@@ -316,10 +316,15 @@ func TestRanksKeepWeightsAndGradientsOnTheGPU(t *testing.T) {
 
 func TestBenchmarkModelsMatchTheCPU(t *testing.T) {
 	needGPU(t)
-	for _, name := range []string{"mlp", "cnn", "gpt"} {
-		t.Run(name, func(t *testing.T) {
+	for _, config := range []models.Config{
+		{Name: "mlp"}, {Name: "cnn"}, {Name: "gpt"},
+		{Name: "resnet", Width: 8, Batch: 4}, {Name: "lstm", Width: 16, Batch: 4, Sample: []int{6}},
+		{Name: "llama", Width: 128, Sample: []int{16}, Classes: 500}, {Name: "encoder", Width: 64, Batch: 3, Sample: []int{16}},
+		{Name: "mobilenet", Width: 8, Depth: 3, Batch: 4, Sample: []int{3, 16, 16}}, {Name: "recsys", Width: 2, Batch: 64},
+	} {
+		t.Run(config.Name, func(t *testing.T) {
 			losses := func(on ddp.Device) (losses [2]float64) {
-				m, machine := benchmarkMachine(t, models.Config{Name: name}, on)
+				m, machine := benchmarkMachine(t, config, on)
 				for step := range losses {
 					must(t, machine.RunAll())
 					losses[step] = m.LastLoss()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -31,6 +32,7 @@ type carrier struct {
 	stream       cu.Stream
 	pinned       []byte
 	stage        cu.DevicePtr
+	wide         []float32 // for carryWidened
 }
 
 // NewCarrier is a collective of the group.
@@ -111,7 +113,8 @@ func (c *carrier) agreeOnTurn() error {
 // carryWidened takes the mean of a half type in float32.
 func (c *carrier) carryWidened(r *comm.Request) error {
 	half, count := r.Elem.DType(), len(r.Data)/r.Elem.Size()
-	wide := make([]float32, count)
+	c.wide = slices.Grow(c.wide[:0], count)
+	wide := c.wide[:count]
 	widen, narrow := vec.FromBFloat16, vec.ToBFloat16
 	if half == prim.Float16 {
 		widen, narrow = vec.FromFloat16, vec.ToFloat16
