@@ -110,7 +110,7 @@ func simultaneous(batches []program.Program) program.Program {
 		if len(instrs) == 1 {
 			continue
 		}
-		p[i] = &program.Instr{}
+		p[i] = &program.Instr{Op: program.Host} // not a Map, which may write over its inputs
 		for _, in := range instrs {
 			p[i].In, p[i].Out = append(p[i].In, in.In...), append(p[i].Out, in.Out...)
 		}
