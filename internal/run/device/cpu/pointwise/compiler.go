@@ -118,6 +118,9 @@ func (c *compiler) chooseTileBytes() int {
 			passes++
 		}
 	}
+	if c.space.isNarrow() && passes > 1 {
+		return tileBytes / 2
+	}
 	if passes <= 1 && len(c.outputs) == 1 && (!c.reduces || c.space.cols().reduced) {
 		return streamBytes
 	}
@@ -195,7 +198,7 @@ func (c *compiler) load(term, input int) {
 	dense := n.colStep == c.space.size ||
 		n.colStep == 0 && (n.rowStep == 0 || n.rowStep == c.space.size || c.kernel.rows.tile == 1)
 	onlyCopied := n.uses == 1 && stores == 1 && !adds
-	if late || stores > 1 || !dense && !onlyCopied {
+	if late || stores > 1 || n.varies != n.value.varies() || !dense && !onlyCopied {
 		source := n.value
 		n.value = c.register(n.varies, n.depth)
 		c.move(n.value, source, n.varies, n.depth, program.Overwrite)

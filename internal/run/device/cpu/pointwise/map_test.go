@@ -130,6 +130,8 @@ var workloads = []workload{
 	}},
 	{"bias-relu", 50176, 32, biasReLU},
 	{"bias-relu-tiny", 4, 8, biasReLU},
+	{"bias-relu-narrow", 4099, 24, biasReLU},
+	{"relu-grad-narrow", 4099, 3, reluGrad},
 	{"relu-grad", 50176, 32, reluGrad},
 	{"relu-grad-wide", 128, 1024, reluGrad},
 	{"exp-sum", 1024, 256, expSum},

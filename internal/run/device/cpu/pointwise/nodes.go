@@ -78,6 +78,9 @@ func (c *compiler) trace() {
 		n.depth = -1
 		if n.uses > 0 && term.Fn == prim.Load {
 			n.varies, n.depth = c.operand(term.A).varies(), c.kernel.depth(term.A)
+			if n.varies == byCol && c.space.isNarrow() {
+				n.varies = byBoth
+			}
 		}
 		for _, arg := range n.args[:n.arity] {
 			n.varies |= c.nodes[arg].varies

@@ -74,6 +74,15 @@ func (s *space) reduces() bool {
 	return false
 }
 
+// isNarrow reports whether the space is many rows so short that starting each
+// costs more than its arithmetic, as in an image of few channels. An operand
+// that is the same in every row is then repeated over a tile, once, so that
+// steps can take the whole tile as one row.
+func (s *space) isNarrow() bool {
+	const fewestRows, mostBytes = 2048, 2 * lineBytes
+	return s.rank == 2 && !s.cols().reduced && s.rows().size >= fewestRows && s.cols().size*s.size <= mostBytes
+}
+
 // sameStrides reports whether two operands could be the same view.
 func (s *space) sameStrides(a, b int) bool {
 	for i := range s.rank {
