@@ -41,8 +41,7 @@ func joinEarlier(before program.Program, late *program.Instr) bool {
 		if shareBuffer(late.Out, early.In) || shareBuffer(late.Out, early.Out) {
 			return false
 		}
-		if canJoin(early, late) {
-			join(early, late)
+		if tryJoin(early, late) {
 			return true
 		}
 		if shareBuffer(late.In, early.Out) {
@@ -58,8 +57,7 @@ func pullDown(before program.Program, late *program.Instr) program.Program {
 		early := before[i]
 		overwrites := func(in *program.Instr) bool { return shareBuffer(in.Out, early.In) || shareBuffer(in.Out, early.Out) }
 		blocks := func(in *program.Instr) bool { return overwrites(in) || shareBuffer(in.In, early.Out) }
-		if canJoin(early, late) && !overwrites(late) && !slices.ContainsFunc(before[i+1:], blocks) {
-			join(early, late)
+		if mayJoin(early, late) && !overwrites(late) && !slices.ContainsFunc(before[i+1:], blocks) && tryJoin(early, late) {
 			return append(slices.Delete(before, i, i+1), early)
 		}
 	}
@@ -72,9 +70,47 @@ func shareBuffer(these, those []program.Operand) bool {
 	})
 }
 
+// mayJoin is a quick test that rules most pairs out.
+func mayJoin(early, late *program.Instr) bool {
+	return early.Op == program.Map && early.Phase == late.Phase && early.Out[0].Count() == late.Out[0].Count() &&
+		(shareBuffer(late.In, early.Out) || shareBuffer(late.In, early.In))
+}
+
+// tryJoin makes early do late's work too, in the shape of either.
+func tryJoin(early, late *program.Instr) bool {
+	if !mayJoin(early, late) {
+		return false
+	}
+	for _, shape := range [][]int{early.Out[0].Shape, late.Out[0].Shape} {
+		first, second := inShape(early, shape), inShape(late, shape)
+		if first != nil && second != nil && canJoin(first, second) {
+			*early = *first
+			join(early, second)
+			return true
+		}
+	}
+	return false
+}
+
+// inShape returns a Map that walks the same points as another shape, or nil if strides cannot say it.
+func inShape(in *program.Instr, shape []int) *program.Instr {
+	if slices.Equal(in.Out[0].Shape, shape) {
+		return in
+	}
+	moved := *in
+	moved.In, moved.Out = slices.Clone(in.In), slices.Clone(in.Out)
+	for operand := range moved.Operands() {
+		view, ok := operand.Reshape(shape)
+		if !ok {
+			return nil
+		}
+		*operand = view
+	}
+	return &moved
+}
+
 func canJoin(early, late *program.Instr) bool {
-	if early.Op != program.Map || early.Phase != late.Phase || !slices.Equal(early.Out[0].Shape, late.Out[0].Shape) ||
-		len(early.Expr.Terms)+len(late.Expr.Terms) > program.MaxTerms ||
+	if len(early.Expr.Terms)+len(late.Expr.Terms) > program.MaxTerms ||
 		len(early.In)+len(early.Out)+len(late.In)+len(late.Out) > program.MaxOperands {
 		return false
 	}

@@ -114,13 +114,14 @@ type factor struct {
 }
 
 // productOf returns n as a product. It does not look into whole, which may be
-// nil, or into what has been matched already.
+// nil, or into a match that has other users.
 func (m *matcher) productOf(n, whole *ir.Node) product {
 	p := product{coefficient: 1}
 	var gather func(n *ir.Node, power float64, depth int)
 	gather = func(n *ir.Node, power float64, depth int) {
+		shared := len(m.users[n.ID]) > 1 || len(m.users[flat(n).ID]) > 1
 		n = flat(n)
-		open := n != whole && !m.matched[n.ID] && depth > 0
+		open := n != whole && depth > 0 && (!m.matched[n.ID] || !shared)
 		// A root is not dealt out to a product, whose factors could be negative.
 		splits := open && power == math.Trunc(power)
 		switch {
@@ -219,6 +220,24 @@ func runsOf(n *ir.Node) runs {
 		found[len(found)-1] *= size
 	}
 	return found
+}
+
+// axesIn returns the axes of a shape that the runs fold, if they end where axes do.
+func (r runs) axesIn(shape []int) (axes []int, ok bool) {
+	axis := 0
+	for i, run := range r {
+		size := 1
+		for ; size < run; axis++ {
+			size *= shape[axis]
+			if i%2 == 1 {
+				axes = append(axes, axis)
+			}
+		}
+		if size != run {
+			return nil, false
+		}
+	}
+	return axes, true
 }
 
 // spreadAxes returns the axes along which an Expand repeats.

@@ -37,7 +37,7 @@ func recogniseNorms(g *ir.Graph) *ir.Graph {
 				}
 			}
 			if i >= 0 && j >= 0 {
-				return m.times(m.normalized(v, spread), whole.without(i, j).scaled(coefficient*scale/math.Sqrt(v.scale)), n)
+				return m.times(m.normalized(v, spread, n.Shape), whole.without(i, j).scaled(coefficient*scale/math.Sqrt(v.scale)), n)
 			}
 		}
 		return nil
@@ -151,9 +151,17 @@ func centredOf(n *ir.Node, over runs) term {
 	return x
 }
 
-// normalized builds the norm whose variance is v/v.scale, in the shape of the broadcast.
-func (m *matcher) normalized(v variance, spread *ir.Node) *ir.Node {
-	small, scale := spread.Args[0].Shape, v.scale
+// normalized builds the norm whose variance is v/v.scale, in the shape
+// that its user wants if it can: lowering does not fuse across a reshape.
+func (m *matcher) normalized(v variance, spread *ir.Node, shape []int) *ir.Node {
+	axes, ok := runsOf(spread).axesIn(shape)
+	if !ok {
+		shape, axes = spread.Shape, spreadAxes(spread)
+	}
+	small, scale := slices.Clone(shape), v.scale
+	for _, axis := range axes {
+		small[axis] = 1
+	}
 	if near(scale, 1, spread.DType) {
 		scale = 1
 	}
@@ -161,5 +169,5 @@ func (m *matcher) normalized(v variance, spread *ir.Node) *ir.Node {
 	for _, t := range v.epsilon {
 		epsilon = m.Apply(prim.Add, epsilon, m.With(prim.Mul, m.as(t.node, small), t.coefficient/scale))
 	}
-	return m.Norm(m.as(v.x, spread.Shape), epsilon, v.centred, spreadAxes(spread)...)
+	return m.Norm(m.as(v.x, shape), epsilon, v.centred, axes...)
 }
