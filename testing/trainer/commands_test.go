@@ -160,6 +160,19 @@ func TestBenchStepInEveryMode(t *testing.T) {
 	}
 }
 
+func TestBenchTheModelsOfPackageNN(t *testing.T) {
+	folder, _ := llamas(t)
+	for flags, classes := range map[string]float64{
+		"--model llama --width 128 --length 4": 32000, "--model encoder --width 64 --length 12": 4,
+		"--model mobilenet --side 16 --width 4": 10, "--model recsys --width 2": 2, "--from " + filepath.Join(folder, "untied"): 566,
+	} {
+		job := command(t, ddptrain, strings.Fields("bench step --nproc 2 --threads 1 --steps 2 --warmup 1 "+flags)...)
+		if loss := lastJSON[result](t, job.expect(0)).Loss; !(math.Abs(loss-math.Log(classes)) < 0.6) {
+			t.Errorf("%s: on noise the loss is %v, want about that of guessing", flags, loss)
+		}
+	}
+}
+
 func TestBenchTensorParallelFollowsOneRank(t *testing.T) {
 	for _, model := range []string{"mlp", "gpt"} {
 		loss := func(ranks string) float64 {

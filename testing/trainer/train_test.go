@@ -84,7 +84,8 @@ func TestEveryRecipeLearns(t *testing.T) {
 	seen := map[string]string{}
 	for _, flags := range []string{
 		"", "--optimizer adamw", "--optimizer sgd --lr 0.2", "--clip 0.1", "--compress fp16", "--compress bf16", "--compress powersgd",
-		"--model cnn --width 8", "--model resnet --width 12 --depth 1 --epochs 6", "--model resnet --width 12 --depth 1 --epochs 6 --sync-batch-norm",
+		"--model cnn --width 8", "--model mobilenet --width 8 --depth 2",
+		"--model resnet --width 12 --depth 1 --epochs 6", "--model resnet --width 12 --depth 1 --epochs 6 --sync-batch-norm",
 	} {
 		got := train(t, strings.Fields("--nproc 2 --lr 0.02 "+flags)...)
 		if got.TestAccuracy < 0.85 {
@@ -100,9 +101,9 @@ func TestEveryRecipeLearns(t *testing.T) {
 func TestLanguageModelsLearnAText(t *testing.T) {
 	const line = "the quick brown fox jumps over a lazy dog\n"
 	text := write(t, "text", strings.Repeat(line, 100))
-	for _, model := range []string{"gpt", "lstm"} {
+	for _, model := range []string{"gpt", "lstm", "llama --width 128 --length 32 --lr 0.005"} {
 		folder := t.TempDir()
-		got := train(t, "--model", model, "--data", text, "--nproc", "2", "--width", "32", "--depth", "1", "--batch", "2", "--lr", "0.02", "--epochs", "6", "--checkpoint", folder)
+		got := train(t, with(strings.Fields("--nproc 2 --width 32 --depth 1 --batch 2 --lr 0.02 --epochs 6 --model "+model), "--data", text, "--checkpoint", folder)...)
 		if got.TestLoss > 1 || len(got.Sample) < 200 {
 			t.Errorf("%s: %+v", model, got)
 		}

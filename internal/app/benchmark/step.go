@@ -117,7 +117,12 @@ func Step(s StepSettings, group *allreduce.Group) (*StepResult, error) {
 }
 
 // Optimizer returns the one with which a model is timed and planned.
-func Optimizer(*models.Model) (*optim.Optimizer, error) { return optim.Adam(learningRate) }
+func Optimizer(m *models.Model) (*optim.Optimizer, error) {
+	if m.Name == "recsys" {
+		return optim.LazyAdam(learningRate)
+	}
+	return optim.Adam(learningRate)
+}
 
 func newStepper(m *models.Model, s StepSettings, group *allreduce.Group) (*stepper, error) {
 	vm := &stepper{model: m, random: rand.New(rand.NewPCG(1, uint64(group.Rank()/s.Partners)))}
