@@ -3,8 +3,10 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"runtime/pprof"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -41,6 +43,10 @@ pass; nosync does not communicate; stock is Gorgonia's TapeMachine, alone.`,
 				return errors.New("--mode stock runs on the CPU only")
 			case divided && (settings.Mode == benchmark.Stock || settings.Mode == benchmark.NoSync):
 				return errors.New("--shard and --tensor-parallel need --mode ddp or serial")
+			case settings.Lengths != nil && (settings.Mode == benchmark.Stock || model.from == "" && model.Name != "llama" && model.Name != "lstm"):
+				return errors.New("--other-lengths needs a model whose weights fit any length, llama or lstm, and a --mode other than stock")
+			case slices.ContainsFunc(settings.Lengths, func(length int) bool { return length < 2 || length > manyUnits }):
+				return fmt.Errorf("--other-lengths must be from 2 to %d", manyUnits)
 			}
 			return cmp.Or(model.checkForNoise(), machine.check())
 		},
@@ -66,6 +72,7 @@ pass; nosync does not communicate; stock is Gorgonia's TapeMachine, alone.`,
 	}
 	f := flagsOf(command)
 	model.define(f, false)
+	f.IntSliceVar(&settings.Lengths, "other-lengths", nil, "comma-separated `LENGTHS` of text that the steps take in turn with --length, in one machine")
 	f.choice(&settings.Mode, "mode", "how to take a step", benchmark.DDP, benchmark.Serial, benchmark.NoSync, benchmark.Stock)
 	f.count(&settings.Steps, "steps", 30, 1, manyUnits, "steps to time")
 	f.count(&settings.Warmup, "warmup", 5, 0, manyUnits, "steps to take first")

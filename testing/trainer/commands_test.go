@@ -163,7 +163,7 @@ func TestBenchStepInEveryMode(t *testing.T) {
 func TestBenchTheModelsOfPackageNN(t *testing.T) {
 	folder, _ := llamas(t)
 	for flags, classes := range map[string]float64{
-		"--model llama --width 128 --length 4": 32000, "--model encoder --width 64 --length 12": 4,
+		"--model llama --width 128 --length 4 --other-lengths 2,3": 32000, "--model encoder --width 64 --length 12": 4,
 		"--model mobilenet --side 16 --width 4": 10, "--model recsys --width 2": 2, "--from " + filepath.Join(folder, "untied"): 566,
 	} {
 		job := command(t, ddptrain, strings.Fields("bench step --nproc 2 --threads 1 --steps 2 --warmup 1 "+flags)...)

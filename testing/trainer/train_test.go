@@ -80,6 +80,19 @@ func TestShortBatchesGiveTheExactMean(t *testing.T) {
 	}
 }
 
+// With padding in its statistics, BatchNorm would depend on the batch's spare room.
+func TestBatchNormCountsNoPadding(t *testing.T) {
+	run := func(flags string) result {
+		return train(t, strings.Fields("--model resnet --width 4 --depth 1 --optimizer sgd --epochs 2 "+flags)...)
+	}
+	want := run("--batch 1442")
+	for _, flags := range []string{"--batch 2000", "--nproc 3 --batch 700 --sync-batch-norm"} {
+		if got := run(flags); math.Abs(got.Loss-want.Loss) > 1e-5 || math.Abs(got.TestLoss-want.TestLoss) > 1e-5 {
+			t.Errorf("%s gives %+v, want %+v", flags, got, want)
+		}
+	}
+}
+
 func TestEveryRecipeLearns(t *testing.T) {
 	seen := map[string]string{}
 	for _, flags := range []string{

@@ -36,6 +36,8 @@ type StepSettings struct {
 	Model         models.Config
 	Mode          string
 	Warmup, Steps int
+	// Lengths are further lengths of text, which the steps take in turn with the model's own.
+	Lengths []int
 	// Partners is how many ranks divide each pair of layers, and share a batch.
 	Partners int
 	Machine  []ddp.Option
@@ -82,7 +84,9 @@ func Milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 
 // stepper is a machine, and the solver that follows it unless it updates by itself.
 type stepper struct {
 	gorgonia.VM
+	// model is the one in use, of the shapes that the machine has.
 	model  *models.Model
+	shapes []*models.Model
 	solver gorgonia.Solver
 	random *rand.Rand
 }
@@ -109,7 +113,7 @@ func Step(s StepSettings, group *allreduce.Group) (*StepResult, error) {
 	if err := vm.measure(s, group, result); err != nil {
 		return nil, err
 	}
-	if result.Loss = m.LastLoss(); math.IsNaN(result.Loss) || math.IsInf(result.Loss, 0) {
+	if result.Loss = vm.model.LastLoss(); math.IsNaN(result.Loss) || math.IsInf(result.Loss, 0) {
 		return nil, fmt.Errorf("the loss became %v, so the timing means nothing", result.Loss)
 	}
 	result.PeakRSSMB = peakRSS() >> 20
@@ -138,7 +142,7 @@ func newStepper(m *models.Model, s StepSettings, group *allreduce.Group) (*stepp
 	if err != nil {
 		return nil, err
 	}
-	opts := []ddp.Option{ddp.WithLoss(m.Loss), ddp.WithOptimizer(adam)}
+	opts := append(m.Options(), ddp.WithOptimizer(adam))
 	switch s.Mode {
 	case Serial:
 		opts = append(opts, ddp.WithoutOverlap())
@@ -155,8 +159,31 @@ func newStepper(m *models.Model, s StepSettings, group *allreduce.Group) (*stepp
 		}
 		opts = append(opts, ddp.WithTensorParallel(s.Partners, m.Columns, m.Rows))
 	}
-	vm.VM, err = ddp.NewMachine(m.Graph, m.Params, opts...)
-	return vm, err
+	machine, err := ddp.NewMachine(m.Graph, m.Params, opts...)
+	if err != nil {
+		return nil, err
+	}
+	vm.VM, vm.shapes = machine, []*models.Model{m}
+	for _, length := range s.Lengths {
+		other, err := m.Resized(m.Batch, []int{length})
+		if err == nil {
+			err = machine.AddGraph(other.Graph, other.Params, other.Options()...)
+		}
+		if err != nil {
+			return nil, errors.Join(err, machine.Close())
+		}
+		vm.shapes = append(vm.shapes, other)
+	}
+	return vm, nil
+}
+
+// turn moves on to the next shape, if there are several.
+func (vm *stepper) turn() error {
+	if len(vm.shapes) < 2 {
+		return nil
+	}
+	vm.model = vm.shapes[(slices.Index(vm.shapes, vm.model)+1)%len(vm.shapes)]
+	return vm.VM.(*ddp.Machine).Use(vm.model.Graph)
 }
 
 // joinAlone returns a group of this process only, and leaves the environment
@@ -220,6 +247,9 @@ func (vm *stepper) measure(s StepSettings, group *allreduce.Group, result *StepR
 // outside the timing: learning one batch by heart would bring slow denormals.
 func (vm *stepper) run(times []time.Duration) error {
 	for i := range times {
+		if err := vm.turn(); err != nil {
+			return err
+		}
 		vm.model.Randomize(vm.random)
 		began := time.Now()
 		if err := vm.RunAll(); err != nil {

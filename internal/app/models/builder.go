@@ -19,6 +19,8 @@ type builder struct {
 	*Model
 	random *rand.Rand
 	leaves []leaf
+	// first is the model that this one is a resized copy of, or nil.
+	first *Model
 }
 
 type leaf struct {
@@ -78,6 +80,9 @@ func (b *builder) param(name string, draw func() float32, shape ...int) *G.Node 
 			values[i] = draw()
 		}
 	}, shape...)
+	if b.first != nil {
+		b.leaves = b.leaves[:len(b.leaves)-1] // the machine gives it the first's tensor
+	}
 	b.Params = append(b.Params, node)
 	return node
 }
@@ -140,15 +145,23 @@ func (b *builder) classify(x *G.Node) {
 	rows := x.Shape()[0]
 	targets := b.floats("targets", func(values []float32) { b.targets = values }, rows, b.Classes)
 	likelihood := must(G.Sum(must(G.HadamardProd(must(G.LogSoftMax(b.Logits)), targets))))
-	b.Loss = scale(likelihood, -1/float64(rows))
+	b.Loss = scale(likelihood, -b.share(rows))
 	G.Read(b.Loss, &b.loss)
+}
+
+// share returns what one of so many rows counts for in the loss.
+func (b *builder) share(rows int) float64 {
+	if b.first != nil {
+		rows = rows / b.Batch * b.first.Batch
+	}
+	return 1 / float64(rows)
 }
 
 func (b *builder) regress(outputs *G.Node) {
 	targets := b.floats("targets", func(values []float32) { b.targets = values }, b.Batch, 1)
 	weights := b.floats("weights", func(values []float32) { b.weights = values }, b.Batch, 1)
 	squares := must(G.Square(must(G.Sub(outputs, targets))))
-	b.Logits, b.Loss = outputs, scale(must(G.Sum(must(G.HadamardProd(squares, weights)))), 1/float64(b.Batch))
+	b.Logits, b.Loss = outputs, scale(must(G.Sum(must(G.HadamardProd(squares, weights)))), b.share(b.Batch))
 	G.Read(b.Loss, &b.loss)
 }
 

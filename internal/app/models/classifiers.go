@@ -56,6 +56,11 @@ func (b *builder) convolveAndNormalize(name string, x *G.Node) *G.Node {
 	x = b.convolve(name+".conv", x, b.Width)
 	gain := b.param(name+".norm.weight", constant(1), 1, b.Width, 1, 1)
 	bias := b.param(name+".norm.bias", constant(0), 1, b.Width, 1, 1)
+	return b.batchNorm(x, gain, bias)
+}
+
+func (b *builder) batchNorm(x, gain, bias *G.Node) *G.Node {
+	b.BatchNorm = true
 	x, _, _, _, err := G.BatchNorm(x, gain, bias, 0.1, 1e-5)
 	return must(x, err)
 }

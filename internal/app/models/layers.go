@@ -67,7 +67,7 @@ func (l *layers) conclude(logits *G.Node) {
 	rows := logits.Shape()[:logits.Dims()-1]
 	sum := must(nn.CrossEntropy(logits, l.integers("targets", &l.classes, rows...), nn.CrossEntropyOptions{Reduction: nn.Sum}))
 	weight := l.floats("weight", func(values []float32) { l.weights = values }, 1)
-	l.Logits, l.Loss = logits, must(nn.Reshape(must(nn.Mul(sum, must(nn.Scale(weight, 1/float64(rows.TotalSize())))))))
+	l.Logits, l.Loss = logits, must(nn.Reshape(must(nn.Mul(sum, must(nn.Scale(weight, l.share(rows.TotalSize())))))))
 	G.Read(l.Loss, &l.loss)
 }
 

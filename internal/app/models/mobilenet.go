@@ -32,6 +32,5 @@ func (l *layers) convolveAndNormalize(name string, x *G.Node, out, side, stride,
 	weight := l.uniform(name+".conv.weight", in*side*side, out, in, side, side)
 	x = must(nn.Conv2D(x, weight, nil, nn.ConvOptions{Stride: [2]int{stride, stride}, Padding: [2]int{side / 2, side / 2}, Groups: groups}))
 	gain, bias := l.params.Ones(name+".norm.weight", 1, out, 1, 1), l.params.Zeros(name+".norm.bias", 1, out, 1, 1)
-	x, _, _, _, err := G.BatchNorm(x, gain, bias, 0.1, 1e-5)
-	return must(x, err)
+	return l.batchNorm(x, gain, bias)
 }

@@ -3,10 +3,12 @@ package models
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/nn"
 )
 
@@ -22,12 +24,15 @@ type Model struct {
 	Tokens *G.Node
 	// Logits has a row for each prediction, and Loss is their cross-entropy.
 	Logits, Loss *G.Node
-	Positions    int
+	// BatchNorm says that the samples of a batch affect each other.
+	BatchNorm bool
+	Positions int
 	// Columns and Rows are the weights of pairs of layers that tensor
 	// parallelism can divide: the first by columns, the second by rows.
 	Columns, Rows G.Nodes
 
 	params   *nn.Params
+	inputs   G.Nodes
 	features []float32
 	tokens   []int
 	// The models of package nn have classes and one weight for all of them. The
@@ -43,24 +48,24 @@ type Model struct {
 
 // New builds a model, with initial weights that depend on the seed alone.
 func New(c Config) (*Model, error) {
-	return assemble(c, nn.NewParams(G.NewGraph(), tensor.Float32, c.Seed))
+	return assemble(c, nn.NewParams(G.NewGraph(), tensor.Float32, c.Seed), nil)
 }
 
-// Resized returns the model for another batch or sample shape. A model of
-// package nn has the same weights; another's parameters have no values, and
-// get the first's from ddp.Machine.AddGraph.
+// Resized returns the model for another batch or sample shape, to be added to
+// the first's machine. Its loss is still divided by the first's batch, so that
+// a sample counts the same in both.
 func (m *Model) Resized(batch int, sample []int) (*Model, error) {
 	c := m.Config
 	c.Batch, c.Sample = batch, sample
-	return assemble(c, m.params.In(G.NewGraph()))
+	return assemble(c, m.params.In(G.NewGraph()), m)
 }
 
-func assemble(c Config, params *nn.Params) (*Model, error) {
+func assemble(c Config, params *nn.Params, first *Model) (*Model, error) {
 	c, err := c.Resolve()
 	if err != nil {
 		return nil, err
 	}
-	b := &builder{Model: &Model{Config: c, Graph: params.Graph(), params: params, Positions: 1}, random: rand.New(rand.NewPCG(c.Seed, 0))}
+	b := &builder{Model: &Model{Config: c, Graph: params.Graph(), params: params, Positions: 1}, first: first, random: rand.New(rand.NewPCG(c.Seed, 0))}
 	if err := b.trace(); err != nil {
 		return nil, err
 	}
@@ -72,8 +77,17 @@ func assemble(c Config, params *nn.Params) (*Model, error) {
 		if err := G.Let(leaf.node, value); err != nil {
 			return nil, fmt.Errorf("binding %s: %w", leaf.node.Name(), err)
 		}
+		if !slices.Contains(b.Params, leaf.node) {
+			b.inputs = append(b.inputs, leaf.node)
+		}
 	}
 	return b.Model, nil
+}
+
+// Options tell a machine which node is the loss, and that no input is a weight,
+// even one that seldom changes.
+func (m *Model) Options() []ddp.Option {
+	return []ddp.Option{ddp.WithLoss(m.Loss), ddp.WithData(m.inputs...)}
 }
 
 // ParamCount returns the number of trained values.
@@ -97,7 +111,7 @@ func (m *Model) Features(sample int) []float32 {
 func (m *Model) SetToken(sample, position, token int) { m.tokens[m.row(sample, position)] = token }
 
 // SetTarget sets the right answer of one prediction. The loss is the mean over
-// all rows of weight times cross-entropy, so weight 0 masks a row of padding.
+// a full batch's rows of weight times cross-entropy, so weight 0 masks a row of padding.
 // All other rows of a batch must have the same weight.
 func (m *Model) SetTarget(sample, position, class int, weight float32) {
 	if m.classes != nil {

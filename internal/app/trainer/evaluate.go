@@ -78,7 +78,11 @@ func (r *Run) evaluate() (Score, error) {
 // measure scores every held-out prediction once. All ranks make the same
 // number of runs, as sharded weights require.
 func (r *Run) measure() (Score, error) {
-	m, test := r.model, r.task.test
+	test := r.task.test
+	m, err := r.use(r.model.Batch)
+	if err != nil {
+		return Score{}, err
+	}
 	sampler, err := ddp.NewSampler(test.Len(), r.group.Rank(), r.group.WorldSize(), 0, ddp.WithBatchSize(m.Batch), ddp.WithoutShuffle())
 	if err != nil {
 		return Score{}, err

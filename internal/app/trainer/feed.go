@@ -119,7 +119,7 @@ func loadTokens[T byte | int32](m *models.Model, slot int, text []T) {
 }
 
 // fill loads a batch, and gives each of its predictions the weight. Spare slots
-// get weight 0 and real samples, since BatchNorm's statistics do see them.
+// get weight 0 and real samples, which are sure to be finite.
 func fill(m *models.Model, from feed, samples []int, weight float32) {
 	for slot := range m.Batch {
 		sample := slot % from.Len()

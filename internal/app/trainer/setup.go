@@ -18,11 +18,13 @@ import (
 
 // Run is one rank's part in a training run. Its methods are collective.
 type Run struct {
-	settings  Settings
-	group     *allreduce.Group
-	log       zerolog.Logger
-	task      *task
-	model     *models.Model
+	settings Settings
+	group    *allreduce.Group
+	log      zerolog.Logger
+	task     *task
+	model    *models.Model
+	// sizes has the model at each batch size that the machine has run.
+	sizes     map[int]*models.Model
 	sampler   *ddp.Sampler
 	machine   *ddp.Machine
 	optimizer *optim.Optimizer
@@ -145,6 +147,7 @@ func (r *Run) prepareLocally(version int) (err error) {
 	if r.model, err = models.New(r.task.config); err != nil {
 		return err
 	}
+	r.sizes = map[int]*models.Model{r.model.Batch: r.model}
 	s.Recipe = r.task.recipe
 	s.Width, s.Depth, s.Batch = r.model.Width, r.model.Depth, r.model.Batch
 	r.record = record{
@@ -219,7 +222,7 @@ func (r *Run) buildMachine() (err error) {
 }
 
 func baseOptions(m *models.Model, group *allreduce.Group, log zerolog.Logger) []ddp.Option {
-	opts := []ddp.Option{ddp.WithGroup(group), ddp.WithLogger(log), ddp.WithLoss(m.Loss), ddp.WithFrozen(m.Frozen...)}
+	opts := append(m.Options(), ddp.WithGroup(group), ddp.WithLogger(log), ddp.WithFrozen(m.Frozen...))
 	// A real vocabulary's logits are too large to copy out at every step.
 	if !m.Pretrained {
 		opts = append(opts, ddp.Keep(m.Logits))

@@ -113,7 +113,11 @@ func (l *loop) step() (loss Mean, err error) {
 	samples := l.sampler.Next()
 	for run := range runs {
 		count := min(batch, len(samples))
-		fill(l.model, l.task.train, samples[:count], weight)
+		m, err := l.use(l.sizeFor(count))
+		if err != nil {
+			return loss, err
+		}
+		fill(m, l.task.train, samples[:count], weight)
 		samples = samples[count:]
 		if run < runs-1 {
 			err = l.machine.Accumulate()
@@ -123,10 +127,34 @@ func (l *loop) step() (loss Mean, err error) {
 		if err != nil {
 			return loss, err
 		}
-		loss.Sum += l.model.LastLoss() * float64(loss.Samples) / float64(world)
+		loss.Sum += m.LastLoss() * float64(loss.Samples) / float64(world)
 		l.machine.Reset()
 	}
 	return loss, nil
+}
+
+// sizeFor returns the batch size at which to run so many samples. A smaller one
+// costs a compilation, so a batch that is more than half full is padded, unless
+// BatchNorm would count the padding. With no sample, a rank still takes part.
+func (r *Run) sizeFor(samples int) int {
+	if 2*samples > r.model.Batch && !r.model.BatchNorm {
+		return r.model.Batch
+	}
+	return max(1, samples)
+}
+
+// use has the machine run the model at a batch size.
+func (r *Run) use(batch int) (m *models.Model, err error) {
+	if m = r.sizes[batch]; m == nil {
+		if m, err = r.model.Resized(batch, r.model.Sample); err != nil {
+			return nil, err
+		}
+		if err := r.machine.AddGraph(m.Graph, m.Params, m.Options()...); err != nil {
+			return nil, err
+		}
+		r.sizes[batch] = m
+	}
+	return m, r.machine.Use(m.Graph)
 }
 
 func (l *loop) startTally(loss Mean, stop bool) {
