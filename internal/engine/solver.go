@@ -20,7 +20,7 @@ type SolverConfig struct {
 	ParamGroups []int
 
 	attached  bool
-	equipment []solvers.Equipment // by parameter, for solvers outside the plan
+	equipment *solvers.Equipment // for solvers outside the plan
 }
 
 // facts lists the optimizer's settings for the next step.
@@ -74,11 +74,8 @@ func (c *Config) equipForSolver() {
 		c.Optimizer.AfterRun()
 		return
 	}
-	for i, param := range c.Model.Params {
-		if i == len(c.equipment) {
-			c.equipment = append(c.equipment, solvers.NewEquipment(param))
-		}
-		gradient, _ := param.Grad()
-		c.equipment[i].Equip(param.Value(), gradient)
+	if c.equipment == nil {
+		c.equipment = solvers.NewEquipment(c.Model.Params)
 	}
+	c.equipment.Equip()
 }

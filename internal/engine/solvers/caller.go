@@ -9,43 +9,60 @@ import (
 )
 
 // GorgoniaName returns the Stepper's name for a kind of Gorgonia's solvers.
-func GorgoniaName(kind string) string { return "gorgonia." + kind }
+func GorgoniaName(kind string) string { return gorgoniaPrefix + kind }
+
+const (
+	gorgoniaPrefix  = "gorgonia."
+	vanilla         = gorgoniaPrefix + inspect.SolverVanilla
+	momentum        = gorgoniaPrefix + inspect.SolverMomentum
+	adam            = gorgoniaPrefix + inspect.SolverAdam
+	adamW           = gorgoniaPrefix + inspect.SolverAdamW
+	rmsProp         = gorgoniaPrefix + inspect.SolverRMSProp
+	adaGrad         = gorgoniaPrefix + inspect.SolverAdaGrad
+	barzilaiBorwein = gorgoniaPrefix + inspect.SolverBarzilaiBorwein
+)
 
 // stack is enough frames to reach from an engine's method, through the tensor
 // package and a solver's helpers, to the solver's Step.
 type stack [8]uintptr
 
+// caller is what called an engine.
+type caller struct {
+	solver *Stepper // nil if the program did
+	clones bool     // the solver's Step itself called Clone
+}
+
 var callers = struct {
 	sync.RWMutex
-	known map[stack]*Stepper
+	known map[stack]caller
 	kinds map[string]*Stepper
-}{known: map[stack]*Stepper{}, kinds: map[string]*Stepper{}}
+}{known: map[stack]caller{}, kinds: map[string]*Stepper{}}
 
-// callingSolver returns the solver of Gorgonia's that called the engine, or nil
-// if the program did. Only the stack can tell a solver's clone of a gradient
-// from one that a program makes for its log.
-func callingSolver() *Stepper {
+// callingSolver finds the solver of Gorgonia's that is at work. Only the stack
+// can tell a solver's clone of a gradient from one that a program makes for its log.
+func callingSolver() caller {
 	var pcs stack
 	depth := runtime.Callers(3, pcs[:])
 	callers.RLock()
-	s, known := callers.known[pcs]
+	c, known := callers.known[pcs]
 	callers.RUnlock()
 	if known {
-		return s
+		return c
 	}
 	callers.Lock()
 	defer callers.Unlock()
-	if kind := solverIn(pcs, depth); kind != "" {
+	if kind, callee := solverIn(pcs, depth); kind != "" {
 		if callers.kinds[kind] == nil {
 			callers.kinds[kind] = &Stepper{Name: GorgoniaName(kind), Stateful: kind != inspect.SolverVanilla}
 		}
-		s = callers.kinds[kind]
+		c = caller{solver: callers.kinds[kind], clones: callee == "gorgonia.org/tensor.(*Dense).Clone"}
 	}
-	callers.known[pcs] = s
-	return s
+	callers.known[pcs] = c
+	return c
 }
 
-func solverIn(pcs stack, depth int) (kind string) {
+// solverIn returns the kind of the solver whose Step is on the stack, and the function that it called.
+func solverIn(pcs stack, depth int) (kind, callee string) {
 	frames := runtime.CallersFrames(pcs[:depth])
 	for more := depth > 0; more; {
 		var frame runtime.Frame
@@ -53,8 +70,9 @@ func solverIn(pcs stack, depth int) (kind string) {
 		method, isGorgonias := strings.CutPrefix(frame.Function, "gorgonia.org/gorgonia.(*")
 		kind, isStep := strings.CutSuffix(method, ").Step")
 		if isGorgonias && isStep {
-			return kind
+			return kind, callee
 		}
+		callee = frame.Function
 	}
-	return ""
+	return "", ""
 }

@@ -6,7 +6,6 @@ import (
 
 	"gorgonia.org/tensor"
 
-	"github.com/lockstep/lockstep/internal/front/inspect"
 	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/prim"
 )
@@ -17,13 +16,11 @@ import (
 type engine struct {
 	arithmetic
 	watch *Watch
+	// pending is for solvers' calls, which come from one goroutine at a time.
+	pending batch
 }
 
-var (
-	barzilaiBorwein = GorgoniaName(inspect.SolverBarzilaiBorwein)
-	adamW           = GorgoniaName(inspect.SolverAdamW)
-	errAdamW        = errors.New("ddp: the Step of Gorgonia's AdamW never changes the weights; give the solver to ddp.WithOptimizer, or use optim.AdamW")
-)
+var errAdamW = errors.New("ddp: the Step of Gorgonia's AdamW never changes the weights; give the solver to ddp.WithOptimizer, or use optim.AdamW")
 
 // call is one operation of an engine.
 type call struct {
@@ -36,43 +33,74 @@ type call struct {
 
 // run makes the call, or reports that it is one for the standard engine.
 func (e *engine) run(c call) (result tensor.Tensor, done bool, err error) {
-	options := tensor.ParseFuncOpts(c.opts...)
-	solver := callingSolver()
+	options, solver := tensor.ParseFuncOpts(c.opts...), callingSolver().solver
+	j, fits := newJob(c, options)
+	jobs := new(batch)
 	if solver != nil {
-		if solver.Name == adamW {
-			return nil, true, errAdamW
-		}
-		if err := checkOwners(c.a, c.b, options.Incr()); err != nil {
-			return nil, true, err
-		}
-		if e == &e.watch.gradient.engine {
-			e.watch.Note(solver)
-		}
+		jobs = &e.pending
+		err = e.admit(solver, c, options)
+	}
+	if err != nil || !fits {
+		jobs.run(true)
+		return nil, err != nil, err
 	}
 	recycler := e.watch.recyclerFor(solver)
-	if recycler != nil {
-		recycler.meet(c.a, c.b, options.Incr())
-	}
-	job, fits := newJob(c, options)
-	if !fits {
-		return nil, false, nil
-	}
 	switch {
-	case options.Incr() != nil:
+	case j.adds:
 		result = options.Incr()
-	case options.Safe() && recycler != nil:
-		job.dst = recycler.take(len(job.a))
-		result = values.Like(c.a).Over(job.dst).(*tensor.Dense)
-		tensor.WithEngine(c.a.Engine())(result)
-		recycler.meet(result)
 	case options.Safe():
-		clone := c.a.Clone().(*tensor.Dense)
-		result, job.dst = clone, clone.Raw
+		if recycler != nil {
+			j.dst = recycler.take(len(j.a))
+		} else {
+			j.dst = make([]byte, len(j.a))
+		}
+		result = values.Like(c.a).Over(j.dst).(*tensor.Dense)
+		tensor.WithEngine(c.a.Engine())(result)
 	default:
 		result = c.a
 	}
-	job.run(solver != nil)
+	jobs.add(j)
+	if solver == nil || !e.mayWait(solver, c, j) {
+		jobs.run(solver != nil)
+	}
+	if recycler != nil {
+		if spent, isSpent := e.watch.spentBy(solver, c, j.adds).(*tensor.Dense); isSpent {
+			recycler.reclaim(spent)
+		}
+	}
 	return result, true, nil
+}
+
+// admit notes a solver's call, or refuses it.
+func (e *engine) admit(solver *Stepper, c call, options *tensor.OpOpt) error {
+	if solver.Name == adamW {
+		return errAdamW
+	}
+	if e == &e.watch.gradient.engine {
+		e.watch.Note(solver)
+	}
+	return checkOwners(c.a, c.b, options.Incr())
+}
+
+// mayWait reports whether the solver's next call is sure to come to this engine
+// too, so that the two can share one pass over memory. Adam makes these calls
+// for a gradient g, and only those in braces may go to another engine:
+//
+//	t = clone g;  t *= 1-β1;  g *= g;  g *= 1-β2
+//	{t += m·β1}
+//	{g += v·β2}
+//	v = clone g;  m̂ = clone t;  v̂ = clone g;  m̂ *= c1;  v̂ *= c2;  v̂ = √v̂;  v̂ += ε;  m̂ *= -η;  m̂ /= v̂
+//	{w += m̂}
+//
+// So each line is one pass, and fifteen become five.
+func (e *engine) mayWait(solver *Stepper, c call, j job) bool {
+	if solver.Name != adam || e != &e.watch.gradient.engine || j.adds {
+		return false
+	}
+	if c.a.Uintptr() == e.watch.gradientAt.Load() {
+		return c.a == c.b
+	}
+	return e.pending.isWaiting() && (c.form == tensorScalar || c.form == oneTensor)
 }
 
 // checkOwners refuses to mix a parameter's restored state with another's

@@ -64,7 +64,7 @@ func (e *idleEngine) isIdling(caller *Stepper) bool {
 }
 
 func (e *idleEngine) run(c call) (tensor.Tensor, bool, error) {
-	caller := callingSolver()
+	caller := callingSolver().solver
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !e.isIdling(caller) {
@@ -103,7 +103,7 @@ func (e *idleEngine) zerosOf(bytes int) []byte {
 func (e *idleEngine) NonStdAlloc() {}
 
 func (e *idleEngine) Alloc(size int64) (tensor.Memory, error) {
-	caller := callingSolver()
+	caller := callingSolver().solver
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.isIdling(caller) {
@@ -113,7 +113,7 @@ func (e *idleEngine) Alloc(size int64) (tensor.Memory, error) {
 }
 
 func (e *idleEngine) Memcpy(dst, src tensor.Memory) error {
-	caller := callingSolver()
+	caller := callingSolver().solver
 	e.mu.Lock()
 	idling := e.isIdling(caller)
 	e.mu.Unlock()

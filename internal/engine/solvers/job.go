@@ -21,6 +21,7 @@ const (
 	scalarTensor
 	inverseRoot
 	clamped
+	copied
 )
 
 type operation struct {
@@ -80,12 +81,43 @@ func newJob(c call, options *tensor.OpOpt) (j job, fits bool) {
 	return j, j.b != nil && j.dst != nil
 }
 
-const tileBytes = 8 << 10
+// batch is jobs on tensors of one size, which run together tile by tile. Every
+// job works element by element, so that gives what running them in turn would.
+type batch struct{ jobs []job }
 
-// runner does a job tile by tile, so that an operation of several kernels passes over memory once.
+func (b *batch) isWaiting() bool { return len(b.jobs) > 0 }
+
+func (b *batch) add(j job) {
+	if b.isWaiting() && len(b.jobs[0].dst) != len(j.dst) {
+		b.run(true)
+	}
+	b.jobs = append(b.jobs, j)
+}
+
+// run does the jobs. Moments decay into denormal numbers wherever a gradient
+// stays zero, and those are many times slower, so a solver's are flushed.
+func (b *batch) run(flush bool) {
+	if !b.isWaiting() {
+		return
+	}
+	r := runners.Get().(*runner)
+	r.jobs = b.jobs
+	if flush {
+		flushing.Run(1, r)
+	} else {
+		r.Do(0, 0)
+	}
+	clear(b.jobs)
+	r.jobs, b.jobs = nil, b.jobs[:0]
+	runners.Put(r)
+}
+
+// tileBytes lets a tile of five tensors stay in the first-level cache.
+const tileBytes = 4 << 10
+
 type runner struct {
-	job
-	tile    [tileBytes / 8]float64
+	jobs    []job
+	spare   [tileBytes / 8]float64
 	scalars [2]float64
 }
 
@@ -95,61 +127,51 @@ var (
 	flushing = workers.New(1)
 )
 
-// run does the job. Moments decay into denormal numbers wherever a gradient
-// stays zero, and those are a hundred times slower, so a solver's are flushed.
-func (j job) run(flush bool) {
-	r := runners.Get().(*runner)
-	r.job = j
-	if flush {
-		flushing.Run(1, r)
-	} else {
-		r.Do(0, 0)
-	}
-	r.job = job{}
-	runners.Put(r)
-}
-
-// Do is the whole job.
+// Do is the whole batch.
 func (r *runner) Do(_, _ int) {
-	if r.double {
-		compute[float64](r)
-	} else {
-		compute[float32](r)
+	singles, doubles := vec.For[float32](isa.Active()), vec.For[float64](isa.Active())
+	for from, end := 0, len(r.jobs[0].dst); from < end; from += tileBytes {
+		to := min(from+tileBytes, end)
+		for i := range r.jobs {
+			switch j := &r.jobs[i]; {
+			case j.form == copied:
+				singles.Unary(prim.Load, prim.As[float32](j.dst[from:to]), prim.As[float32](j.a[from:to]))
+			case j.double:
+				computeTile(r, doubles, j, from, to)
+			default:
+				computeTile(r, singles, j, from, to)
+			}
+		}
 	}
 }
 
-func compute[T float32 | float64](r *runner) {
-	k := vec.For[T](isa.Active())
-	tile, scalars := prim.As[T](prim.Bytes(r.tile[:])), prim.As[T](prim.Bytes(r.scalars[:]))
+func computeTile[T float32 | float64](r *runner, k vec.Kernels[T], j *job, from, to int) {
+	scalars := prim.As[T](prim.Bytes(r.scalars[:]))
 	first, second := scalars[:1], scalars[1:2]
-	first[0], second[0] = T(r.job.scalars[0]), T(r.job.scalars[1])
-	dsts, as, bs := prim.As[T](r.dst), prim.As[T](r.a), prim.As[T](r.b)
-	for from := 0; from < len(dsts); from += len(tile) {
-		to := min(from+len(tile), len(dsts))
-		dst, a := dsts[from:to], as[from:to]
-		out := dst
-		if r.adds {
-			out = tile[:len(dst)]
-		}
-		switch r.form {
-		case oneTensor:
-			k.Unary(r.fn, out, a)
-		case twoTensors:
-			k.Binary(r.fn, out, a, bs[from:to])
-		case tensorScalar:
-			k.Binary(r.fn, out, a, first)
-		case scalarTensor:
-			k.Binary(r.fn, out, first, a)
-		case inverseRoot:
-			first[0] = 1
-			k.Unary(prim.Sqrt, out, a)
-			k.Binary(prim.Div, out, first, out)
-		case clamped:
-			k.Binary(prim.Max, out, a, first)
-			k.Binary(prim.Min, out, out, second)
-		}
-		if r.adds {
-			k.Binary(prim.Add, dst, dst, out)
-		}
+	first[0], second[0] = T(j.scalars[0]), T(j.scalars[1])
+	dst, a := prim.As[T](j.dst[from:to]), prim.As[T](j.a[from:to])
+	out := dst
+	if j.adds {
+		out = prim.As[T](prim.Bytes(r.spare[:]))[:len(dst)]
+	}
+	switch j.form {
+	case oneTensor:
+		k.Unary(j.fn, out, a)
+	case twoTensors:
+		k.Binary(j.fn, out, a, prim.As[T](j.b[from:to]))
+	case tensorScalar:
+		k.Binary(j.fn, out, a, first)
+	case scalarTensor:
+		k.Binary(j.fn, out, first, a)
+	case inverseRoot:
+		first[0] = 1
+		k.Unary(prim.Sqrt, out, a)
+		k.Binary(prim.Div, out, first, out)
+	case clamped:
+		k.Binary(prim.Max, out, a, first)
+		k.Binary(prim.Min, out, out, second)
+	}
+	if j.adds {
+		k.Binary(prim.Add, dst, dst, out)
 	}
 }

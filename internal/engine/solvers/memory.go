@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"gorgonia.org/tensor"
+
+	"github.com/lockstep/lockstep/internal/prim"
 )
 
 // block is a tensor.Memory.
@@ -41,60 +43,55 @@ func (h *handover) end(memory tensor.Memory) {
 	h.blocks = slices.DeleteFunc(h.blocks, func(b block) bool { return b.Uintptr() == memory.Uintptr() })
 }
 
-// recycler reuses the memory of a solver's temporary tensors. Adam clones every
-// gradient four times in a step, and clearing and faulting in that much new
-// memory takes longer than its arithmetic.
-//
-// A solver gives a tensor up with tensor.ReturnTensor, which tells no engine but
-// takes the memory out of the header. So a block is free once the header that
-// the engine saw it in no longer points to it.
+// recycler reuses the memory of solvers' temporary tensors. Adam clones every
+// gradient four times in a step, and new memory costs more than its arithmetic.
+// What one parameter's update has just finished with is still in the cache for the next.
 type recycler struct {
 	mu   sync.Mutex
-	lent []loan // the latest comes last
-}
-
-type loan struct {
-	block
-	header *tensor.Dense // nil until the solver has computed with it
+	free map[int][]block // by size; the latest comes last
 }
 
 // take returns memory that may hold anything.
 func (r *recycler) take(bytes int) block {
-	const most = 12 // Adam needs six, and more to regularise
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var memory block
-	at := slices.IndexFunc(r.lent, func(l loan) bool { return len(l.block) == bytes && l.isReturned() })
-	if at >= 0 {
-		memory = r.lent[at].block
-		r.lent = slices.Delete(r.lent, at, at+1)
-	} else {
-		memory, r.lent = make(block, bytes), slices.Delete(r.lent, 0, len(r.lent)/most)
+	free := r.free[bytes]
+	if len(free) == 0 {
+		return make(block, bytes)
 	}
-	r.lent = append(r.lent, loan{block: memory})
+	memory := free[len(free)-1]
+	r.free[bytes] = slices.Delete(free, len(free)-1, len(free))
 	return memory
 }
 
-// isReturned may read a header that another goroutine has since taken from the
-// tensor package's pool. Whatever that writes there, it is not this block.
-//
-//go:norace
-func (l loan) isReturned() bool {
-	return l.header != nil && unsafe.SliceData(l.header.Raw) != unsafe.SliceData(l.block)
-}
-
-// meet learns which tensors the blocks have gone to.
-func (r *recycler) meet(operands ...tensor.Tensor) {
+// reclaim takes the memory out of a tensor. Were a solver to use it after all,
+// it would fail, and not compute with another tensor's numbers.
+func (r *recycler) reclaim(spent *tensor.Dense) {
+	const most = 4 // that Adam has in use at once
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, t := range operands {
-		dense, isDense := t.(*tensor.Dense)
-		for i := 0; isDense && i < len(r.lent); i++ {
-			if l := &r.lent[i]; l.header == nil && unsafe.SliceData(dense.Raw) == unsafe.SliceData(l.block) {
-				l.header = dense
-			}
-		}
+	if bytes := len(spent.Raw); len(r.free[bytes]) < most {
+		r.free[bytes] = append(r.free[bytes], spent.Raw)
+		spent.Raw = nil
 	}
+}
+
+// spentBy returns the operand that a solver has no more use for after a call, or
+// nil. Gorgonia gives these back with tensor.ReturnTensor, but only at the end of
+// Step, and without telling the engine.
+func (w *Watch) spentBy(solver *Stepper, c call, adds bool) tensor.Tensor {
+	intoGradient := c.a.Uintptr() == w.gradientAt.Load()
+	switch {
+	case solver.Name == adam && adds: // the old moment, in new += old·β
+		return c.a
+	case c.form != twoTensors || c.a == c.b:
+		return nil
+	case solver.Name == adam, // a penalty, the divisor or the update
+		(solver.Name == rmsProp || solver.Name == adaGrad) && c.fn != prim.Mul, // the square, a penalty or the update
+		(solver.Name == vanilla || solver.Name == momentum) && intoGradient:    // a penalty
+		return c.b
+	}
+	return nil
 }
 
 // cloningEngine is an engine that also provides the memory of clones.
@@ -107,7 +104,7 @@ type cloningEngine struct {
 func (e *cloningEngine) NonStdAlloc() {}
 
 func (e *cloningEngine) Alloc(size int64) (tensor.Memory, error) {
-	if recycler := e.watch.recyclerFor(callingSolver()); recycler != nil {
+	if recycler := e.watch.recyclerFor(callingSolver().solver); recycler != nil {
 		return e.handover.begin(recycler.take(int(size))), nil
 	}
 	return e.handover.begin(make(block, size)), nil
@@ -121,16 +118,16 @@ type rawMemory interface {
 
 func (e *cloningEngine) Memcpy(dst, src tensor.Memory) error {
 	defer e.handover.end(dst)
+	from := callingSolver()
 	to, isRaw := dst.(rawMemory)
-	from, isRawToo := src.(rawMemory)
-	if !isRaw || !isRawToo || to.MemSize() != from.MemSize() {
+	source, isRawToo := src.(rawMemory)
+	if from.solver == nil || !isRaw || !isRawToo || to.MemSize() != source.MemSize() {
 		return e.StdEng.Memcpy(dst, src)
 	}
-	// Go's copy writes large blocks past the cache, and a solver reads its clone at once.
-	const piece = 256 << 10
-	target, source := to.Uint8s(), from.Uint8s()
-	for done := 0; done < len(source); done += piece {
-		copy(target[done:], source[done:min(done+piece, len(source))])
+	e.pending.add(job{operation: operation{form: copied}, dst: to.Uint8s(), a: source.Uint8s()})
+	// Each of Adam's own clones is followed by another call of this engine.
+	if from.solver.Name != adam || !from.clones {
+		e.pending.run(true)
 	}
 	return nil
 }

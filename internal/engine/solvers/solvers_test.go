@@ -36,11 +36,11 @@ func gradientOf(t testing.TB, node *G.Node) *tensor.Dense {
 	return gradient.(*tensor.Dense)
 }
 
-func equipped(t testing.TB, node *G.Node) *G.Node {
-	equipment := NewEquipment(node)
-	equipment.Equip(node.Value(), gradientOf(t, node))
+func equipped(t testing.TB, nodes ...*G.Node) *G.Node {
+	equipment := NewEquipment(nodes)
+	equipment.Equip()
 	t.Cleanup(func() { runtime.KeepAlive(equipment) })
-	return node
+	return nodes[0]
 }
 
 var makers = map[string]func(...G.SolverOpt) G.Solver{
@@ -168,6 +168,34 @@ func TestSolversReuseTheirMemory(t *testing.T) {
 	}
 }
 
+// Calls are put off only while no other engine can come between them.
+func TestSolverMayMixEngines(t *testing.T) {
+	for kind, newSolver := range makers {
+		for foreign := range 4 {
+			var weights [2][]float64
+			for i := range weights {
+				node, solver := parameter(tensor.Float64, "w", 50, 50), newSolver(G.WithL2Reg(0.1), G.WithBatchSize(2))
+				for step := range 4 {
+					if i == 1 && step >= foreign {
+						equipped(t, node)
+					}
+					if step%2 == foreign%2 { // as when the program binds a new tensor after the run
+						tensor.WithEngine(tensor.StdEng{})(node.Value().(*tensor.Dense))
+					}
+					copy(gradientOf(t, node).Raw, randomTensor(tensor.Float64, uint64(step), 50, 50).Raw)
+					if err := solver.Step([]G.ValueGrad{node}); err != nil {
+						t.Fatal(err)
+					}
+				}
+				weights[i] = zoo.Floats(node.Value())
+			}
+			if !slices.EqualFunc(weights[0], weights[1], func(a, b float64) bool { return math.Abs(a-b) < 1e-13 }) {
+				t.Errorf("%s gives other weights if it has our engine from step %d", kind, foreign)
+			}
+		}
+	}
+}
+
 func TestAdamWIsRefused(t *testing.T) {
 	err := G.NewAdamW().Step([]G.ValueGrad{equipped(t, parameter(tensor.Float32, "w", 4, 4))})
 	if err == nil || !strings.Contains(err.Error(), "never changes the weights") {
@@ -193,7 +221,9 @@ func TestNewOptimizerReplacesTheOthersUntilTheyStepAgain(t *testing.T) {
 }
 
 func TestWatchGoesWithItsNode(t *testing.T) {
-	key := weak.Make(equipped(t, parameter(tensor.Float32, "w", 2)))
+	node := parameter(tensor.Float32, "w", 2)
+	NewEquipment(G.Nodes{node}).Equip()
+	key := weak.Make(node)
 	for range 1000 {
 		if _, kept := watches.Load(key); !kept {
 			return
@@ -214,8 +244,8 @@ func BenchmarkStep(b *testing.B) {
 				for range 4 {
 					params = append(params, parameter(tensor.Float32, "w", 1024, 1024), parameter(tensor.Float32, "b", 1, 1024))
 				}
-				for i := 0; engine == "vector" && i < len(params); i++ {
-					equipped(b, params[i])
+				if engine == "vector" {
+					equipped(b, params...)
 				}
 				solver, gradient := makers[kind](), randomTensor(tensor.Float32, 1, 1024, 1024)
 				for b.Loop() {

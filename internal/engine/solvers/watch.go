@@ -36,6 +36,8 @@ type Watch struct {
 	weight, restored engine
 	// recycler is that of the latest Equipment, and goes with its machine.
 	recycler atomic.Pointer[weak.Pointer[recycler]]
+	// gradientAt tells the gradient from its clones.
+	gradientAt atomic.Uintptr
 
 	latest atomic.Pointer[Stepper]
 	mu     sync.Mutex
@@ -100,25 +102,36 @@ func (w *Watch) Forget() {
 	w.steppers, w.current = nil, 0
 }
 
-// Equipment is what one machine gives a parameter for its solvers.
+// Equipment is what one machine gives its parameters for the solvers that step
+// them. It holds spare memory for as long as it is kept.
 type Equipment struct {
-	watch    *Watch
+	params   gorgonia.Nodes
+	watches  []*Watch
 	recycler *recycler
 	weak     *weak.Pointer[recycler]
 }
 
-// NewEquipment returns a parameter's equipment, which holds spare memory for as long as it is kept.
-func NewEquipment(param *gorgonia.Node) Equipment {
-	r := new(recycler)
-	return Equipment{WatchOf(param), r, new(weak.Make(r))}
+// NewEquipment changes nothing yet.
+func NewEquipment(params gorgonia.Nodes) *Equipment {
+	e := &Equipment{params: params, recycler: &recycler{free: map[int][]block{}}}
+	e.weak = new(weak.Make(e.recycler))
+	for _, param := range params {
+		e.watches = append(e.watches, WatchOf(param))
+	}
+	return e
 }
 
-// Equip gives the parameter's weight and gradient their engines. It allocates
-// nothing if they have them.
-func (e Equipment) Equip(weight, gradient gorgonia.Value) {
-	e.watch.recycler.Store(e.weak)
-	equip(weight, &e.watch.weight)
-	equip(gradient, &e.watch.gradient)
+// Equip gives the weights and gradients their engines. It allocates nothing if they have them.
+func (e *Equipment) Equip() {
+	for i, w := range e.watches {
+		gradient, _ := e.params[i].Grad() // one that has none is not stepped
+		w.recycler.Store(e.weak)
+		equip(e.params[i].Value(), &w.weight)
+		equip(gradient, &w.gradient)
+		if dense, isDense := gradient.(*tensor.Dense); isDense {
+			w.gradientAt.Store(block(dense.Raw).Uintptr())
+		}
+	}
 }
 
 // recyclerFor returns nil unless a solver writes all of any tensor that it makes.
