@@ -101,7 +101,10 @@ func (g *gradients) publish(nodes gorgonia.Nodes) error {
 		if err := param.Spec.Check(param.Value()); err != nil {
 			return fmt.Errorf("the parameter %q %w", param.Name, err)
 		}
-		if current, _ := nodes[i].Grad(); param.view != nil && current != param.view {
+		if param.view == nil {
+			continue
+		}
+		if current, _ := nodes[i].Grad(); current != param.view {
 			gorgonia.WithGrad(param.view)(nodes[i])
 		}
 	}

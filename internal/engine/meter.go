@@ -20,10 +20,12 @@ type meter struct {
 	device device.Device
 	rule   prim.Rule
 	world  *comm.Comm
+	// estimates means that nothing is timed.
+	estimates bool
 }
 
 func (p *Planning) timer(dev device.Device) meter {
-	m := meter{device: dev, rule: prim.Rule{Step: 1}}
+	m := meter{device: dev, rule: prim.Rule{Step: 1}, estimates: p.config.FixedLink != nil}
 	if p.config.Optimizer != nil {
 		m.rule = p.config.Optimizer.Rule()
 	}
@@ -31,6 +33,9 @@ func (p *Planning) timer(dev device.Device) meter {
 }
 
 func (m meter) Time(instrs program.Program, costs *cost.Model) error {
+	if m.estimates {
+		return nil
+	}
 	err := measure.Instructions(m.device, instrs, m.rule, costs)
 	if m.world != nil { // the others are about to agree on their times
 		return midstream(err)
@@ -77,6 +82,10 @@ func (p *Planning) agree(dev device.Device, r *ranks) error {
 func (p *Planning) measureLinks(dev device.Device, r *ranks) error {
 	for scope := range program.ScopeCount {
 		if group := r.groups[scope]; group == nil || group == r.world && scope != program.World {
+			continue
+		}
+		if fixed := p.config.FixedLink; fixed != nil {
+			p.Costs.Links[scope] = *fixed
 			continue
 		}
 		link, err := measure.Link(dev, r.groups, scope, p.Bytes())

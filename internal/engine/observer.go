@@ -19,6 +19,8 @@ type observer struct {
 	program *compile.Program
 	steps   []compile.Observed
 	runs    int
+	// addSpan is made once, since the body of a loop over the spans would be allocated in every step.
+	addSpan func(exec.Span) bool
 }
 
 func newObserver(p *compile.Program) *observer {
@@ -26,6 +28,12 @@ func newObserver(p *compile.Program) *observer {
 	times, stages := make([]float64, observedSteps*len(p.Stages)), len(p.Stages)
 	for i := range o.steps {
 		o.steps[i].Stages = times[i*stages:][:stages]
+	}
+	o.addSpan = func(span exec.Span) bool {
+		if span.Instr == nil || span.Instr.Op != program.Wait {
+			o.steps[o.runs-2].Stages[p.StageAt(span.Index)] += span.End.Sub(span.Start).Seconds()
+		}
+		return true
 	}
 	return o
 }
@@ -36,13 +44,8 @@ func (o *observer) add(x *exec.Executable) {
 	if o.runs < 2 || o.runs > 1+observedSteps {
 		return
 	}
-	step := &o.steps[o.runs-2]
-	step.Stalled = x.Timing().Exposed.Seconds()
-	for span := range x.ComputeSpans() {
-		if span.Instr == nil || span.Instr.Op != program.Wait {
-			step.Stages[o.program.StageAt(span.Index)] += span.End.Sub(span.Start).Seconds()
-		}
-	}
+	o.steps[o.runs-2].Stalled = x.Timing().Exposed.Seconds()
+	x.ComputeSpans()(o.addSpan)
 }
 
 // typical returns the mean of the middle half of the steps so far, by their

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/compile"
 	"github.com/lockstep/lockstep/internal/compile/bucketing"
+	"github.com/lockstep/lockstep/internal/compile/cost"
 	"github.com/lockstep/lockstep/internal/compile/distribute"
 	"github.com/lockstep/lockstep/internal/prim"
 )
@@ -27,6 +28,9 @@ type PlanConfig struct {
 	// Warmup is the steps before PowerSGD compresses.
 	Warmup        int64
 	LimitsGathers bool
+	// FixedLink, if not nil, stands for every measured link, and estimates for the
+	// measured instructions. Tests set it, to get one plan on any machine.
+	FixedLink *cost.Link
 }
 
 func defaultPlanConfig() PlanConfig {

@@ -31,7 +31,7 @@ func (d *draft) listLazyRows() {
 	})
 	for _, p := range filter(d.Params, isDenseAndLazy) {
 		t, lookups := tag{role: other, phase: program.Sync, label: "lookups of " + p.Name}, whole(d.tables[p].lookups)
-		d.insertBefore(t.in(program.Always).on(program.Fill(lookups.With(program.AddIfAccumulating), 0)), computing)
+		d.nodes = append(t.in(program.Always).on(program.Fill(lookups.With(program.AddIfAccumulating), 0)), d.nodes...)
 		var sum []node
 		if !p.Ignored {
 			sum = t.on(program.Exchange(&program.Collective{Scope: program.World, Name: t.label}, lookups))

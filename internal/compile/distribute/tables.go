@@ -148,7 +148,7 @@ func (d *draft) sendRows() {
 	}
 	for _, b := range d.Tables {
 		p := b.Params[0]
-		d.insertBefore(tag{other, program.Always, p.Name, b, p}.on(d.tables[p].stage(program.TableReset, nil, d.dense(p)...)), computing)
+		d.nodes = append(tag{other, program.Always, p.Name, b, p}.on(d.tables[p].stage(program.TableReset, nil, d.dense(p)...)), d.nodes...)
 	}
 }
 

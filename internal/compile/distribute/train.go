@@ -101,9 +101,10 @@ func (l *Layout) zeroUnreached(base program.Program) program.Program {
 	return slices.Concat(base[:forward], fills, base[forward:])
 }
 
-// dropLoneCollectives removes those that were added for a scope of one rank.
+// dropLoneCollectives removes those that were added for a scope of one rank. A
+// host's own stay, since other hosts may have more ranks, and all compare their lists.
 func (d *draft) dropLoneCollectives() {
 	d.nodes = slices.DeleteFunc(d.nodes, func(n node) bool {
-		return n.role != computing && n.role != gathering && n.Collective != nil && d.Scopes[n.Collective.Scope].Size == 1
+		return n.role != computing && n.Collective != nil && n.Collective.Scope < program.LocalRanks && d.Scopes[n.Collective.Scope].Size == 1
 	})
 }
