@@ -8,7 +8,6 @@ import (
 	"github.com/lockstep/lockstep/internal/compile"
 	"github.com/lockstep/lockstep/internal/engine/serve"
 	"github.com/lockstep/lockstep/internal/engine/state"
-	"github.com/lockstep/lockstep/internal/front/importer"
 	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/kernels/isa"
@@ -61,7 +60,7 @@ func (m *Machine) CopyWeights(into []state.Tensor) error {
 		}
 		buffer := make([]byte, state.PieceBytes)
 		for _, t := range into {
-			if err := copyWeight(t, own, model.Inputs, buffer); err != nil {
+			if err := copyWeight(t, own, m.audit.inputs.all, buffer); err != nil {
 				return err
 			}
 		}
@@ -73,7 +72,7 @@ func countStatistics(tensors []state.Tensor) int {
 	return len(slices.DeleteFunc(slices.Clone(tensors), func(t state.Tensor) bool { return t.Role != state.Statistic }))
 }
 
-func copyWeight(into state.Tensor, weights []state.Tensor, inputs []*importer.Leaf, buffer []byte) error {
+func copyWeight(into state.Tensor, weights []state.Tensor, inputs []*watched, buffer []byte) error {
 	if i := slices.IndexFunc(weights, func(t state.Tensor) bool { return t.Name == into.Name }); i >= 0 {
 		from := weights[i]
 		if from.DType != into.DType || !slices.Equal(from.Shape, into.Shape) {
@@ -83,9 +82,12 @@ func copyWeight(into state.Tensor, weights []state.Tensor, inputs []*importer.Le
 			return errors.Join(from.Read(offset, piece), into.Write(offset, piece))
 		})
 	}
-	i := slices.IndexFunc(inputs, func(leaf *importer.Leaf) bool { return leaf.Name == into.Name })
+	i := slices.IndexFunc(inputs, func(input *watched) bool { return input.Name == into.Name })
 	if i < 0 {
 		return fmt.Errorf("the machine has no weight %q; list it among the predictor's inputs, or make it with nn.Constant", into.Name)
+	}
+	if inputs[i].declared || inputs[i].isBatch() {
+		return fmt.Errorf("%q is data to the machine; list it among the predictor's inputs, or if it is a weight, give it to WithFrozen", into.Name)
 	}
 	// A fixed input of another shape, such as a mask for another length, keeps its node's value.
 	leaf := inputs[i]

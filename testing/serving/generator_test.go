@@ -154,6 +154,17 @@ func TestBadTokensLeaveASequenceAsItWas(t *testing.T) {
 	wantError(t, err, "closed")
 }
 
+func TestALengthPastTheTableOfPositionsFailsThere(t *testing.T) {
+	g, err := ddp.NewGenerator(decoder{params: newParams(tensor.Float32, 1), learned: true}.build, 2*longest, nil)
+	noError(t, err)
+	defer g.Close()
+	s := g.NewSequence()
+	_, err = s.Append(make([]int, longest)...)
+	noError(t, err)
+	_, err = s.Append(1)
+	wantError(t, err, "index 80", "0 to 79")
+}
+
 func TestASequenceKeepsItsWeightsThroughALoad(t *testing.T) {
 	old, other := decoder{params: newParams(tensor.Float64, 1)}, decoder{params: newParams(tensor.Float64, 2)}
 	g := old.generator(t)

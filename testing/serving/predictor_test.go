@@ -232,6 +232,8 @@ func TestPredictorRefusesBadInput(t *testing.T) {
 	noError(t, err)
 	refused(ddp.NewPredictor(nil, grads, nil))("gradient")
 	vm := c.machine(t)
+	c.train(t, vm)
+	refused(ddp.NewPredictor(nil, G.Nodes{c.scores}, vm.Weights()))(`"x" is data`)
 	refused(ddp.NewPredictor(nil, G.Nodes{must(G.Neg(w))}, vm.Weights()))(`no weight "w"`)
 	refused(ddp.NewPredictor(nil, G.Nodes{must(G.Neg(other.Ones("head", 2)))}, vm.Weights()))("[48 40]", "[2]")
 

@@ -39,9 +39,10 @@ type Generator struct {
 // pass is a program for a number of tokens.
 type pass struct {
 	*compiled
-	tokens    array
-	positions *ir.Port
-	outputs   []*ir.Port
+	tokens            array
+	positions, logits *ir.Port
+	// unwanted are outputs that only keep the cache's writes in the program.
+	unwanted []*ir.Port
 }
 
 // NewGenerator compiles the model for one token and for a chunk.
@@ -102,14 +103,14 @@ func (g *Generator) compile(one, many *importer.Model, d *draft) error {
 		class = program.State
 	}
 	build := func(model *importer.Model, cached, logits bool) (*pass, error) {
-		p := &pass{positions: ir.NewPort("positions", prim.Int64, model.Inputs[0].Port.Buffer.Len), outputs: []*ir.Port{model.Results[0].Port}}
+		p := &pass{positions: ir.NewPort("positions", prim.Int64, model.Inputs[0].Port.Buffer.Len), logits: model.Results[0].Port}
 		var graph *ir.Graph
 		var err error
 		if cached {
 			before := &past{caches: &g.caches, class: class, capacity: capacity, slot: model.Slots(), positions: p.positions}
 			graph, err = model.ImportForward(before, func(b *ir.Builder) bool {
 				if !logits {
-					p.outputs = before.keepWrites(b)
+					p.unwanted = before.keepWrites(b)
 				}
 				return logits
 			})
@@ -136,7 +137,7 @@ func (g *Generator) compile(one, many *importer.Model, d *draft) error {
 // Only causal attention, Rotary and Positions know of the tokens before a step's
 // own, and whatever else looks at them would otherwise be silently wrong.
 func (g *Generator) check(weights *snapshot) error {
-	length, vocabulary := g.uncached.positions.Buffer.Len, g.decode.outputs[0].Buffer.Len
+	length, vocabulary := g.uncached.positions.Buffer.Len, g.decode.logits.Buffer.Len
 	limit := vocabulary
 	for _, r := range g.decode.tokens.ranges {
 		limit = min(limit, r.Limit)
@@ -148,14 +149,11 @@ func (g *Generator) check(weights *snapshot) error {
 	// The uncached program packs weights that no other does, so it gets packs to throw away.
 	trial := *weights
 	trial.packed = new(cpu.PackedWeights)
-	var want []float64
-	err := g.run(&trial, func(w *worker, seed uint64) (err error) {
-		want, err = g.uncached.run(w, tokens, 0, g.maxLength, seed)
-		return err
-	})
-	if err != nil {
+	logits := make([]byte, g.uncached.logits.Buffer.Bytes())
+	if err := g.run(&trial, func(w *worker, seed uint64) error { return g.uncached.run(w, tokens, 0, logits, seed) }); err != nil {
 		return err
 	}
+	want := g.uncached.floats(logits)
 	// A first token, a padded chunk, and a step after it.
 	s := g.newSequence(weights)
 	for _, end := range []int{1, max(2, length-1), length} {
@@ -195,27 +193,30 @@ func (g *Generator) run(weights *snapshot, body func(w *worker, seed uint64) err
 	return g.turns.take(func() error { return g.pool.with(weights, body) })
 }
 
-// run takes in tokens that follow so many others, and returns the first output.
-func (p *pass) run(w *worker, tokens []int, before, maxLength int, seed uint64) ([]float64, error) {
+// run takes in tokens that follow so many others. logits is filled if the pass gives any.
+func (p *pass) run(w *worker, tokens []int, before int, logits []byte, seed uint64) error {
 	length := p.positions.Buffer.Len
 	ids, positions := make([]int64, length), make([]int64, length)
 	for i := range ids { // padding repeats the last token, and later ones overwrite its keys
-		ids[i], positions[i] = int64(tokens[min(i, len(tokens)-1)]), int64(min(before+i, maxLength-1))
+		last := min(i, len(tokens)-1)
+		ids[i], positions[i] = int64(tokens[last]), int64(before+last)
 	}
-	outputs := make([]binding, len(p.outputs))
-	for i, port := range p.outputs {
-		outputs[i] = binding{port.Buffer, make([]byte, port.Buffer.Bytes())}
+	outputs := []binding{{p.logits.Buffer, logits}}
+	for _, port := range p.unwanted {
+		outputs = append(outputs, binding{port.Buffer, make([]byte, port.Buffer.Bytes())})
 	}
-	inputs := []binding{{p.tokens.port.Buffer, prim.Bytes(ids)}, {p.positions.Buffer, prim.Bytes(positions)}}
-	if err := w.run(p.compiled, inputs, outputs, before, seed); err != nil || len(outputs) == 0 {
-		return nil, err
+	if logits == nil {
+		outputs = outputs[1:]
 	}
-	first := outputs[0]
-	result := make([]float64, first.buffer.Len)
+	return w.run(p.compiled, []binding{{p.tokens.port.Buffer, prim.Bytes(ids)}, {p.positions.Buffer, prim.Bytes(positions)}}, outputs, before, seed)
+}
+
+func (p *pass) floats(logits []byte) []float64 {
+	result := make([]float64, p.logits.Buffer.Len)
 	for i := range result {
-		result[i] = first.buffer.DType.Get(first.memory, i)
+		result[i] = p.logits.Buffer.DType.Get(logits, i)
 	}
-	return result, nil
+	return result
 }
 
 // Load replaces the weights for later sequences. If it fails, nothing changes.

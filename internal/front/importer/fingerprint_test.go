@@ -24,7 +24,7 @@ func (r recipe) model(t *testing.T) *importer.Model {
 	t.Helper()
 	g := G.NewGraph()
 	first, second, bias := leaf(g, "first", 6, 6), leaf(g, "second", 6, 6), leaf(g, "bias", 1, 4)
-	rows := must(G.Slice(leaf(g, fmt.Sprint("data of ", r.rank), 10*r.batch, 6), G.S(r.rank*r.batch, (r.rank+1)*r.batch)))
+	rows := must(G.Slice(leaf(g, fmt.Sprint("data of ", r.rank), 100, 6), G.S(r.rank*r.batch, (r.rank+1)*r.batch)))
 	x := must(G.Reshape(rows, tensor.Shape{r.batch, 6}))
 	a, b := must(G.Mul(x, first)), must(G.Tanh(must(G.Mul(x, second))))
 	if r.swapped {

@@ -15,118 +15,6 @@ import (
 	"github.com/lockstep/lockstep/internal/front/values"
 )
 
-// Ranks compare their graphs in two parts. Structure holds what no batch size
-// can change, and must be equal. Figures holds the constants, bounds and shapes,
-// which may differ by as much as the ranks' batch sizes explain.
-
-// settings names the fields of each kind of op that its result depends on.
-var settings = map[string][]string{
-	"linAlgBinOp":       {"transA", "transB"},
-	"tensordotOp":       {"aAxes", "bAxes"},
-	"sumOp":             {"along"},
-	"maxOp":             {"along"},
-	"transposeOp":       {"pattern"},
-	"sparsemaxOp":       {"axis"},
-	"upsampleOp":        {"stride"},
-	"im2colOp":          {"h", "w", "padH", "padW", "strideH", "strideW", "dilationH", "dilationW"},
-	"maxPoolOp":         {"h", "w", "padNorth", "padSouth", "padWest", "padEast", "strideH", "strideW"},
-	"avgPoolOp":         {"h", "w", "padNorth", "padSouth", "padWest", "padEast", "strideH", "strideW"},
-	"GroupNormOp":       {"numGroups", "epsilon"},
-	kindBatchNorm:       {"momentum", "epsilon", "training"},
-	kindGather:          {"axis"},
-	kindCTC:             {"reduction"},
-	inspect.KindConcat:  {"axis"},
-	inspect.KindSoftmax: {"axis", "isLog"},
-	inspect.KindDropout: {"probability", "isTraining"},
-	inspect.KindRandom:  {"which", "a", "b"},
-}
-
-// isTransparent reports whether the node only changes a shape. Gorgonia leaves
-// some of these out for a batch of one.
-func isTransparent(n *gorgonia.Node) bool {
-	kind := inspect.Kind(n)
-	return kind == "reshapeOp" || kind == "repeatOp"
-}
-
-// operations lists the nodes that compute the losses.
-func (m *Model) operations() gorgonia.Nodes {
-	nodes := inspect.Reach(nodesOf(m.objectives), func(n *gorgonia.Node) gorgonia.Nodes {
-		switch {
-		case m.isGradient(n):
-			return append(nodesOf(m.inner), m.gradients[n])
-		case inspect.Kind(n) == inspect.KindSize:
-			return nil
-		}
-		return operands(n)
-	})
-	return slices.DeleteFunc(nodes, func(n *gorgonia.Node) bool {
-		return inspect.IsLeaf(n) || isTransparent(n) || inspect.Kind(n) == inspect.KindSize
-	})
-}
-
-func operands(n *gorgonia.Node) gorgonia.Nodes {
-	children := slices.Clone(inspect.Children(n))
-	if isTransparent(n) {
-		children = children[:1]
-	}
-	for i := range children {
-		for isTransparent(children[i]) {
-			children[i] = inspect.Children(children[i])[0]
-		}
-	}
-	return children
-}
-
-// Structure describes each operation behind the losses, with its settings and operands.
-func (m *Model) Structure() []string {
-	names := map[*gorgonia.Node]string{}
-	for _, n := range slices.Concat(m.Config.Params, m.Config.Frozen) {
-		names[n] = fmt.Sprintf("%q", n.Name())
-	}
-	inputs := 0
-	name := func(n *gorgonia.Node) string {
-		switch {
-		case names[n] != "":
-		case inspect.Kind(n) == inspect.KindInput: // its name may hold the rank
-			names[n] = fmt.Sprint("input ", inputs)
-			inputs++
-		case inspect.Kind(n) == inspect.KindSize:
-			return "a size"
-		default:
-			return "a constant"
-		}
-		return names[n]
-	}
-	var lines []string
-	for i, n := range m.operations() {
-		names[n] = fmt.Sprint("operation ", i)
-		if m.isGradient(n) {
-			lines = append(lines, "the gradient of "+name(m.gradients[n]))
-			continue
-		}
-		var args []string
-		for _, operand := range operands(n) {
-			args = append(args, name(operand))
-		}
-		lines = append(lines, fmt.Sprintf("%s(%s)", describe(n), strings.Join(args, ", ")))
-	}
-	return lines
-}
-
-func describe(n *gorgonia.Node) string {
-	if op, ok := n.Op().(*layer.Op); ok {
-		return op.String()
-	}
-	kind := inspect.Kind(n)
-	if kind == inspect.KindForeign {
-		return fmt.Sprintf("%T", n.Op())
-	}
-	if settings[kind] == nil {
-		return operationName(n)
-	}
-	return fmt.Sprintf("%s{%s}", kind, inspect.FieldsOf(n).Describe(settings[kind]))
-}
-
 // figure is a fact about one operation that may follow the batch size.
 type figure struct {
 	What string
@@ -135,7 +23,7 @@ type figure struct {
 	Shape []int
 	// Number is set for a constant whose elements are all alike.
 	Number *float64
-	// OfData marks what a rank may choose for itself, as its share of the data.
+	// OfData marks a slice of an input's rows, by which a rank may take its share.
 	OfData bool
 }
 
@@ -161,10 +49,11 @@ func (m *Model) figures() (all figures) {
 				behind[operand], all.Inputs = true, append(all.Inputs, operand.Shape())
 			}
 		}
-		all.Figures = append(all.Figures, m.ownFigure(where, n))
-	}
-	for i, f := range all.Figures { // with no input, the constant tensors are the data
-		all.Figures[i].OfData = f.OfData || len(all.Inputs) == 0 && f.Number == nil
+		own := m.ownFigure(where, n)
+		all.Figures = append(all.Figures, own)
+		if own.OfData {
+			all.Inputs = append(all.Inputs, own.Shape)
+		}
 	}
 	return all
 }
@@ -186,7 +75,7 @@ func (m *Model) ownFigure(where string, n *gorgonia.Node) figure {
 	sliced := func(bounds layer.Bounds, manner string) {
 		source := operands(n)[0]
 		f.Text = fmt.Sprintf("the bounds %d:%d%s", bounds.Start, bounds.Start+bounds.Count, manner)
-		f.Shape, f.OfData = []int{bounds.Count, bounds.Size}, inspect.IsLeaf(source) && !m.isWeight(source) && bounds.Axis == 0
+		f.Shape, f.OfData = []int{bounds.Count, bounds.Size}, inspect.Kind(source) == inspect.KindInput && !m.isWeight(source) && bounds.Axis == 0
 	}
 	switch kind := inspect.Kind(n); {
 	case isOwn && op.Bounds != nil:
@@ -233,7 +122,7 @@ func (m *Model) CompareFigures(ofRank0 []byte) error {
 	}
 	ratios := sizeRatios(ours.Inputs, theirs.Inputs)
 	for i, f := range ours.Figures {
-		if other := theirs.Figures[i]; !f.agrees(other, ratios, len(ours.Inputs) > 0) {
+		if other := theirs.Figures[i]; !f.agrees(other, ratios) {
 			return fmt.Errorf("%s has %s on this rank and %s on rank 0; every rank must build the same graph, "+
 				"and a value that is meant to differ must be an input", f.What, f.Text, other.Text)
 		}
@@ -259,14 +148,12 @@ func sizeRatios(ours, theirs [][]int) (ratios []float64) {
 	return ratios
 }
 
-func (f figure) agrees(other figure, ratios []float64, hasInputs bool) bool {
+func (f figure) agrees(other figure, ratios []float64) bool {
 	switch {
 	case f.Text == other.Text, f.OfData, other.OfData:
 		return true
 	case f.Number == nil || other.Number == nil:
 		return len(ratios) > 0 && !slices.Equal(f.Shape, other.Shape)
-	case !hasInputs && !slices.Equal(f.Shape, other.Shape):
-		return true
 	}
 	for _, ratio := range ratios {
 		for _, power := range []float64{1, -1, 2, -2, 0.5, -0.5} {
