@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/checkpoint"
 	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
@@ -143,4 +144,28 @@ func TestPlannedOptimizerServesOneMachine(t *testing.T) {
 	n.step(planned, n.params...)
 	ok(t, n.vm.Close())
 	wantErrors(t, map[string]error{"is closed": planned.Step(G.NodesToValueGrads(n.params))})
+}
+
+// The weight is many tasks, which a solver outside the plan runs on the machine's threads.
+func TestThreadsChangeNoBit(t *testing.T) {
+	for _, newSolver := range []func() G.Solver{func() G.Solver { return must(optim.AdamW(0.1)) }, func() G.Solver { return G.NewAdamSolver() }} {
+		var want []float64
+		for threads := 1; threads <= 3; threads += 2 {
+			g, solver := G.NewGraph(), newSolver()
+			w := G.NodeFromAny(g, wave(1, 401, 333), G.WithName("w"))
+			vm, err := ddp.NewMachine(g, G.Nodes{w}, ddp.WithLoss(G.Must(G.Sum(G.Must(G.Tanh(w))))), ddp.WithThreads(threads))
+			ok(t, err)
+			for range 3 {
+				ok(t, vm.RunAll())
+				ok(t, solver.Step([]G.ValueGrad{w}))
+			}
+			ok(t, vm.Close())
+			if want == nil {
+				want = zoo.Floats(w.Value())
+			}
+			if got := zoo.Floats(w.Value()); !slices.Equal(got, want) || got[len(got)-1] >= zoo.Floats(wave(1, 401, 333))[len(got)-1] {
+				t.Errorf("%T gives other weights on %d threads, or leaves the last one as it was", solver, threads)
+			}
+		}
+	}
 }

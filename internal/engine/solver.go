@@ -8,7 +8,9 @@ import (
 
 	"github.com/lockstep/lockstep/internal/engine/optimizer"
 	"github.com/lockstep/lockstep/internal/engine/solvers"
+	"github.com/lockstep/lockstep/internal/kernels/workers"
 	"github.com/lockstep/lockstep/internal/program"
+	"github.com/lockstep/lockstep/internal/run/device/cpu"
 )
 
 // SolverConfig holds the optimizer in the plan, if there is one.
@@ -45,6 +47,9 @@ func (c *SolverConfig) detachOptimizer() {
 	if c.attached {
 		c.Optimizer.Detach()
 	}
+	if c.equipment != nil {
+		c.equipment.Close()
+	}
 	c.attached, c.equipment = false, nil
 }
 
@@ -69,13 +74,17 @@ func (c *SolverConfig) appendRule(dst []byte, args *program.Step) []byte {
 
 // equipForSolver follows every training run. It gives the weights and gradients
 // the engine through which Gorgonia's solvers then compute.
-func (c *Config) equipForSolver() {
+func (m *Machine) equipForSolver() { m.config.equip(cpu.PoolOf(m.executor.Device)) }
+
+func (c *Config) equipForSolver() { c.equip(nil) }
+
+func (c *Config) equip(pool *workers.Pool) {
 	if c.Optimizer != nil {
 		c.Optimizer.AfterRun()
 		return
 	}
 	if c.equipment == nil {
-		c.equipment = solvers.NewEquipment(c.Model.Params)
+		c.equipment = solvers.NewEquipment(c.Model.Params, pool)
 	}
 	c.equipment.Equip()
 }

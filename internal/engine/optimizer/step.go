@@ -8,15 +8,11 @@ import (
 	"gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/lockstep/lockstep/internal/engine/solvers"
 	"github.com/lockstep/lockstep/internal/front/values"
 	"github.com/lockstep/lockstep/internal/kernels/vec"
-	"github.com/lockstep/lockstep/internal/kernels/workers"
 	"github.com/lockstep/lockstep/internal/prim"
 )
-
-// flushing has no threads, so any goroutine may use it. It flushes denormals as
-// a machine's pool does, so that both give the same bits.
-var flushing = workers.New(1)
 
 // Step is optim.Optimizer's.
 func (o *Optimizer) Step(params []gorgonia.ValueGrad) error {
@@ -34,25 +30,28 @@ func (o *Optimizer) Step(params []gorgonia.ValueGrad) error {
 	if err := o.matchSlots(o.update.operands); err != nil {
 		return err
 	}
-	o.update.rules, o.update.slots = o.Rules(), o.slots
-	flushing.Run(len(params), &o.update)
 	for i := range o.slots {
 		o.slots[i].note(o.update.operands[i].node, &o.identity)
 	}
+	o.update.rules, o.update.slots = o.Rules(), o.slots
+	o.update.run(o.slots[0].watch.Equipment())
 	o.progress.Steps++
 	return nil
 }
 
-// step is one step's work, with a task for each parameter. Its buffers are
-// kept from step to step.
+// step is one step's work. Its buffers are kept from step to step.
 type step struct {
 	rules    []prim.Rule
 	operands []operand
 	slots    []slot
+	tasks    []task
 	// lastUser maps memory to the last operand that uses it. A TapeMachine
 	// without BindDualValues may give two parameters one gradient.
 	lastUser map[*byte]int
 }
+
+// task is a range of one operand's elements.
+type task struct{ operand, from, to int }
 
 type operand struct {
 	param        gorgonia.ValueGrad
@@ -114,20 +113,42 @@ func (p *operand) open() (err error) {
 	return nil
 }
 
-// Do updates one parameter.
-func (u *step) Do(task, _ int) {
-	p, moments, rule := &u.operands[task], u.slots[task].moments, &u.rules[u.slots[task].group]
-	clearGrad := u.lastUser[p.grad.start] == task
-	if p.weight.dtype == prim.Float32 {
-		apply[float32](rule, p, moments, clearGrad)
+// run makes the update, on the threads of the machine that made the gradients if there is one.
+func (u *step) run(machine *solvers.Equipment) {
+	const piece = 1 << 15
+	u.tasks = u.tasks[:0]
+	for i, p := range u.operands {
+		count, length := prim.Count(p.weight.shape), piece
+		// Such operands may overlap others, and a copy is put back whole.
+		if p.weight.strided || p.grad.strided || u.lastUser[p.grad.start] != i {
+			machine, length = nil, count
+		}
+		for from := 0; from < count; from += length {
+			u.tasks = append(u.tasks, task{i, from, min(from+length, count)})
+		}
+	}
+	machine.Run(len(u.tasks), u)
+}
+
+// Do is one task.
+func (u *step) Do(number, _ int) {
+	if t := u.tasks[number]; u.operands[t.operand].weight.dtype == prim.Float32 {
+		apply[float32](u, t)
 	} else {
-		apply[float64](rule, p, moments, clearGrad)
+		apply[float64](u, t)
 	}
 }
 
-func apply[T float32 | float64](rule *prim.Rule, p *operand, moments [2][]byte, clearGrad bool) {
-	w, g := values.Flat(p.weight.value), values.Flat(p.grad.value)
-	vec.Update(rule, 1, prim.As[T](w), prim.As[T](g), prim.As[T](moments[0]), prim.As[T](moments[1]), clearGrad)
+func apply[T float32 | float64](u *step, t task) {
+	p, s := &u.operands[t.operand], &u.slots[t.operand]
+	part := func(memory []byte) []T {
+		if memory == nil {
+			return nil
+		}
+		return prim.As[T](memory)[t.from:t.to]
+	}
+	w, g, clearGrad := values.Flat(p.weight.value), values.Flat(p.grad.value), u.lastUser[p.grad.start] == t.operand
+	vec.Update(&u.rules[s.group], 1, part(w), part(g), part(s.moments[0]), part(s.moments[1]), clearGrad)
 	p.weight.store(w)
 	p.grad.store(g)
 }

@@ -41,7 +41,7 @@ func (e *engine) run(c call) (result tensor.Tensor, done bool, err error) {
 		err = e.admit(solver, c, options)
 	}
 	if err != nil || !fits {
-		jobs.run(true)
+		jobs.run()
 		return nil, err != nil, err
 	}
 	recycler := e.watch.recyclerFor(solver)
@@ -61,7 +61,7 @@ func (e *engine) run(c call) (result tensor.Tensor, done bool, err error) {
 	}
 	jobs.add(j)
 	if solver == nil || !e.mayWait(solver, c, j) {
-		jobs.run(solver != nil)
+		jobs.run()
 	}
 	if recycler != nil {
 		if spent, isSpent := e.watch.spentBy(solver, c, j.adds).(*tensor.Dense); isSpent {

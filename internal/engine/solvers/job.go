@@ -7,7 +7,6 @@ import (
 
 	"github.com/lockstep/lockstep/internal/kernels/isa"
 	"github.com/lockstep/lockstep/internal/kernels/vec"
-	"github.com/lockstep/lockstep/internal/kernels/workers"
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
@@ -21,7 +20,6 @@ const (
 	scalarTensor
 	inverseRoot
 	clamped
-	copied
 )
 
 type operation struct {
@@ -83,69 +81,71 @@ func newJob(c call, options *tensor.OpOpt) (j job, fits bool) {
 
 // batch is jobs on tensors of one size, which run together tile by tile. Every
 // job works element by element, so that gives what running them in turn would.
-type batch struct{ jobs []job }
+type batch struct {
+	jobs  []job
+	watch *Watch // of the parameter that a solver is stepping, or nil for the program's own call
+}
+
+const (
+	// tileBytes lets a tile of five tensors stay in the first-level cache.
+	tileBytes = 4 << 10
+	taskBytes = 32 * tileBytes
+)
 
 func (b *batch) isWaiting() bool { return len(b.jobs) > 0 }
 
 func (b *batch) add(j job) {
 	if b.isWaiting() && len(b.jobs[0].dst) != len(j.dst) {
-		b.run(true)
+		b.run()
 	}
 	b.jobs = append(b.jobs, j)
 }
 
 // run does the jobs. Moments decay into denormal numbers wherever a gradient
 // stays zero, and those are many times slower, so a solver's are flushed.
-func (b *batch) run(flush bool) {
+func (b *batch) run() {
 	if !b.isWaiting() {
 		return
 	}
-	r := runners.Get().(*runner)
-	r.jobs = b.jobs
-	if flush {
-		flushing.Run(1, r)
+	tasks := prim.CeilDiv(len(b.jobs[0].dst), taskBytes)
+	if b.watch != nil {
+		b.watch.Equipment().Run(tasks, b)
 	} else {
-		r.Do(0, 0)
+		for task := range tasks {
+			b.Do(task, 0)
+		}
 	}
 	clear(b.jobs)
-	r.jobs, b.jobs = nil, b.jobs[:0]
-	runners.Put(r)
+	b.jobs = b.jobs[:0]
 }
 
-// tileBytes lets a tile of five tensors stay in the first-level cache.
-const tileBytes = 4 << 10
-
-type runner struct {
-	jobs    []job
+// scratch is a task's own memory, which would escape from its stack.
+type scratch struct {
 	spare   [tileBytes / 8]float64
 	scalars [2]float64
 }
 
-var (
-	runners = sync.Pool{New: func() any { return new(runner) }}
-	// flushing has no threads, so any goroutine may use it.
-	flushing = workers.New(1)
-)
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// Do is the whole batch.
-func (r *runner) Do(_, _ int) {
+// Do takes a part of the tensors through all the jobs.
+func (b *batch) Do(task, _ int) {
+	r := scratches.Get().(*scratch)
+	defer scratches.Put(r)
 	singles, doubles := vec.For[float32](isa.Active()), vec.For[float64](isa.Active())
-	for from, end := 0, len(r.jobs[0].dst); from < end; from += tileBytes {
+	end := min((task+1)*taskBytes, len(b.jobs[0].dst))
+	for from := task * taskBytes; from < end; from += tileBytes {
 		to := min(from+tileBytes, end)
-		for i := range r.jobs {
-			switch j := &r.jobs[i]; {
-			case j.form == copied:
-				singles.Unary(prim.Load, prim.As[float32](j.dst[from:to]), prim.As[float32](j.a[from:to]))
-			case j.double:
+		for i := range b.jobs {
+			if j := &b.jobs[i]; j.double {
 				computeTile(r, doubles, j, from, to)
-			default:
+			} else {
 				computeTile(r, singles, j, from, to)
 			}
 		}
 	}
 }
 
-func computeTile[T float32 | float64](r *runner, k vec.Kernels[T], j *job, from, to int) {
+func computeTile[T float32 | float64](r *scratch, k vec.Kernels[T], j *job, from, to int) {
 	scalars := prim.As[T](prim.Bytes(r.scalars[:]))
 	first, second := scalars[:1], scalars[1:2]
 	first[0], second[0] = T(j.scalars[0]), T(j.scalars[1])

@@ -121,13 +121,13 @@ func (e *cloningEngine) Memcpy(dst, src tensor.Memory) error {
 	from := callingSolver()
 	to, isRaw := dst.(rawMemory)
 	source, isRawToo := src.(rawMemory)
-	if from.solver == nil || !isRaw || !isRawToo || to.MemSize() != source.MemSize() {
+	if from.solver == nil || !isRaw || !isRawToo || to.MemSize() != source.MemSize() || to.MemSize()%4 != 0 {
 		return e.StdEng.Memcpy(dst, src)
 	}
-	e.pending.add(job{operation: operation{form: copied}, dst: to.Uint8s(), a: source.Uint8s()})
+	e.pending.add(job{operation: operation{form: oneTensor, fn: prim.Load}, dst: to.Uint8s(), a: source.Uint8s()})
 	// Each of Adam's own clones is followed by another call of this engine.
 	if from.solver.Name != adam || !from.clones {
-		e.pending.run(true)
+		e.pending.run()
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
+	"github.com/lockstep/lockstep/internal/kernels/workers"
 	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 )
 
@@ -37,9 +38,11 @@ func gradientOf(t testing.TB, node *G.Node) *tensor.Dense {
 }
 
 func equipped(t testing.TB, nodes ...*G.Node) *G.Node {
-	equipment := NewEquipment(nodes)
+	pool := workers.New(min(2, runtime.GOMAXPROCS(0)))
+	t.Cleanup(pool.Close)
+	equipment := NewEquipment(nodes, pool)
 	equipment.Equip()
-	t.Cleanup(func() { runtime.KeepAlive(equipment) })
+	t.Cleanup(equipment.Close)
 	return nodes[0]
 }
 
@@ -59,7 +62,7 @@ func TestSolversKeepTheirOwnBits(t *testing.T) {
 	for kind, newSolver := range makers {
 		for _, dtype := range []tensor.Dtype{tensor.Float32, tensor.Float64} {
 			for _, opts := range [][]G.SolverOpt{nil, everything} {
-				for _, shape := range [][]int{{301, 67}, {1, 5}, {1, 1}, {3}} {
+				for _, shape := range [][]int{{601, 67}, {1, 5}, {1, 1}, {3}} {
 					plain, fast := parameter(dtype, "w", shape...), equipped(t, parameter(dtype, "w", shape...))
 					for _, node := range []*G.Node{plain, fast} {
 						solver := newSolver(opts...)
@@ -222,7 +225,7 @@ func TestNewOptimizerReplacesTheOthersUntilTheyStepAgain(t *testing.T) {
 
 func TestWatchGoesWithItsNode(t *testing.T) {
 	node := parameter(tensor.Float32, "w", 2)
-	NewEquipment(G.Nodes{node}).Equip()
+	NewEquipment(G.Nodes{node}, nil).Equip()
 	key := weak.Make(node)
 	for range 1000 {
 		if _, kept := watches.Load(key); !kept {

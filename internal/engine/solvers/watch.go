@@ -34,8 +34,7 @@ type Watch struct {
 	name             string
 	gradient         cloningEngine
 	weight, restored engine
-	// recycler is that of the latest Equipment, and goes with its machine.
-	recycler atomic.Pointer[weak.Pointer[recycler]]
+	equipment        atomic.Pointer[weak.Pointer[Equipment]]
 	// gradientAt tells the gradient from its clones.
 	gradientAt atomic.Uintptr
 
@@ -59,7 +58,7 @@ func WatchOf(node *gorgonia.Node) *Watch {
 	}
 	w := &Watch{name: node.Name()}
 	for _, e := range []*engine{&w.gradient.engine, &w.weight, &w.restored} {
-		e.watch, e.runner = w, e
+		e.watch, e.runner, e.pending.watch = w, e, w
 	}
 	known, found = watches.LoadOrStore(key, w)
 	if !found {
@@ -100,48 +99,6 @@ func (w *Watch) Forget() {
 	defer w.mu.Unlock()
 	w.latest.Store(nil)
 	w.steppers, w.current = nil, 0
-}
-
-// Equipment is what one machine gives its parameters for the solvers that step
-// them. It holds spare memory for as long as it is kept.
-type Equipment struct {
-	params   gorgonia.Nodes
-	watches  []*Watch
-	recycler *recycler
-	weak     *weak.Pointer[recycler]
-}
-
-// NewEquipment changes nothing yet.
-func NewEquipment(params gorgonia.Nodes) *Equipment {
-	e := &Equipment{params: params, recycler: &recycler{free: map[int][]block{}}}
-	e.weak = new(weak.Make(e.recycler))
-	for _, param := range params {
-		e.watches = append(e.watches, WatchOf(param))
-	}
-	return e
-}
-
-// Equip gives the weights and gradients their engines. It allocates nothing if they have them.
-func (e *Equipment) Equip() {
-	for i, w := range e.watches {
-		gradient, _ := e.params[i].Grad() // one that has none is not stepped
-		w.recycler.Store(e.weak)
-		equip(e.params[i].Value(), &w.weight)
-		equip(gradient, &w.gradient)
-		if dense, isDense := gradient.(*tensor.Dense); isDense {
-			w.gradientAt.Store(block(dense.Raw).Uintptr())
-		}
-	}
-}
-
-// recyclerFor returns nil unless a solver writes all of any tensor that it makes.
-// The program, or Barzilai and Borwein's products, may count on zeros.
-func (w *Watch) recyclerFor(solver *Stepper) *recycler {
-	held := w.recycler.Load()
-	if solver == nil || solver.Name == barzilaiBorwein || held == nil {
-		return nil
-	}
-	return held.Value()
 }
 
 // EquipRestored marks a solver's state as this parameter's, so that stepping
