@@ -120,6 +120,15 @@ func TestFineTuningResumes(t *testing.T) {
 	command(t, ddptrain, "predict", "--checkpoint", flags[7], "--data", exported).refuses(1, "--export DIR")
 }
 
+func TestAnExportFolderServesOneJobAtATime(t *testing.T) {
+	from, export, folder := copyOf(t, "tied"), t.TempDir(), t.TempDir()
+	first := tune(t, from, "--epochs", "50000", "--export", export, "--checkpoint", folder).start()
+	awaitSave(folder)
+	tune(t, from, "--export", export).refuses(1, "another --export folder")
+	first.kill()
+	tune(t, from, "--export", export).result()
+}
+
 func TestWhatCannotBeFineTunedIsNamed(t *testing.T) {
 	for words, swap := range map[string][2]string{
 		`model_type "qwen2"`:                           {`"llama"`, `"qwen2"`},

@@ -57,20 +57,28 @@ func TestTheBaselineIsTheCommonestClass(t *testing.T) {
 	}
 }
 
+func awaitSave(folder string) {
+	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+		if _, err := os.Stat(filepath.Join(folder, "checkpoint.safetensors")); err == nil {
+			return
+		}
+	}
+}
+
+func (p *process) kill() {
+	if err := p.Process.Kill(); err != nil {
+		p.t.Fatal(err)
+	}
+	_ = p.Wait() // it was killed
+}
+
 func TestAFolderServesOneJobAtATime(t *testing.T) {
 	folder := t.TempDir()
 	flags := with(small, "--epochs", "50000", "--checkpoint", folder)
 	first := command(t, ddptrain, flags...).start()
-	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(5 * time.Millisecond) {
-		if _, err := os.Stat(filepath.Join(folder, "checkpoint.safetensors")); err == nil || time.Now().After(deadline) {
-			break
-		}
-	}
+	awaitSave(folder)
 	command(t, ddptrain, with(flags, "--nproc", "2")...).refuses(1, "another job is using")
-	if err := first.Process.Kill(); err != nil {
-		t.Fatal(err)
-	}
-	_ = first.Wait() // it was killed
+	first.kill()
 	command(t, ddptrain, with(flags, "--steps", "1")...).result()
 }
 

@@ -192,6 +192,14 @@ func TestGapsAndNewCategoriesTakeTheTrainingMean(t *testing.T) {
 	wantError(t, err, `"long" is not a number`)
 }
 
+func TestBlankRowsAmongInputsAreCounted(t *testing.T) {
+	schema := load(t, file(t, header+rows()), Options{}).Schema
+	inputs, err := LoadInputs(file(t, ",,\n1,2,3\n,,\nNA,,\n,,\n"), schema)
+	if err != nil || inputs.Len() != 2 || !strings.Contains(strings.Join(inputs.Notes, "\n"), "1 rows are blank") {
+		t.Errorf("got %+v, %v", inputs, err)
+	}
+}
+
 func TestAnAmbiguousLayoutIsRefused(t *testing.T) {
 	schema := load(t, file(t, eachLine(rows(), "7,$1")), Options{Ignore: []string{"1"}}).Schema
 	for content, want := range map[string]string{"7,1.5,2,3\n": "ambiguous", "7,1.5,,3,\n": "blank column"} {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -24,6 +25,8 @@ type record struct {
 	cells []string
 	// width counts the empty cells at the end too.
 	width int
+	// blanks counts the rows before it that had separators or quotes, but no value.
+	blanks int
 }
 
 func (r record) cell(column int) string {
@@ -48,6 +51,7 @@ func isFilled(cell string) bool { return cell != "" }
 type records struct {
 	csv    *csv.Reader
 	source *counter
+	blanks int
 }
 
 func newRecords(r io.Reader, separator rune) *records {
@@ -60,7 +64,7 @@ func newRecords(r io.Reader, separator rune) *records {
 	reader := csv.NewReader(source)
 	reader.Comma, reader.FieldsPerRecord, reader.ReuseRecord = separator, -1, true
 	reader.TrimLeadingSpace = separator != '\t' // which would swallow empty cells
-	return &records{reader, source}
+	return &records{csv: reader, source: source}
 }
 
 // next returns a record that is valid until the next call, or io.EOF.
@@ -81,8 +85,9 @@ func (r *records) next() (record, error) {
 		}
 		if end > 0 {
 			line, _ := r.csv.FieldPos(0)
-			return record{line, cells[:end], len(cells)}, nil
+			return record{line, cells[:end], len(cells), r.blanks}, nil
 		}
+		r.blanks++
 	}
 }
 
@@ -95,7 +100,8 @@ func (r *records) head() (head []record, err error) {
 		} else if err != nil {
 			return head, err
 		}
-		head = append(head, record{next.line, append([]string(nil), next.cells...), next.width})
+		next.cells = slices.Clone(next.cells)
+		head = append(head, next)
 	}
 	return head, nil
 }

@@ -19,6 +19,8 @@ type table struct {
 	labels            column
 	unlabelled, short spelling
 	last              record
+	// blanks counts the blank rows among the others.
+	blanks int
 }
 
 func readTable(r io.Reader, pick picker) (*samples, error) {
@@ -94,7 +96,10 @@ func (t *table) add(r record) error {
 			return fmt.Errorf("%v, %s: %w", at, t.title(t.columns[t.label]), err)
 		}
 	}
-	t.last = record{line: r.line, cells: append(t.last.cells[:0], r.cells...)}
+	if t.last.line > 0 {
+		t.blanks += r.blanks - t.last.blanks
+	}
+	t.last = record{line: r.line, blanks: r.blanks, cells: append(t.last.cells[:0], r.cells...)}
 	return cells.values.add(t.row)
 }
 
@@ -107,6 +112,9 @@ func (t *table) finish() error {
 		t.samples.notes = append(t.samples.notes, fmt.Sprintf("%d rows end early, the first at %v, and their last cells are taken as missing", t.short.count, t.short.first))
 	}
 	if t.label < 0 {
+		if t.blanks > 0 {
+			t.samples.notes = append(t.samples.notes, fmt.Sprintf("%d rows are blank, and get no prediction: write NA in a row that needs one", t.blanks))
+		}
 		return nil
 	}
 	found := &t.samples.labels

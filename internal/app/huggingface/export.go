@@ -2,6 +2,7 @@ package huggingface
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,8 +13,8 @@ import (
 	"github.com/google/renameio/v2/maybe"
 )
 
-// markerName marks a folder as an export, which a later one may replace.
-const markerName = "ddptrain.json"
+// MarkerName marks a folder as an export, which a later one may replace.
+const MarkerName = "ddptrain.json"
 
 // CheckExport refuses a folder in which an export would overwrite a model that
 // is not an earlier export.
@@ -26,12 +27,12 @@ func (f *Folder) CheckExport(path string) error {
 		return fmt.Errorf("%s is the model to start from, and would be overwritten: give another --export folder", path)
 	}
 	entries, err := os.ReadDir(path)
-	if err != nil || slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return entry.Name() == markerName }) {
+	if err != nil || slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return entry.Name() == MarkerName }) {
 		return err
 	}
 	for _, entry := range entries {
 		name := entry.Name()
-		if name == configName || strings.HasPrefix(name, "model") && strings.Contains(name, ".safetensors") || f.companions[name] != nil {
+		if name == configName || strings.HasPrefix(name, "model") && strings.Contains(name, ".safetensors") || tokenizerFile.MatchString(name) || f.companions[name] != nil {
 			return fmt.Errorf("%s holds a %s that ddptrain did not export, and it would be overwritten: give another --export folder", path, name)
 		}
 	}
@@ -53,13 +54,22 @@ func (f *Folder) Export(path, dtype string, about []byte) error {
 	write := func(name string, content []byte) error {
 		return maybe.WriteFile(filepath.Join(path, name), content, 0o666)
 	}
-	if err := write(markerName, about); err != nil {
+	// An earlier export of another model may have left files that would count.
+	entries, err := os.ReadDir(path)
+	if err != nil {
 		return err
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); tokenizerFile.MatchString(name) && f.companions[name] == nil {
+			if err := os.Remove(filepath.Join(path, name)); err != nil {
+				return err
+			}
+		}
 	}
 	for name, content := range f.companions {
 		if err := write(name, content); err != nil {
 			return err
 		}
 	}
-	return write(configName, append(config, '\n'))
+	return errors.Join(write(configName, append(config, '\n')), write(MarkerName, about))
 }

@@ -26,8 +26,11 @@ const (
 	generationName = "generation_config.json"
 )
 
-// companion matches the files that an export takes over as they are.
-var companion = regexp.MustCompile(`^(tokenizer.*\.(json|model)|(generation_config|special_tokens_map|added_tokens|vocab)\.json|merges\.txt|chat_template\.\w+|(LICEN[CS]E|NOTICE|USE_POLICY).*)$`)
+// An export takes over these files as they are.
+var (
+	tokenizerFile = regexp.MustCompile(`^((tokenizer|tokenizer_config|generation_config|special_tokens_map|added_tokens|vocab)\.json|tokenizer\.model|merges\.txt|chat_template\.(jinja|json))$`)
+	licenceFile   = regexp.MustCompile(`^(LICEN[CS]E|NOTICE|USE_POLICY)`)
+)
 
 // Folder is a model's folder, with all but its weights read.
 type Folder struct {
@@ -66,7 +69,7 @@ func Open(path string) (*Folder, error) {
 		if strings.HasPrefix(name, "model") && strings.HasSuffix(name, ".safetensors") {
 			f.weights = append(f.weights, name)
 		}
-		if companion.MatchString(name) && !entry.IsDir() {
+		if (tokenizerFile.MatchString(name) || licenceFile.MatchString(name)) && !entry.IsDir() {
 			if f.companions[name], err = os.ReadFile(filepath.Join(path, name)); err != nil {
 				return nil, err
 			}

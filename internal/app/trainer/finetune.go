@@ -9,6 +9,9 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"slices"
+
+	"github.com/gofrs/flock"
 
 	"github.com/lockstep/lockstep/ddp/checkpoint"
 	"github.com/lockstep/lockstep/internal/app/data"
@@ -74,8 +77,13 @@ func (r *Run) checkFolders() (err error) {
 		return nil
 	}
 	s := r.settings
-	if s.Export != "" {
+	lock := filepath.Join(s.Export, huggingface.MarkerName)
+	// A run that starts again has the lock already.
+	if s.Export != "" && !slices.ContainsFunc(r.locks, func(held *flock.Flock) bool { return held.Path() == lock }) {
 		if err := r.task.folder.CheckExport(s.Export); err != nil {
+			return err
+		}
+		if err := r.claim(lock, "--export"); err != nil {
 			return err
 		}
 	}
@@ -121,19 +129,19 @@ func (r *Run) Export(result *Result) error {
 	if s.Export == "" {
 		return nil
 	}
-	var err error
-	if r.group.Rank() == 0 {
-		err = r.describeExport(result)
-	}
-	if err := Agree(r.group, err); err != nil {
-		return err
-	}
 	merged := checkpoint.WithEdit(func(name string, weight []float32) error {
 		r.model.Merge(name, weight)
 		return nil
 	})
 	if err := checkpoint.SaveWeights(s.ExportPath(), r.machine, withoutAdapters, merged, checkpoint.WithType(checkpoint.Type(s.ExportType))); err != nil {
 		return Agree(r.group, err)
+	}
+	var err error
+	if r.group.Rank() == 0 {
+		err = r.describeExport(result)
+	}
+	if err := Agree(r.group, err); err != nil {
+		return err
 	}
 	r.lead().Info().Str("folder", s.Export).Msg("exported")
 	return nil

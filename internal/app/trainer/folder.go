@@ -23,23 +23,33 @@ func (s Settings) CheckpointPath() string {
 	return filepath.Join(s.Checkpoint, checkpointName)
 }
 
-// openFolder claims the checkpoint folder until the run is closed or its
-// process dies. It returns the record there, or "" if there is none.
+// claim locks a file until the run is closed or its process dies, so that no
+// other job writes in the folder that the named flag gave.
+func (r *Run) claim(path, flag string) error {
+	// NFS locks only files that are open for writing.
+	lock, folder := flock.New(path, flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(0o666)), filepath.Dir(path)
+	locked, err := lock.TryLock()
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+		r.log.Warn().Msgf("the file system of %s has no locks: make sure that no other job writes there", folder)
+	case err != nil:
+		return fmt.Errorf("%s cannot be locked against other jobs: %w", folder, err)
+	case !locked:
+		return fmt.Errorf("another job is using the folder %s: wait for it to end, or give another %s folder", folder, flag)
+	}
+	r.locks = append(r.locks, lock)
+	return nil
+}
+
+// openFolder claims the checkpoint folder, and returns the record there, or ""
+// if there is none.
 func (r *Run) openFolder() (string, error) {
 	folder := r.settings.Checkpoint
 	if folder == "" || r.group.Rank() > 0 {
 		return "", nil
 	}
-	// NFS locks only files that are open for writing.
-	r.lock = flock.New(filepath.Join(folder, lockName), flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(0o666))
-	locked, err := r.lock.TryLock()
-	switch {
-	case errors.Is(err, errors.ErrUnsupported):
-		r.log.Warn().Msgf("the file system of %s has no locks: make sure that no other job saves there", folder)
-	case err != nil:
-		return "", fmt.Errorf("%s cannot be locked against other jobs: %w", folder, err)
-	case !locked:
-		return "", fmt.Errorf("another job is using the checkpoint folder %s: wait for it to end, or give another --checkpoint folder", folder)
+	if err := r.claim(filepath.Join(folder, lockName), "--checkpoint"); err != nil {
+		return "", err
 	}
 	text, err := readRecord(folder)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -29,8 +29,8 @@ type Run struct {
 	machine   *ddp.Machine
 	optimizer *optim.Optimizer
 	record    record
-	// lock is rank 0's claim on the checkpoint folder.
-	lock *flock.Flock
+	// locks are rank 0's claims on the folders that it writes in.
+	locks []*flock.Flock
 	// totalSteps is the length of the schedule, whatever StopAt says.
 	totalSteps int
 }
@@ -118,8 +118,8 @@ func (r *Run) Close() (err error) {
 	if r.machine != nil {
 		err = r.machine.Close()
 	}
-	if r.lock != nil {
-		err = errors.Join(err, r.lock.Unlock())
+	for _, lock := range r.locks {
+		err = errors.Join(err, lock.Unlock())
 	}
 	return err
 }

@@ -83,8 +83,8 @@ func loadTask(s Settings, world, version int) (*task, error) {
 }
 
 func isSmallTable(set *data.Set) bool {
-	const mostCells = 1 << 16
-	return set.Uses != nil && set.Train.Len()*len(set.Uses) <= mostCells
+	const mostRows, mostCells = 1200, 1 << 16
+	return set.Uses != nil && (set.Train.Len() <= mostRows || set.Train.Len()*len(set.Uses) <= mostCells)
 }
 
 // sizeForSmallTable replaces the usual sizes, with which a few hundred rows
