@@ -140,7 +140,8 @@ func (c *Comm) linkSockets(ctx context.Context, p *peer, size int, poller *link.
 		_ = scatter.Close()
 		return nil, err
 	}
-	return tcp.NewLink(scatter, gather, size, mesh.PeerTimeout, poller.Wake)
+	// A rank that is stopped or cut off also leaves a record unfinished, so heartbeats get to name it first.
+	return tcp.NewLink(scatter, gather, size, mesh.PeerTimeout*3/2, poller.Wake)
 }
 
 func eachPeer(ctx context.Context, peers []*peer, do func(context.Context, *peer) error) error {

@@ -76,6 +76,7 @@ func TestAlteredByteEndsTheJob(t *testing.T) {
 		"in a length":    {50, 400 + overhead, 3, "lacked its end"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			onHosts(t, []int{2, 2}, func(t *testing.T, world *comm.Comm) {
 				var armed atomic.Bool
 				group := rejoin(t, func(config *comm.Config) {
@@ -155,10 +156,14 @@ func TestSlowConnectionCountsAgainstTheJoinTimeout(t *testing.T) {
 				group, err := comm.Join(t.Context(), config)
 				rendezvousByFile(t, world, "done")
 				var failure *fault.Error
-				if delay == time.Hour && errors.As(err, &failure) {
+				switch {
+				case delay < time.Hour:
+					must(t, err)
+					must(t, group.Close())
+				case errors.As(err, &failure):
 					expectFault(t, err, failure.Rank, fault.ErrJoinTimeout, "raise DDP_JOIN_TIMEOUT")
-				} else if must(t, err); delay == time.Hour || group.Close() != nil {
-					t.Error("the ranks connected through a relay that passes nothing")
+				default:
+					t.Errorf("a relay that passes nothing gave %v", err)
 				}
 			})
 		})

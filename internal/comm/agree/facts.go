@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/comm"
@@ -27,9 +26,8 @@ func Compare(group *comm.Comm, label string, facts []string, failure error) (*Di
 	if failure != nil {
 		text = failed + failure.Error()
 	}
-	digest := sha256.Sum256([]byte(text))
-	digests, err := gatherEqual(group, label, digest[:])
-	if err != nil || !slices.ContainsFunc(digests, func(theirs []byte) bool { return !bytes.Equal(theirs, digest[:]) }) {
+	same, err := allSame(group, label, sha256.Sum256([]byte(text)))
+	if err != nil || same {
 		return nil, cmp.Or(failure, err)
 	}
 	texts, err := Gather(group, label, []byte(text))
@@ -52,6 +50,18 @@ func Compare(group *comm.Comm, label string, facts []string, failure error) (*Di
 		}
 	}
 	return nil, nil
+}
+
+// allSame reports whether all ranks have the same digest. With its complement
+// beside it, the largest bytes are this rank's own only if no other rank's differ.
+func allSame(group *comm.Comm, label string, digest [sha256.Size]byte) (bool, error) {
+	var own []byte
+	for _, b := range digest {
+		own = append(own, b, ^b)
+	}
+	largest := bytes.Clone(own)
+	err := reduce(group, label, comm.Max, comm.Uint8, largest)
+	return bytes.Equal(largest, own), err
 }
 
 func at(list []string, i int) string {

@@ -1,7 +1,6 @@
 package agree
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"slices"
@@ -25,7 +24,7 @@ func FirstFailure(group *comm.Comm, label string, own error) (*Failure, error) {
 	if own != nil {
 		first[0] = int64(group.Rank())
 	}
-	err := group.Do(context.Background(), &comm.Request{Kind: comm.AllReduce, Op: comm.Min, Elem: comm.Int64, Data: prim.Bytes(first), Label: label})
+	err := reduce(group, label, comm.Min, comm.Int64, prim.Bytes(first))
 	failure := &Failure{int(first[0]), own}
 	if err != nil || failure.Rank == group.WorldSize() {
 		return nil, err

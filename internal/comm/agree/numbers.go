@@ -34,31 +34,40 @@ func (t *Table) Exchange(own ...float64) error {
 // Row returns a rank's numbers.
 func (t *Table) Row(rank int) []float64 { return t.cells[rank*t.width:][:t.width] }
 
-// Medians replaces each number with its median over the ranks.
+// medianRows bounds the ranks that a median is taken over, so that its cost does not grow with the job.
+const medianRows = 16
+
+// Medians replaces each number with its median over the ranks, or in a large
+// group over a sample of them, evenly spaced.
 func Medians(group *comm.Comm, label string, numbers ...*float64) error {
-	own := make([]float64, len(numbers))
-	for i, number := range numbers {
-		own[i] = *number
+	rows := min(group.WorldSize(), medianRows)
+	table := make([]float64, len(numbers)*rows) // zero where another rank's number belongs
+	for row := range rows {
+		if row*group.WorldSize()/rows != group.Rank() {
+			continue
+		}
+		for i, number := range numbers {
+			table[i*rows+row] = *number
+		}
 	}
-	t := NewTable(group, label, len(own))
-	if err := t.Exchange(own...); err != nil {
+	if err := reduce(group, label, comm.Sum, comm.Float64, prim.Bytes(table)); err != nil {
 		return err
 	}
-	column := make([]float64, group.WorldSize())
 	for i, number := range numbers {
-		for rank := range column {
-			column[rank] = t.Row(rank)[i]
-		}
-		*number = median(column)
+		*number = median(table[i*rows:][:rows])
 	}
 	return nil
 }
 
 // Largest returns the largest of the ranks' numbers.
 func Largest(group *comm.Comm, label string, own float64) (float64, error) {
-	t := NewTable(group, label, 1)
-	err := t.Exchange(own)
-	return slices.Max(t.cells), err
+	largest := []float64{own}
+	err := reduce(group, label, comm.Max, comm.Float64, prim.Bytes(largest))
+	return largest[0], err
+}
+
+func reduce(group *comm.Comm, label string, op comm.Op, elem comm.Elem, data []byte) error {
+	return group.Do(context.Background(), &comm.Request{Kind: comm.AllReduce, Op: op, Elem: elem, Data: data, Label: label})
 }
 
 // median sorts its argument and returns the middle of it.

@@ -16,9 +16,15 @@ const redialPause = 50 * time.Millisecond
 
 // call says who opens a connection, and what for.
 type call struct {
-	Group   string // on a Unix socket, nothing else tells one job from another
 	Rank    int
 	Purpose string
+}
+
+// hello is what the rank that dials says first.
+type hello struct {
+	Call  call
+	Group string // on a Unix socket, nothing else tells one job from another
+	Plain bool   // encryption ends with the handshake
 }
 
 func (m *Mesh) arrival(c call) chan *wire.Conn {
@@ -30,13 +36,16 @@ func (m *Mesh) arrival(c call) chan *wire.Conn {
 	return m.arrivals[c]
 }
 
-func (m *Mesh) arrive(conn *wire.Conn, c call) {
-	if c.Group != m.membership.Group {
+func (m *Mesh) arrive(conn *wire.Conn, h hello) {
+	if h.Group != m.membership.Group {
 		_ = conn.Close()
 		return
 	}
+	if h.Plain {
+		conn.StopEncrypting()
+	}
 	select {
-	case m.arrival(c) <- conn:
+	case m.arrival(h.Call) <- conn:
 	default:
 		_ = conn.Close()
 	}
@@ -56,9 +65,6 @@ func (m *Mesh) Connect(caller context.Context, rank int, purpose string) (conn *
 	}
 	switch {
 	case err == nil:
-		if !m.Encrypt || m.members[rank].Host == m.members[m.Rank].Host {
-			conn.StopEncrypting()
-		}
 		return conn, nil
 	case caller.Err() != nil:
 		return nil, caller.Err()
@@ -74,9 +80,12 @@ func (m *Mesh) Connect(caller context.Context, rank int, purpose string) (conn *
 		"rank %d cannot be reached by rank %d (%w); if it is running, choose a network with DDP_INTERFACE", rank, m.Rank, err)
 }
 
-// Altered is the failure for bytes that TLS has refused.
+// Altered is the failure for bytes that TLS has refused, as rank to learned when it read from rank from.
 func Altered(from, to int, err error) *fault.Error {
-	return fault.New(from, fault.ErrCorrupted, "between rank %d and rank %d, %w; the network is faulty, or somebody is tampering with it", from, to, err)
+	if wire.RefusedByPeer(err) {
+		from, to = to, from
+	}
+	return fault.New(from, fault.ErrCorrupted, "from rank %d to rank %d, %w; the network is faulty, or somebody is tampering with it", from, to, err)
 }
 
 func (m *Mesh) dial(ctx context.Context, rank int, purpose string) (*wire.Conn, error) {
@@ -87,9 +96,17 @@ func (m *Mesh) dial(ctx context.Context, rank int, purpose string) (*wire.Conn, 
 	} else if m.Via != nil {
 		address = m.Via(address)
 	}
-	introduce := func(net.Conn) (call, error) { return call{m.membership.Group, m.Rank, purpose}, nil }
+	h := hello{Call: call{m.Rank, purpose}, Group: m.membership.Group}
+	introduce := func(socket net.Conn) (hello, error) {
+		// Two hosts may have one name, so the addresses must agree too.
+		h.Plain = !m.Encrypt || member.Host == m.members[m.Rank].Host && staysOnHost(socket)
+		return h, nil
+	}
 	for reminded := time.Now(); ; time.Sleep(redialPause) {
 		conn, err := wire.Dial(ctx, network, address, m.key, introduce)
+		if err == nil && h.Plain {
+			conn.StopEncrypting()
+		}
 		if !errors.Is(err, wire.ErrNoAnswer) || ctx.Err() != nil {
 			return conn, err
 		}
@@ -100,8 +117,13 @@ func (m *Mesh) dial(ctx context.Context, rank int, purpose string) (*wire.Conn, 
 	}
 }
 
+func staysOnHost(socket net.Conn) bool {
+	remote, overTCP := socket.RemoteAddr().(*net.TCPAddr)
+	return !overTCP || remote.IP.IsLoopback() || remote.IP.Equal(socket.LocalAddr().(*net.TCPAddr).IP)
+}
+
 func (m *Mesh) accept(ctx context.Context, rank int, purpose string) (*wire.Conn, error) {
-	c := call{m.membership.Group, rank, purpose}
+	c := call{rank, purpose}
 	select {
 	case conn := <-m.arrival(c):
 		m.mu.Lock()

@@ -62,8 +62,14 @@ func (m *Mesh) Watch(ctx context.Context, ranks []int) error {
 
 func (m *Mesh) add(p *peer) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
+	select {
+	case <-m.closing:
+		_ = p.conn.Close()
+		return
+	default:
+	}
 	m.neighbours = append(m.neighbours, p)
-	m.mu.Unlock()
 	m.peers[p.rank].Store(p)
 	m.running.Go(func() { m.listenTo(p) })
 	m.running.Go(func() {

@@ -144,7 +144,7 @@ func (j *joiner) refused(err error) error {
 	case j.OneHost():
 		cure = "run all ranks as one user with one home, or " + cure
 	default:
-		cure = fmt.Sprintf("on this host run `scp -p %s %s`, or %s", shellWord(j.Addr+":"+j.TokenFile), shellWord(j.TokenFile), cure)
+		cure = fmt.Sprintf("on this host run `scp -p %s %s`, or %s", shellWord(net.JoinHostPort(j.Addr, j.TokenFile)), shellWord(j.TokenFile), cure)
 	}
 	return fault.New(j.Rank, fault.ErrRefused, "rank %d was refused at %s: %w; give each job its own MASTER_PORT, and %s", j.Rank, master(j.Job), err, cure)
 }

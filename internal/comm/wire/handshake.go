@@ -109,6 +109,12 @@ func call[T any](socket net.Conn, key Key, introduce func(net.Conn) (T, error)) 
 	return conn, nil
 }
 
+// RefusedByPeer reports whether err is the other end's TLS alert, about what this end sent.
+func RefusedByPeer(err error) bool {
+	var failure *net.OpError
+	return errors.As(err, &failure) && failure.Op == "remote error"
+}
+
 // explain sorts a client's errors into this package's.
 func explain(err error) error {
 	var failure *net.OpError
@@ -119,7 +125,7 @@ func explain(err error) error {
 		return ErrNoAnswer
 	case !errors.As(err, &failure):
 		return err
-	case failure.Op == "remote error": // how TLS reports the server's refusal
+	case RefusedByPeer(err):
 		return ErrWrongKey
 	case failure.Op == "local error":
 		return fmt.Errorf("%w (%w)", ErrAltered, err)
