@@ -44,5 +44,5 @@ type Collective struct {
 	Limited bool
 	// Expected is the usual number of elements, if the Start reads that number at run time.
 	Expected int
-	Name    string
+	Name     string
 }

@@ -33,7 +33,8 @@ func (o Operand) String() string {
 	if o.Offset != 0 {
 		text += fmt.Sprint("+", o.Offset)
 	}
-	if text += fmt.Sprint(o.Shape); !o.IsContiguous() {
+	text += fmt.Sprint(o.Shape)
+	if !o.IsContiguous() {
 		text += fmt.Sprint("/", o.Strides)
 	}
 	return text

@@ -31,15 +31,29 @@ func Lives(p program.Program) map[*program.Buffer]Life {
 	return lives
 }
 
-// Profile returns the bytes of temporary buffers that are alive at each instruction.
+// Profile returns the bytes of temporary buffers that are alive at each
+// instruction. An output that overwrites an input counts once.
 func Profile(p program.Program) []int {
 	live := make([]int, len(p)+1)
-	for buffer, life := range Lives(p) {
+	lives := Lives(p)
+	for buffer, life := range lives {
 		live[life.First] += buffer.Bytes()
 		live[life.Last+1] -= buffer.Bytes()
 	}
 	for i := 1; i < len(live); i++ {
 		live[i] += live[i-1]
+	}
+	for i, in := range p {
+		for _, out := range in.Out {
+			life, alive := lives[out.Buffer]
+			if !alive || life.First != i {
+				continue
+			}
+			if donor := donorOf(p, i, out.Buffer, lives); donor != nil {
+				live[i] -= donor.Bytes()
+				delete(lives, donor)
+			}
+		}
 	}
 	return live[:len(p)]
 }
@@ -55,16 +69,13 @@ func Place(p program.Program) (offsets map[*program.Buffer]int, size int) {
 			if _, placed := offsets[buffer]; placed || buffer.Class != program.Temp {
 				continue
 			}
-			donor := slices.IndexFunc(in.In, func(input program.Operand) bool {
-				life, alive := lives[input.Buffer]
-				return alive && life.First < i && life.Last == i && canOverwrite(in, buffer, input.Buffer)
-			})
-			if donor < 0 {
+			donor := donorOf(p, i, buffer, lives)
+			if donor == nil {
 				offsets[buffer] = h.take(footprint(buffer))
 				continue
 			}
-			offsets[buffer] = offsets[in.In[donor].Buffer]
-			delete(lives, in.In[donor].Buffer)
+			offsets[buffer] = offsets[donor]
+			delete(lives, donor)
 		}
 		for operand := range in.Operands() {
 			life, alive := lives[operand.Buffer]
@@ -75,6 +86,17 @@ func Place(p program.Program) (offsets map[*program.Buffer]int, size int) {
 		}
 	}
 	return offsets, h.size
+}
+
+// donorOf returns an input of instruction i on which its new output may lie, or nil.
+func donorOf(p program.Program, i int, fresh *program.Buffer, lives map[*program.Buffer]Life) *program.Buffer {
+	for _, input := range p[i].In {
+		life, alive := lives[input.Buffer]
+		if alive && life.First < i && life.Last == i && canOverwrite(p[i], fresh, input.Buffer) {
+			return input.Buffer
+		}
+	}
+	return nil
 }
 
 // canOverwrite reports whether a new buffer may lie on one that an instruction

@@ -62,6 +62,9 @@ func TestAMapOverwritesOnlyAnInputThatItReadsLastAndAlike(t *testing.T) {
 		x, y, z := matrix(), matrix(), matrix()
 		p := slices.Concat(program.Program{program.Fill(x, 1)}, c.build(x, y), program.Program{program.Fill(z, 1), program.Copy(z, y)})
 		offsets, _ := Place(p)
+		if (Profile(p)[1] == x.Buffer.Bytes()) != c.shares {
+			t.Errorf("%s: the profile is %v", name, Profile(p))
+		}
 		if (offsets[x.Buffer] == offsets[y.Buffer]) != c.shares || offsets[z.Buffer] == offsets[y.Buffer] {
 			t.Errorf("%s: the buffers lie at %d, %d and %d", name, offsets[x.Buffer], offsets[y.Buffer], offsets[z.Buffer])
 		}

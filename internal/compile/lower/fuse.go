@@ -79,7 +79,8 @@ func chooseStored(g *ir.Graph, users [][]*ir.Node) []bool {
 				hosts[n.ID] = many
 			}
 		}
-		if stored[n.ID] = stored[n.ID] || hosts[n.ID] == many && !cheap[n.ID]; stored[n.ID] {
+		stored[n.ID] = stored[n.ID] || hosts[n.ID] == many && !cheap[n.ID]
+		if stored[n.ID] {
 			hosts[n.ID] = n.ID
 		}
 	}

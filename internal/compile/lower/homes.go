@@ -108,7 +108,11 @@ func (l *lowerer) memoryOf(owner *ir.Node) *home {
 func (l *lowerer) overlayMemory(n *ir.Node) *home {
 	outer, inHome := l.homeOf(n)
 	if !inHome {
-		outer = home{view: l.temp(n.DType, n.Shape), claim: overwrite}
+		model := program.Contiguous(nil, 0, n.Shape...)
+		if len(n.Shape) == 4 { // images stay channels-last, and heads stay merged
+			model = l.layoutOf(n.Args[0], chainLimit)
+		}
+		outer = home{view: l.tempLike(n.DType, n.Shape, model), claim: overwrite}
 	}
 	l.values[n.ID] = value{view: outer.view, delivered: inHome}
 	adds, begun := outer.adds || !tiles(n), false

@@ -49,6 +49,21 @@ func (l *lowerer) tempLike(dtype prim.DType, shape []int, model program.Operand)
 	return l.temp(dtype, ir.Permuted(shape, order)).Select(ir.Inverse(order))
 }
 
+// layoutOf returns a view whose axes lie as n's do or will, or else a row-major one.
+func (l *lowerer) layoutOf(n *ir.Node, depth int) program.Operand {
+	view := l.values[n.ID].view
+	switch {
+	case view.Buffer != nil && !isBroadcast(view):
+		return view
+	case depth > 0 && n.Op == ir.Permute:
+		return l.layoutOf(n.Args[0], depth-1).Select(n.Axes)
+	case depth > 0 && n.Op == ir.Apply:
+		whole := slices.IndexFunc(n.Args, func(arg *ir.Node) bool { return arg.Op != ir.Const && arg.Op != ir.Expand })
+		return l.layoutOf(n.Args[max(whole, 0)], depth-1)
+	}
+	return program.Contiguous(nil, 0, n.Shape...)
+}
+
 // arrange drops a Map's axes of size 1, and orders the rest to walk memory forwards.
 func arrange(in *program.Instr) {
 	model := cmp.Or(mainOperand(in.Out), mainOperand(in.In))

@@ -126,7 +126,8 @@ func (l *lowerer) contiguous(n *ir.Node) program.Operand {
 
 func (l *lowerer) lowerView(n *ir.Node) {
 	x, v := n.Args[0], &l.values[n.ID]
-	if v.delivered = l.values[x.ID].delivered; v.delivered {
+	v.delivered = l.values[x.ID].delivered
+	if v.delivered {
 		return
 	}
 	source := l.view(x)
@@ -139,7 +140,8 @@ func (l *lowerer) lowerView(n *ir.Node) {
 		v.view = cutOf(source, n.Cuts[0], n.Shape)
 	case ir.Reshape:
 		var ok bool
-		if v.view, ok = source.Reshape(n.Shape); !ok {
+		v.view, ok = source.Reshape(n.Shape)
+		if !ok {
 			v.view, _ = l.contiguous(x).Reshape(n.Shape)
 		}
 	}

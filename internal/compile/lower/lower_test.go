@@ -38,6 +38,22 @@ func TestKernelCounts(t *testing.T) {
 			x := input(b, 4, 6)
 			accumulate(b, b.MatMul(b.Concat(1, b.MatMul(x, input(b, 6, 2)), b.MatMul(x, input(b, 6, 3))), input(b, 5, 2)))
 		}},
+		"heads stay merged through a rotation": {"map map map map matmul", func(b *ir.Builder) {
+			turned := b.Rotary(b.Permute(input(b, 2, 5, 3, 4), 0, 2, 1, 3), input(b, 1, 1, 5, 2))
+			accumulate(b, b.MatMul(b.Reshape(b.Permute(turned, 0, 2, 1, 3), 10, 12), input(b, 12, 2)))
+		}},
+		"slices' gradients in any order need no clearing": {"matmul matmul matmul", func(b *ir.Builder) {
+			x, cuts := input(b, 4, 6), []ir.Cut{{Axis: 1, Start: 3, Step: 1}, {Axis: 1, Step: 1}}
+			both := b.Op(ir.Overlay, []int{4, 5}, ir.Attrs{Cuts: cuts}, b.MatMul(x, input(b, 6, 2)), b.MatMul(x, input(b, 6, 3)))
+			accumulate(b, b.MatMul(both, input(b, 5, 2)))
+		}},
+		"a shared weight is cut into panels once": {"map" + strings.Repeat(" matmul", 8), func(b *ir.Builder) {
+			h, w := input(b, 4, 96), input(b, 96, 96)
+			for range 8 {
+				h = b.MatMul(h, w)
+			}
+			accumulate(b, h)
+		}},
 		"a value and its column sums share a pass": {"map matmul", func(b *ir.Builder) {
 			dz := b.Apply(prim.ReLUGrad, input(b, 4, 6), input(b, 4, 6))
 			accumulate(b, b.Reduce(ir.Sum, dz, 0))
@@ -77,7 +93,8 @@ func TestWideExpressionsKeepToTheLimits(t *testing.T) {
 	}
 	exponentials := 0
 	for _, in := range p {
-		if exponentials += strings.Count(in.String(), "exp"); len(in.Expr.Terms) > program.MaxTerms || len(in.In)+len(in.Out) > program.MaxOperands {
+		exponentials += strings.Count(in.String(), "exp")
+		if len(in.Expr.Terms) > program.MaxTerms || len(in.In)+len(in.Out) > program.MaxOperands {
 			t.Errorf("%d terms and %d inputs", len(in.Expr.Terms), len(in.In))
 		}
 	}

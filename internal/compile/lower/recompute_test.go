@@ -7,7 +7,6 @@ import (
 
 	"github.com/lockstep/lockstep/internal/compile/arena"
 	"github.com/lockstep/lockstep/internal/compile/lower"
-	"github.com/lockstep/lockstep/internal/compile/passes"
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
@@ -41,15 +40,7 @@ func decoder(t *testing.T, mark bool) (*irtest.Model, program.Program) {
 	}
 	m.Origin.Block = 0
 	m.Train(x)
-	g, err := passes.Run(m.Graph(), passes.Options{FuseAttention: true})
-	if err != nil {
-		t.Fatal(err)
-	}
-	p, err := lower.Lower(g)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return m, p
+	return m, compiled(t, m)
 }
 
 func memory(p program.Program) int {

@@ -42,7 +42,8 @@ func batchProducts(g *ir.Graph) *ir.Graph {
 		held.left = append(held.left, simplestPermute(b, product.Args[0], []int{1, 0}))
 		held.right = append(held.right, product.Args[1])
 		held.depth += product.Args[1].Shape[0]
-		if remaining[n.Port]--; remaining[n.Port] > 0 && held.depth < deepEnough {
+		remaining[n.Port]--
+		if remaining[n.Port] > 0 && held.depth < deepEnough {
 			open[n.Port] = held
 			return product // no effect is built, so the product is dropped
 		}

@@ -13,7 +13,8 @@ func broadcastLate(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
 	var spread *ir.Node
 	var small []int
 	for _, arg := range args {
-		switch arg = flat(arg); {
+		arg = flat(arg)
+		switch {
 		case arg.Op == ir.Const:
 		case arg.Op != ir.Expand:
 			return nil
@@ -33,7 +34,8 @@ func broadcastLate(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
 	}
 	sources := make([]*ir.Node, len(args))
 	for i, arg := range args {
-		switch arg = flat(arg); {
+		arg = flat(arg)
+		switch {
 		case arg.Op == ir.Const:
 			sources[i] = b.Const(n.DType, arg.Value, small...)
 		case arg.Args[0].Count() == 1:

@@ -86,7 +86,8 @@ const polynomialDepth = 6
 
 // expand multiplies n out, if it is a polynomial in x and t of low enough degree.
 func expand(n, x, t *ir.Node, depth int) (p polynomial, ok bool) {
-	switch n = flat(n); {
+	n = flat(n)
+	switch {
 	case n == x:
 		return polynomial{1: {1}}, true
 	case n == t:

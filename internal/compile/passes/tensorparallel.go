@@ -33,7 +33,8 @@ func divideTensors(g *ir.Graph, opts Options) (*ir.Graph, error) {
 	g = g.Rewrite(func(b *ir.Builder, n *ir.Node, _ []*ir.Node) *ir.Node {
 		d.Builder = b
 		err := d.check(n)
-		if failure = cmp.Or(failure, err); failure != nil {
+		failure = cmp.Or(failure, err)
+		if failure != nil {
 			return b.Const(n.DType, 0, n.Shape...)
 		}
 		d.rebuilt[n.ID], d.splits[n.ID] = d.divide(n)

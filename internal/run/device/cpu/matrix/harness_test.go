@@ -89,7 +89,8 @@ func (t tensor) each(visit func(i, offset int)) {
 		visit(i, offset)
 		for axis := len(point) - 1; axis >= 0; axis-- {
 			offset += t.strides[axis]
-			if point[axis]++; point[axis] < t.shape[axis] {
+			point[axis]++
+			if point[axis] < t.shape[axis] {
 				break
 			}
 			offset, point[axis] = offset-point[axis]*t.strides[axis], 0

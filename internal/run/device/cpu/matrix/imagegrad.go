@@ -32,7 +32,8 @@ func phases(w prim.Window, direction, pixels, results int) (found []phase, gaps 
 			if reach%stride != 0 {
 				continue
 			}
-			switch p.taps++; p.taps {
+			p.taps++
+			switch p.taps {
 			case 1:
 				p.firstTap = tap
 			case 2:

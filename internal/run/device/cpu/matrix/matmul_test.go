@@ -42,7 +42,8 @@ func (p *problem) epilogue(out []sum) [][]sum {
 }
 
 func (d dice) biasAndReLU(p *problem, n int) {
-	if p.instr.ReLU = d.coin(); d.coin() {
+	p.instr.ReLU = d.coin()
+	if d.coin() {
 		p.in = append(p.in, d.contiguous(n))
 	}
 }

@@ -1,8 +1,6 @@
 package pointwise
 
 import (
-	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"sync"
@@ -74,39 +72,6 @@ func newMap(instr *program.Instr, at site, level isa.Level) (device.Kernel, erro
 	k.pool.Shared(k.partialBytes())
 	c.kernel, c.expr, c.outputs = nil, nil, nil
 	return k, nil
-}
-
-func checkMap(instr *program.Instr) error {
-	expr, first := instr.Expr, instr.Out[0]
-	switch {
-	case expr == nil || len(expr.Results) != len(instr.Out):
-		return errors.New("it needs an expression with one result for each output")
-	case len(instr.In)+len(instr.Out) > program.MaxOperands || len(first.Shape) > program.MaxRank:
-		return fmt.Errorf("it has more than %d operands or %d axes", program.MaxOperands, program.MaxRank)
-	case first.Count() == 0:
-		return fmt.Errorf("its shape %v is empty", first.Shape)
-	}
-	for _, operands := range [...][]program.Operand{instr.In, instr.Out} {
-		for _, o := range operands {
-			if o.DType() != first.DType() || !slices.Equal(o.Shape, first.Shape) || len(o.Strides) != len(o.Shape) {
-				return fmt.Errorf("operand %q is %v%v with strides %v, but the first output is %v%v",
-					o.Buffer.Name, o.DType(), o.Shape, o.Strides, first.DType(), first.Shape)
-			}
-		}
-	}
-	below := func(index, limit int) bool { return 0 <= index && index < limit }
-	for i, t := range expr.Terms {
-		if t.Fn >= prim.FnCount || t.Fn == prim.Load && !below(t.A, len(instr.In)) ||
-			t.Fn.Arity() > 0 && !below(t.A, i) || t.Fn.Arity() > 1 && !below(t.B, i) {
-			return fmt.Errorf("term %d uses something that is not defined before it", i)
-		}
-	}
-	for i, result := range expr.Results {
-		if !below(result.Term, len(expr.Terms)) {
-			return fmt.Errorf("result %d names no term", i)
-		}
-	}
-	return nil
 }
 
 // chooseTileBytes depends on the expression and on whether the columns are

@@ -127,7 +127,11 @@ func (f *formula) instr(in []program.Operand, out ...program.Operand) *program.I
 func (m memory) requireNoAllocation(t *testing.T, pools []*workers.Pool, instr *program.Instr, step *program.Step) {
 	t.Helper()
 	kernel := m.clone().compile(t, instr, pools[1], isa.Active())
-	if n := testing.AllocsPerRun(5, func() { kernel.Launch(step) }); n != 0 {
+	n := math.Inf(1)
+	for try := 0; n > 0 && try < 3; try++ { // a pool's threads may still be starting, and they count too
+		n = testing.AllocsPerRun(5, func() { kernel.Launch(step) })
+	}
+	if n != 0 {
 		t.Errorf("%v %s: %v allocations a launch", instr.Op, instr.Label, n)
 	}
 }

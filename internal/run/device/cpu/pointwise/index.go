@@ -35,7 +35,8 @@ func (k *gather) Do(task, _ int) {
 	for row := from; row < to; row++ {
 		source := batch*k.tableRows + int(indices[pick])
 		copy(out[row*k.rowBytes:][:k.rowBytes], table[source*k.rowBytes:])
-		if pick++; pick == k.picks {
+		pick++
+		if pick == k.picks {
 			batch, pick = batch+1, 0
 		}
 	}

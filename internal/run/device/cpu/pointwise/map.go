@@ -85,7 +85,8 @@ func (k *mapKernel) Do(task, worker int) {
 			}
 			moved = k.advance(&f.cursor)
 		}
-		if block++; block == k.blocks {
+		block++
+		if block == k.blocks {
 			block = 0
 		}
 	}

@@ -179,7 +179,8 @@ func evaluate(instr *program.Instr, before memory, step *program.Step) memory {
 			}
 		}
 		for axis := len(shape) - 1; axis >= 0; axis-- {
-			if index[axis] = (index[axis] + 1) % shape[axis]; index[axis] > 0 {
+			index[axis] = (index[axis] + 1) % shape[axis]
+			if index[axis] > 0 {
 				break
 			}
 		}

@@ -116,7 +116,8 @@ func (c *compiler) prefetchHint(cached place) place {
 
 // release ends one use of a node.
 func (c *compiler) release(n *node) {
-	if n.uses--; n.uses == 0 && n.reusable {
+	n.uses--
+	if n.uses == 0 && n.reusable {
 		c.free[n.varies] = append(c.free[n.varies], n.offset)
 	}
 }
