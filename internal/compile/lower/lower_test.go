@@ -38,7 +38,7 @@ func TestKernelCounts(t *testing.T) {
 			x := input(b, 4, 6)
 			accumulate(b, b.MatMul(b.Concat(1, b.MatMul(x, input(b, 6, 2)), b.MatMul(x, input(b, 6, 3))), input(b, 5, 2)))
 		}},
-		"heads stay merged through a rotation": {"map map map map matmul", func(b *ir.Builder) {
+		"heads stay merged through a rotation": {"map map map matmul", func(b *ir.Builder) {
 			turned := b.Rotary(b.Permute(input(b, 2, 5, 3, 4), 0, 2, 1, 3), input(b, 1, 1, 5, 2))
 			accumulate(b, b.MatMul(b.Reshape(b.Permute(turned, 0, 2, 1, 3), 10, 12), input(b, 12, 2)))
 		}},

@@ -166,3 +166,27 @@ func TestGELUIsRecognisedInAnyArrangementOfItsOwnConstants(t *testing.T) {
 		}
 	}
 }
+
+// A partner's heads stay with it from the divided projections, through fused
+// attention with grouped queries, to the product that joins them.
+func TestTransposedWeightsAreDividedAndHeadsStayApart(t *testing.T) {
+	b, divided := builder{ir.NewBuilder()}, map[*ir.Port]Division{}
+	linear := func(x *ir.Node, outputs, axis int) *ir.Node {
+		w := b.weight(outputs, x.Shape[1])
+		divided[w.Port] = Division{Part: b.weight(ir.Resized(w.Shape, axis, w.Shape[axis]/2)...).Port, Axis: axis}
+		return b.MatMul(x, b.Transpose(w))
+	}
+	x := b.data(6, 16)
+	heads := func(count int) *ir.Node {
+		return b.Permute(b.Reshape(linear(x, 4*count, 0), 1, 6, count, 4), 0, 2, 1, 3)
+	}
+	mixed := b.Attention(heads(4), heads(2), heads(2), ir.AttentionOptions{Scale: 1, Causal: true})
+	b.Store(ir.NewPort("y", x.DType, 6, 16), linear(b.Reshape(b.Permute(mixed, 0, 2, 1, 3), 6, 16), 16, 1))
+	g, err := Run(b.Graph(), Options{FuseAttention: true, Divided: divided, Partners: 2})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if text := g.String(); !strings.Contains(text, "[1 2 6 4] = attention") || strings.Count(text, "collective") != 2 {
+		t.Errorf("got\n%v", g)
+	}
+}

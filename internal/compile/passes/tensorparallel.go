@@ -54,7 +54,12 @@ type divider struct {
 	splits  []split
 }
 
+// division says how n is divided, if it is a tensor-parallel weight or its transpose.
 func (d *divider) division(n *ir.Node) (Division, bool) {
+	if n.Op == ir.Permute {
+		division, ok := d.division(n.Args[0])
+		return Division{division.Part, 1 - division.Axis}, ok
+	}
 	division, ok := d.Divided[n.Port]
 	return division, ok && n.Op == ir.Input
 }
@@ -66,20 +71,20 @@ func (d *divider) check(n *ir.Node) error {
 	for i, arg := range n.Args {
 		division, divided := d.division(arg)
 		switch {
-		case !divided:
+		case !divided, n.Op == ir.Permute:
 		case n.Op != ir.MatMul || i != 1:
-			return fmt.Errorf("the tensor-parallel weight %q is used by a %v; it can only be the right operand of Mul",
-				arg.Port.Buffer.Name, n.Op)
+			return fmt.Errorf("the tensor-parallel weight %q is used by a %v; it can only be the right operand of Mul, or the weight of nn.Linear",
+				division.Part.Buffer.Name, n.Op)
 		case division.Axis == 0 && n.Shape[0]%d.Partners != 0:
 			return fmt.Errorf("the product with the row-parallel weight %q has %d rows, which %d ranks cannot divide",
-				arg.Port.Buffer.Name, n.Shape[0], d.Partners)
+				division.Part.Buffer.Name, n.Shape[0], d.Partners)
 		}
 	}
 	return nil
 }
 
 func (d *divider) divide(n *ir.Node) (*ir.Node, split) {
-	if division, divided := d.division(n); divided {
+	if division, divided := d.division(n); divided && n.Op == ir.Input {
 		return d.Input(division.Part), split{division.Axis, 1}
 	}
 	first := slices.IndexFunc(n.Args, func(arg *ir.Node) bool { return d.splits[arg.ID].runs > 0 })
