@@ -55,7 +55,7 @@ func (h *heads[T]) gate(head, query int, row []T) {
 
 // amplifies reports whether the gate could lift one of a query's scores over scoreLimit.
 func (h *heads[T]) amplifies(head, query, length int) bool {
-	return h.Gated && slices.ContainsFunc(h.row(h.input(firstMask, head), query, length), func(x T) bool { return !(x*x <= 1) })
+	return h.Gated && slices.ContainsFunc(h.row(h.input(firstMask, head), query, length), func(x T) bool { return x*x > 1 || math.IsNaN(float64(x)) })
 }
 
 // maskSearch is the job that finds each query's reach under each distinct mask:
