@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -218,20 +219,21 @@ func (g *gradients) hold(l *lease) {
 
 func (g *gradients) areZero() bool { return isZero(g.host, g.layout.DType) }
 
+var zeros [4096]byte
+
 // isZero counts negative zeros as zeros.
 func isZero(memory []byte, dtype prim.DType) bool {
-	magnitudes := uint64(1<<63 - 1)
-	if dtype == prim.Float32 {
-		magnitudes &^= 1 << 31
+	for block := range slices.Chunk(memory, len(zeros)) {
+		if bytes.Equal(block, zeros[:len(block)]) { // the usual case, on vector instructions
+			continue
+		}
+		for i := range len(block) / dtype.Size() {
+			if dtype.Get(block, i) != 0 {
+				return false
+			}
+		}
 	}
-	words, seen := prim.As[int64](memory[:len(memory)&^7]), int64(0)
-	for ; len(words) >= 4 && uint64(seen)&magnitudes == 0; words = words[4:] {
-		seen |= words[0] | words[1] | words[2] | words[3]
-	}
-	for _, word := range words[:min(len(words), 3)] {
-		seen |= word
-	}
-	return uint64(seen)&magnitudes == 0 && (len(memory)%8 == 0 || dtype.Get(memory, len(memory)/4-1) == 0)
+	return true
 }
 
 func addTo(dst, src []byte, dtype prim.DType) {

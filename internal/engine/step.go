@@ -108,7 +108,7 @@ func (m *Machine) execute(v *variant, doing Activity, idle bool) error {
 	}
 	m.progress.Draws++
 	m.recorder.add(v, doing)
-	defer m.config.equipForSolver()
+	defer m.equipForSolver()
 	if doing == Accumulating {
 		m.progress.accumulated++
 		return nil
