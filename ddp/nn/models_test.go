@@ -2,6 +2,8 @@ package nn_test
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	G "gorgonia.org/gorgonia"
@@ -10,6 +12,7 @@ import (
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
 	"github.com/lockstep/lockstep/ddp/nn"
+	"github.com/lockstep/lockstep/ddp/optim"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
@@ -87,6 +90,34 @@ func TestAGradientPenalty(t *testing.T) {
 	noError(t, machine(t, p.Nodes(), ddp.WithLoss(penalty)).RunAll())
 	wantClose(t, "the penalty", floats(penalty.Value()), []float64{4.5}, 1e-12)
 	wantClose(t, "its gradient", gradient(t, w), []float64{1.5, 1.5, 1.5, 1.5, 1.5, 1.5}, 1e-12)
+}
+
+func TestTensorParallelLinears(t *testing.T) {
+	ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
+		weights := func(divided bool) (all []float64) {
+			p := newParams()
+			loss := decoder(p, 0, false)
+			named := func(prefixes ...string) G.Nodes {
+				return slices.DeleteFunc(p.Nodes(), func(n *G.Node) bool { return !slices.Contains(prefixes, strings.TrimRight(n.Name(), "01")) })
+			}
+			solver, err := optim.SGD(0.05)
+			noError(t, err)
+			opts := []ddp.Option{ddp.WithLoss(loss), ddp.WithGroup(group), ddp.WithOptimizer(solver)}
+			if divided {
+				opts = append(opts, ddp.WithTensorParallel(2, named("o", "down"), named("q", "k", "v", "gate", "up")))
+			}
+			vm := machine(t, p.Nodes(), opts...)
+			for range 3 {
+				noError(t, vm.RunAll())
+			}
+			noError(t, vm.SyncWeights())
+			for _, param := range p.Nodes() {
+				all = append(all, floats(param.Value())...)
+			}
+			return all
+		}
+		wantClose(t, "the weights", weights(true), weights(false), 1e-12)
+	})
 }
 
 func TestRanksWithOtherSettingsAreRefused(t *testing.T) {

@@ -133,7 +133,7 @@ func rewritesAreOn() bool {
 // form in which the middle is left out.
 func (g *graph) largeConstants() (warnings []string) {
 	for _, n := range g.forward {
-		if inspect.Kind(n) != inspect.KindTensorConstant || g.uses(n, g.isConstant) < 2 {
+		if inspect.Kind(n) != inspect.KindTensorConstant || !g.isShared(n) {
 			continue
 		}
 		if printed := fmt.Sprint(n.Value()); strings.Contains(printed, "...") || strings.Contains(printed, "⋮") {
@@ -142,4 +142,12 @@ func (g *graph) largeConstants() (warnings []string) {
 		}
 	}
 	return warnings
+}
+
+// isShared reports whether a constant has several uses, or one that was made twice.
+func (g *graph) isShared(constant *gorgonia.Node) bool {
+	return g.uses(constant, g.isConstant) > 1 || slices.ContainsFunc(g.users[constant], func(user *gorgonia.Node) bool {
+		repeated, known := g.isRepeated(user)
+		return repeated || !known && g.meetsItself(user)
+	})
 }

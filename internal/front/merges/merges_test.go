@@ -245,9 +245,15 @@ func largeConstant() *G.Node {
 }
 
 func TestLargeConstantsThatMayBeOneGetAWarning(t *testing.T) {
-	model, err := analyse(t, true, func(m *model) *G.Node { return times(add(m.hidden(300), largeConstant()), largeConstant()) })
-	if err != nil || len(model.Warnings()) != 1 || !strings.Contains(model.Warnings()[0], "nn.Constant") {
-		t.Fatalf("the error is %v, and the model %+v", err, model)
+	for i, build := range []func(h *G.Node) *G.Node{
+		func(h *G.Node) *G.Node { return times(add(h, largeConstant()), largeConstant()) },
+		func(h *G.Node) *G.Node { return times(add(h, largeConstant()), must(G.Tanh(add(h, largeConstant())))) },
+		func(h *G.Node) *G.Node { return add(times(h, largeConstant()), times(h, largeConstant())) },
+	} {
+		model, err := analyse(t, true, func(m *model) *G.Node { return build(m.hidden(300)) })
+		if err != nil || len(model.Warnings()) != 1 || !strings.Contains(model.Warnings()[0], "nn.Constant") {
+			t.Errorf("graph %d gets no warning; its error is %v", i, err)
+		}
 	}
 }
 
@@ -255,22 +261,37 @@ func TestLargeConstantsThatMayBeOneGetAWarning(t *testing.T) {
 func TestRandomSlicesAreRefusedJustWhenMerged(t *testing.T) {
 	random, merges := rand.New(rand.NewPCG(1, 2)), 0
 	const trials = 300
+	unary := func(f func(*G.Node) (*G.Node, error)) func(x, _ *G.Node) *G.Node {
+		return func(x, _ *G.Node) *G.Node { return must(f(x)) }
+	}
+	steps := []func(x, w *G.Node) *G.Node{
+		func(x, _ *G.Node) *G.Node { return x }, unary(G.Tanh), unary(G.Square), unary(G.Rectify), unary(G.Exp), times,
+		func(x, w *G.Node) *G.Node { return add(x, w) },
+		func(x, _ *G.Node) *G.Node { return must(G.Mean(x)) },
+		func(x, _ *G.Node) *G.Node { return must(G.Reshape(x, x.Shape())) },
+	}
 	for range trials {
 		width := []int{1, 16, 24, 64, 96, 100, 128, 256, 320}[random.IntN(9)]
 		count, merged := 1+random.IntN(20), false
 		size, withGrad := count*width+random.IntN(2)*random.IntN(600), random.IntN(2) == 0
+		first, second := random.IntN(len(steps)), random.IntN(len(steps))
 		_, err := analyse(t, withGrad, func(m *model) *G.Node {
-			z := m.weight(size, 2)
+			z, w := must(G.Tanh(m.weight(size, 2))), m.input("shared", width, 2)
 			var parts, terms G.Nodes
 			for i := range count {
 				part := must(G.Slice(z, G.S(i*width, (i+1)*width)))
 				merged = merged || slices.Contains(parts, part)
-				parts, terms = append(parts, part), append(terms, scaled(must(G.Tanh(part)), float64(i+2)))
+				if width == 1 {
+					w = m.input("shared", 2)
+				}
+				term := steps[second](steps[first](part, w), w)
+				parts, terms = append(parts, part), append(terms, scaled(term, float64(i+2)))
 			}
 			return add(terms...)
 		})
 		if merged != (err != nil) {
-			t.Errorf("%d slices of %d from %d, with Grad %t: merged is %t, and the error %v", count, width, size, withGrad, merged, err)
+			t.Errorf("%d slices of %d from %d through steps %d and %d, with Grad %t: merged is %t, and the error %v",
+				count, width, size, first, second, withGrad, merged, err)
 		}
 		if merged {
 			merges++

@@ -15,6 +15,8 @@ type graph struct {
 	// users lists the forward nodes that take a node's value, once for each operand.
 	users map[*gorgonia.Node]gorgonia.Nodes
 	reads map[*gorgonia.Node]int
+	// measured marks the nodes whose size is taken.
+	measured map[*gorgonia.Node]bool
 	// lastUser is the newest node of any kind that has a node as an operand.
 	lastUser map[*gorgonia.Node]*gorgonia.Node
 	// lastCost is the ID of the newest differentiated node, or -1 before Grad.
@@ -24,14 +26,14 @@ type graph struct {
 func newGraph(whole, forward gorgonia.Nodes) *graph {
 	g := &graph{
 		whole: whole, forward: forward, lastCost: -1, users: map[*gorgonia.Node]gorgonia.Nodes{},
-		reads: map[*gorgonia.Node]int{}, lastUser: map[*gorgonia.Node]*gorgonia.Node{},
+		reads: map[*gorgonia.Node]int{}, measured: map[*gorgonia.Node]bool{}, lastUser: map[*gorgonia.Node]*gorgonia.Node{},
 	}
 	for _, n := range whole {
 		if n.Deriv() != nil {
 			g.lastCost = n.ID()
 		}
 		for _, child := range inspect.Children(n) {
-			g.lastUser[child] = n
+			g.lastUser[child], g.measured[child] = n, g.measured[child] || inspect.Kind(n) == inspect.KindSize
 			if inspect.Kind(n) == inspect.KindRead {
 				g.reads[child]++
 			}
@@ -52,7 +54,8 @@ func newGraph(whole, forward gorgonia.Nodes) *graph {
 // or has given one of n's operands no new user to overwrite the repeats with.
 func (g *graph) keepsTrace(n *gorgonia.Node) bool {
 	return g.lastCost < 0 || n.ID() > g.lastCost || slices.ContainsFunc(inspect.Children(n), func(child *gorgonia.Node) bool {
-		return g.lastUser[child].ID() <= g.lastCost
+		// Grad asks again for the sizes that Mean took, which overwrites as well.
+		return g.lastUser[child].ID() <= g.lastCost && (n.Deriv() == nil || !g.measured[child] && !g.isSize(child))
 	})
 }
 
@@ -65,8 +68,9 @@ func (g *graph) isRepeated(n *gorgonia.Node) (repeated, known bool) {
 	for first := n; ; {
 		// Sound programs repeat these themselves, to predict or to broadcast.
 		usual := n != first && slices.Contains([]string{inspect.KindSoftmax, "sumOp", "maxOp", "reshapeOp", "repeatOp", "transposeOp", inspect.KindSlice}, inspect.Kind(n))
-		if repeated = inspect.Requests(n) > 1; repeated || g.keepsTrace(n) {
-			return repeated && !usual, !repeated || !usual
+		repeated = inspect.Requests(n) > 1
+		if repeated && !usual || !repeated && g.keepsTrace(n) {
+			return repeated, true
 		}
 		users := g.usersOf(n)
 		if len(users) != 1 || g.reads[n] > 1 {
@@ -86,7 +90,12 @@ type shared func(operand *gorgonia.Node) bool
 
 func (g *graph) isConstant(n *gorgonia.Node) bool {
 	kind := inspect.Kind(n)
-	return kind == inspect.KindScalarConstant || kind == inspect.KindTensorConstant || kind == inspect.KindSize
+	return kind == inspect.KindScalarConstant || kind == inspect.KindTensorConstant || g.isSize(n)
+}
+
+// isSize recognises the size of an axis, or a product of them.
+func (g *graph) isSize(n *gorgonia.Node) bool {
+	return inspect.Kind(n) == inspect.KindSize || isOp(n, "⊙") && g.isSize(inspect.Children(n)[1]) && g.isSize(inspect.Children(n)[0])
 }
 
 // isFixed also admits weights, and views of them.
