@@ -15,14 +15,14 @@ import (
 	"github.com/lockstep/lockstep/internal/comm/wire"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func connect(t *testing.T, encrypt bool) (near, far *wire.Conn) {
+func connect(t testing.TB, encrypt bool) (near, far *wire.Conn) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	key, err := wire.NewKey("secret", "")

@@ -35,7 +35,7 @@ func (c *Conn) StopEncrypting() { c.tls, c.records = nil, nil }
 
 // Redirect makes TLS read and write its records through transport, in place of
 // the socket. An error of transport's that is temporary leaves c usable.
-func (c *Conn) Redirect(transport io.ReadWriter) { c.records.transport = transport }
+func (c *Conn) Redirect(transport io.ReadWriter) { c.records.redirected = transport }
 
 func (c *Conn) Read(p []byte) (int, error) {
 	if c.tls == nil {
@@ -65,18 +65,22 @@ func RecordSize(header []byte) int { return RecordHeader + int(binary.BigEndian.
 // so TLS holds nothing back when the stream changes hands.
 type records struct {
 	net.Conn
-	transport io.ReadWriter
-	header    [RecordHeader]byte
-	at        int   // in the current record
-	err       error // of the last read
+	redirected io.ReadWriter // if set, it replaces the socket for good, and is read as it is
+	header     [RecordHeader]byte
+	at         int   // in the current record
+	err        error // of the last read
 }
 
 func (r *records) Read(p []byte) (n int, err error) {
+	if r.redirected != nil {
+		n, r.err = r.redirected.Read(p)
+		return n, r.err
+	}
 	if r.at < RecordHeader {
-		n, r.err = r.transport.Read(p[:min(len(p), RecordHeader-r.at)])
+		n, r.err = r.Conn.Read(p[:min(len(p), RecordHeader-r.at)])
 		copy(r.header[r.at:], p[:n])
 	} else {
-		n, r.err = r.transport.Read(p[:min(len(p), RecordSize(r.header[:])-r.at)])
+		n, r.err = r.Conn.Read(p[:min(len(p), RecordSize(r.header[:])-r.at)])
 	}
 	r.at += n
 	if r.at == RecordSize(r.header[:]) {
@@ -85,4 +89,9 @@ func (r *records) Read(p []byte) (n int, err error) {
 	return n, r.err
 }
 
-func (r *records) Write(p []byte) (int, error) { return r.transport.Write(p) }
+func (r *records) Write(p []byte) (int, error) {
+	if r.redirected != nil {
+		return r.redirected.Write(p)
+	}
+	return r.Conn.Write(p)
+}

@@ -35,7 +35,7 @@ func authenticate(socket net.Conn, key Key, side func(net.Conn, *tls.Config) *tl
 		}
 		return conn, nil
 	}
-	conn.records = &records{Conn: socket, transport: socket}
+	conn.records = &records{Conn: socket}
 	conn.tls = side(conn.records, key.config)
 	return conn, conn.tls.Handshake()
 }
