@@ -169,3 +169,36 @@ func TestThreadsChangeNoBit(t *testing.T) {
 		}
 	}
 }
+
+// The solver is given the added graph's nodes, and the machine and the group the first graph's.
+func TestSolverMayStepAnAddedGraph(t *testing.T) {
+	path := filepath.Join(ddptest.TempDir(t), "run.safetensors")
+	ddptest.Run(t, 2, func(t *testing.T, _ *allreduce.Group) {
+		train := func(n *net, solver G.Solver, throughAdded bool) *net {
+			stepped := n
+			if throughAdded {
+				stepped = newNet(t)
+				stepped.vm = n.vm
+				ok(t, n.vm.AddGraph(stepped.x.Graph(), stepped.params, ddp.WithLoss(stepped.loss)))
+				ok(t, n.vm.Use(stepped.x.Graph()))
+			}
+			for step := range 3 {
+				stepped.run(step)
+				stepped.step(solver, stepped.params...)
+			}
+			return n
+		}
+		got, want, grouped := newNet(t).start(), newNet(t).start(), groupings["AdamW"].whole
+		train(got, grouped(got), true).wantWeightsOf(train(want, grouped(want), false), "groups", 0)
+		ok(t, checkpoint.Save(path, checkpoint.Run{Machine: got.vm}, nil))
+		_, err := checkpoint.Load(path, checkpoint.Run{Machine: newNet(t).start().vm})
+		wantErrors(t, map[string]error{"optim.AdamW": err})
+
+		want = train(newNet(t).start(), G.NewAdamSolver(), false)
+		train(newNet(t).start(), G.NewAdamSolver(), true).wantWeightsOf(want, "Gorgonia's Adam", 0)
+		for _, sharding := range shardings {
+			solver := G.NewAdamSolver()
+			train(newNet(t).start(ddp.WithOptimizer(solver), ddp.WithSharding(sharding)), solver, true).wantWeightsOf(want, string(sharding), 1e-12)
+		}
+	})
+}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/lockstep/lockstep/internal/engine/optimizer"
 	"github.com/lockstep/lockstep/internal/engine/solvers"
-	"github.com/lockstep/lockstep/internal/kernels/workers"
 	"github.com/lockstep/lockstep/internal/program"
 	"github.com/lockstep/lockstep/internal/run/device/cpu"
 )
@@ -74,17 +73,18 @@ func (c *SolverConfig) appendRule(dst []byte, args *program.Step) []byte {
 
 // equipForSolver follows every training run. It gives the weights and gradients
 // the engine through which Gorgonia's solvers then compute.
-func (m *Machine) equipForSolver() { m.config.equip(cpu.PoolOf(m.executor.Device)) }
-
-func (c *Config) equipForSolver() { c.equip(nil) }
-
-func (c *Config) equip(pool *workers.Pool) {
-	if c.Optimizer != nil {
-		c.Optimizer.AfterRun()
-		return
+func (m *Machine) equipForSolver() {
+	c := m.config
+	if c.Optimizer == nil {
+		if c.equipment == nil {
+			c.equipment = solvers.NewEquipment(c.Model.Params, cpu.PoolOf(m.executor.Device))
+		}
+		c.equipment.Equip()
+	} else if idle := c.Optimizer.Idle(); idle != nil {
+		for _, g := range m.graphs {
+			for _, param := range g.bindings.model.Config.Params {
+				idle.Equip(param)
+			}
+		}
 	}
-	if c.equipment == nil {
-		c.equipment = solvers.NewEquipment(c.Model.Params, pool)
-	}
-	c.equipment.Equip()
 }

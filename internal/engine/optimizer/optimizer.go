@@ -142,6 +142,10 @@ func (o *Optimizer) groupsOf(params gorgonia.Nodes) ([]int, error) {
 	for number, group := range o.groups {
 		for _, param := range group.Params {
 			i, listed := place[param]
+			if !listed && param.Value() != nil { // a graph of another shape has its own node for the same tensor
+				i = slices.IndexFunc(params, func(p *gorgonia.Node) bool { return p != nil && p.Value() == param.Value() })
+				listed = i >= 0
+			}
 			if !listed {
 				return nil, fmt.Errorf("WithGroup names %q, which is not among the parameters that are trained", param.Name())
 			}

@@ -7,6 +7,7 @@ import (
 
 	"gorgonia.org/gorgonia"
 
+	"github.com/lockstep/lockstep/internal/engine/solvers"
 	"github.com/lockstep/lockstep/internal/front/inspect"
 )
 
@@ -73,14 +74,12 @@ func (o *Optimizer) Attached() bool { return o.plan != nil }
 // Advance counts a step that the machine has made.
 func (o *Optimizer) Advance() { o.progress.Steps++ }
 
-// AfterRun prepares the parameters for a call of the solver's Step, which programs need not remove.
-func (o *Optimizer) AfterRun() {
+// Idle returns what makes the Step of one of Gorgonia's solvers cheap while it is attached, or nil.
+func (o *Optimizer) Idle() *solvers.Idle {
 	if o.gorgonia == nil {
-		return
+		return nil
 	}
-	for _, param := range o.plan.params {
-		o.gorgonia.idle.Equip(param)
-	}
+	return o.gorgonia.idle
 }
 
 // Detach comes when the machine is freed, and the moments with it.

@@ -41,7 +41,7 @@ func (s *slot) note(node *gorgonia.Node, by *solvers.Stepper) {
 		return
 	}
 	if node != s.node {
-		s.node, s.watch = node, solvers.WatchOf(node)
+		s.node, s.watch = node, solvers.WatchBehind(node)
 	}
 	s.watch.Note(by)
 }

@@ -17,7 +17,7 @@ type Idle struct{ engine *idleEngine }
 
 // NewIdle idles the solvers of a kind.
 func NewIdle(kind string) *Idle {
-	e := &idleEngine{solver: GorgoniaName(kind), unused: map[*tensor.Dense]bool{}}
+	e := &idleEngine{solver: GorgoniaName(kind), unused: map[uintptr]bool{}}
 	e.runner = e
 	return &Idle{engine: e}
 }
@@ -34,7 +34,7 @@ func (i *Idle) Equip(param *gorgonia.Node) {
 	equip(gradient, i.engine)
 	if dense, isDense := gradient.(*tensor.Dense); isDense {
 		i.engine.mu.Lock()
-		i.engine.unused[dense] = true
+		i.engine.unused[block(dense.Raw).Uintptr()] = true
 		i.engine.mu.Unlock()
 	}
 }
@@ -53,7 +53,7 @@ type idleEngine struct {
 	mu     sync.Mutex
 	ended  bool
 	zeros  []byte
-	unused map[*tensor.Dense]bool // gradients that the solver has not met since they were written
+	unused map[uintptr]bool // the addresses of gradients that the solver has not met since they were written
 
 	handover handover
 }
@@ -72,9 +72,9 @@ func (e *idleEngine) run(c call) (tensor.Tensor, bool, error) {
 	}
 	// A weight that the program has just replaced has another engine, which must find nothing to add.
 	dense, isDense := c.a.(*tensor.Dense)
-	if isDense && e.unused[dense] {
+	if isDense && e.unused[block(dense.Raw).Uintptr()] {
 		clear(dense.Raw)
-		e.unused[dense] = false
+		e.unused[block(dense.Raw).Uintptr()] = false
 	}
 	options := tensor.ParseFuncOpts(c.opts...)
 	if into, _ := options.IncrReuse(); into != nil {

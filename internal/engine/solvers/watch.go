@@ -67,6 +67,18 @@ func WatchOf(node *gorgonia.Node) *Watch {
 	return known.(*Watch)
 }
 
+// WatchBehind is WatchOf for a node that may stand for the parameter in a graph
+// of another shape, and so has the parameter's gradient.
+func WatchBehind(node *gorgonia.Node) *Watch {
+	gradient, _ := node.Grad()
+	if dense, isDense := gradient.(*tensor.Dense); isDense {
+		if e, ours := dense.Engine().(*cloningEngine); ours {
+			return e.watch
+		}
+	}
+	return WatchOf(node)
+}
+
 // Note records an update. An optimizer that is new to the parameter replaces
 // the others, until they step again: after A, A, B only B is in use, as in
 // training by phases, and after A, B, A both are, as with two losses.
