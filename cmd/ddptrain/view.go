@@ -12,6 +12,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/lockstep/lockstep/allreduce"
+	"github.com/lockstep/lockstep/internal/app/benchmark"
 	"github.com/lockstep/lockstep/internal/app/data"
 	"github.com/lockstep/lockstep/internal/app/trainer"
 )
@@ -94,7 +95,7 @@ func (v *textView) Stepped(p trainer.Progress) {
 }
 
 func speed(p trainer.Progress) string {
-	text := count(int(p.SamplesPerSecond)) + " samples/s"
+	text := humanize.Commaf(benchmark.Rate(p.SamplesPerSecond)) + " samples/s"
 	if share, communicated := trainer.Hidden(p.Stats); communicated {
 		text += fmt.Sprintf(", comm %.0f%% hidden", 100*share)
 	}
@@ -113,10 +114,10 @@ func (v *textView) EpochEnded(e trainer.Epoch) {
 
 func describe(s trainer.Score) string {
 	if s.Surprise != nil {
-		return fmt.Sprintf("perplexity %.4g", s.TestPerplexity)
+		return fmt.Sprintf("perplexity %.2f", s.TestPerplexity)
 	}
 	if s.Fit != nil {
-		return fmt.Sprintf("R² %.4f, RMSE %.5g", s.TestR2, s.TestRMSE)
+		return fmt.Sprintf("R² %.4f, RMSE %.6g", s.TestR2, s.TestRMSE)
 	}
 	return fmt.Sprintf("accuracy %.4f", s.TestAccuracy)
 }
@@ -208,7 +209,7 @@ type jsonSpeed struct {
 }
 
 func speedFields(p trainer.Progress) jsonSpeed {
-	fields := jsonSpeed{SamplesPerSecond: math.Round(p.SamplesPerSecond)}
+	fields := jsonSpeed{SamplesPerSecond: benchmark.Rate(p.SamplesPerSecond)}
 	if share, communicated := trainer.Hidden(p.Stats); communicated {
 		fields.CommHidden = &share
 	}

@@ -81,6 +81,14 @@ type Breakdown struct {
 // Milliseconds returns a duration as the JSON lines give it.
 func Milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1e3 }
 
+// Rate rounds samples per second as they are shown. A large model takes less than one.
+func Rate(perSecond float64) float64 {
+	if perSecond < 100 {
+		return math.Round(100*perSecond) / 100
+	}
+	return math.Round(perSecond)
+}
+
 // stepper is a machine, and the solver that follows it unless it updates by itself.
 type stepper struct {
 	gorgonia.VM
@@ -231,7 +239,7 @@ func (vm *stepper) measure(s StepSettings, group *allreduce.Group, result *StepR
 	result.FirstStepMS, result.MinStepMS = Milliseconds(times[0]), Milliseconds(slices.Min(timed))
 	step := median(timed)
 	result.StepMS = Milliseconds(step)
-	result.SamplesPerSecond = math.Round(float64(vm.model.Batch*group.WorldSize()/s.Partners) / step.Seconds())
+	result.SamplesPerSecond = Rate(float64(vm.model.Batch*group.WorldSize()/s.Partners) / step.Seconds())
 	if ours {
 		after := machine.Stats()
 		perStep := func(total time.Duration) float64 { return Milliseconds(total / time.Duration(s.Steps)) }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/lockstep/lockstep/internal/app/benchmark"
 	"github.com/lockstep/lockstep/internal/app/trainer"
 )
 
@@ -47,7 +48,7 @@ func Page(result *trainer.Result, data string) ([]byte, error) {
 	layout, err := template.New("page").Funcs(template.FuncMap{
 		"percent": percent,
 		"count":   func(n int) string { return humanize.Comma(int64(n)) },
-		"rate":    func(x float64) string { return humanize.Comma(int64(x)) },
+		"rate":    func(x float64) string { return humanize.Commaf(benchmark.Rate(x)) },
 		"bytes":   func(n int64) string { return humanize.IBytes(uint64(n)) },
 		"ms":      func(d time.Duration) string { return fmt.Sprintf("%.2f", milliseconds(d)) },
 	}).Parse(pageSource)
