@@ -121,7 +121,8 @@ func Step(s StepSettings, group *allreduce.Group) (*StepResult, error) {
 	if err := vm.measure(s, group, result); err != nil {
 		return nil, err
 	}
-	if result.Loss = vm.model.LastLoss(); math.IsNaN(result.Loss) || math.IsInf(result.Loss, 0) {
+	result.Loss = vm.model.LastLoss()
+	if math.IsNaN(result.Loss) || math.IsInf(result.Loss, 0) {
 		return nil, fmt.Errorf("the loss became %v, so the timing means nothing", result.Loss)
 	}
 	result.PeakRSSMB = peakRSS() >> 20

@@ -135,7 +135,7 @@ func (c *cells) describe(set *Set, kinds []kind) (used []int) {
 		set.Uses[at] = Use{Column: name, As: string(ignored)}
 	}
 	set.Uses[c.label].As = "label: " + schema.describeLabel()
-	leftOut := map[kind][]string{}
+	byKind := map[kind][]string{}
 	for i, kind := range kinds {
 		use, found := &set.Uses[c.features[i]], map[string]bool{}
 		if kind == categorical {
@@ -143,18 +143,19 @@ func (c *cells) describe(set *Set, kinds []kind) (used []int) {
 			for _, row := range set.Train.rows {
 				found[category(int(row))] = true
 			}
-			if delete(found, ""); len(found) == 0 {
+			delete(found, "")
+			if len(found) == 0 {
 				kind = blank
 			}
 		}
-		use.As = string(kind)
+		use.As, byKind[kind] = string(kind), append(byKind[kind], use.Column)
 		switch kind {
 		case categorical:
 			use.As, use.Gaps = fmt.Sprintf("category, one of %d", len(found)), c.columns[i].gaps
 		case numeric:
 			use.Gaps = c.values.rows - c.columns[i].numbers
 		default:
-			schema.Unused, leftOut[kind] = append(schema.Unused, c.features[i]), append(leftOut[kind], use.Column)
+			schema.Unused = append(schema.Unused, c.features[i])
 			continue
 		}
 		used, schema.Columns = append(used, i), append(schema.Columns, c.names[c.features[i]])
@@ -171,12 +172,13 @@ func (c *cells) describe(set *Set, kinds []kind) (used []int) {
 		kind kind
 		note string
 	}{
+		{categorical, "columns used as categories: "},
 		{identifier, "columns left out as identifiers (--keep uses one all the same): "},
 		{freeText, fmt.Sprintf("columns left out as free text, since a category must repeat, and be one of at most %d: ", maxCategories)},
 		{blank, "columns left out as empty: "},
 	} {
-		if leftOut[why.kind] != nil {
-			set.Notes = append(set.Notes, why.note+abbreviate(leftOut[why.kind]))
+		if byKind[why.kind] != nil {
+			set.Notes = append(set.Notes, why.note+abbreviate(byKind[why.kind]))
 		}
 	}
 	return used

@@ -111,7 +111,8 @@ func asText(r io.Reader) io.Reader {
 	var previous byte
 	return filter{transform.NewReader(r, unicode.BOMOverride(transform.Nop)), func(b byte) (byte, bool) {
 		secondHalf := previous == '\r' && b == '\n'
-		if previous = b; b == '\r' {
+		previous = b
+		if b == '\r' {
 			return '\n', true
 		}
 		return b, !secondHalf

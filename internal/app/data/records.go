@@ -79,7 +79,8 @@ func (r *records) next() (record, error) {
 		}
 		end := 0
 		for i, cell := range cells {
-			if cells[i] = strings.TrimSpace(cell); cells[i] != "" {
+			cells[i] = strings.TrimSpace(cell)
+			if cells[i] != "" {
 				end = i + 1
 			}
 		}

@@ -125,7 +125,7 @@ func (b *bpe) symbols(piece string) (*bpemodel.Word, error) {
 	for _, char := range piece {
 		ids := b.idsOf(string(char))
 		unknown := ids == nil && b.Unknown != nil
-		if unknown && !(afterUnknown && b.FuseUnknown) {
+		if unknown && (!afterUnknown || !b.FuseUnknown) {
 			id, found := b.Vocab[*b.Unknown]
 			if !found {
 				return nil, fmt.Errorf("the tokenizer has no token for %q, nor its own unk_token %q", char, *b.Unknown)

@@ -18,7 +18,8 @@ type layers struct {
 
 // sized refuses a model that is too large before nn allocates its next parameter.
 func (l *layers) sized(shape ...int) []int {
-	if l.count += elements(shape); l.count > maxElements {
+	l.count += elements(shape)
+	if l.count > maxElements {
 		panic(fmt.Sprintf("its parameters are past the limit of %d", int64(maxElements)))
 	}
 	return shape

@@ -145,7 +145,8 @@ func (r *Run) sizeFor(samples int) int {
 
 // use has the machine run the model at a batch size.
 func (r *Run) use(batch int) (m *models.Model, err error) {
-	if m = r.sizes[batch]; m == nil {
+	m = r.sizes[batch]
+	if m == nil {
 		if m, err = r.model.Resized(batch, r.model.Sample); err != nil {
 			return nil, err
 		}

@@ -30,7 +30,8 @@ func TestWindowsPredictEveryByteOnce(t *testing.T) {
 		if predicted != text[1:end] {
 			t.Errorf("of %q, %q is predicted", text[:end], predicted)
 		}
-		if w.full = true; end > length {
+		w.full = true
+		if end > length {
 			if class := w.answers(w.Len() - 1)[length-1]; class != text[end-1] {
 				t.Errorf("the last full window of %q ends with %q", text[:end], rune(class))
 			}
