@@ -262,6 +262,13 @@ func TestAttentionOnLongSequences(t *testing.T) {
 	})
 }
 
+func TestOneLongHeadIsCutIntoParts(t *testing.T) {
+	eachOp(t, attentions, func(t *testing.T, op program.Op) {
+		d, shape := newDice(2), headShape{1, 1, 800, 40, 3, 5}
+		verify(t, d.attentionWith(op, shape, extras{sharing: 1, causal: true, offset: -300}), d.attention(op, shape, causal))
+	})
+}
+
 // Scores may be left out only where the data prove that they do not count.
 func TestAttentionDoesNotTrustTheMask(t *testing.T) {
 	shape, d := headShape{2, 2, 40, 40, 8, 8}, newDice(5)

@@ -10,9 +10,10 @@ import (
 	"github.com/lockstep/lockstep/internal/run/device"
 )
 
-// heads is what attention and its gradient share. A task is one head. It takes
-// queries in small groups, whose weights exist only in scratch memory: the
-// gradient computes them again, so that memory is linear in the length.
+// heads is what attention and its gradient share. A task is one head or, where
+// heads are few and long, a part of its queries. It takes those in small groups,
+// whose weights exist only in scratch memory: the gradient computes them again,
+// so that memory is linear in the length.
 type heads[T vec.Float] struct {
 	base
 	prim.Attention
@@ -25,7 +26,10 @@ type heads[T vec.Float] struct {
 	keyDepth, valueDepth int
 	pitch                int // bytes between rows of weights
 
-	scratch layout
+	parts int // tasks for each head
+
+	shared, scratch layout
+	reachTable      section
 	// Tables for gemm: multiples of an element, and the rows of one group.
 	elements, groupRows section
 	// packedKeys holds the keys transposed; spare has room for any one row.
@@ -34,9 +38,9 @@ type heads[T vec.Float] struct {
 	// distinct counts the different masks along the batch, the heads and the queries.
 	distinct [3]int
 	// These belong to the current launch.
-	offset  int
-	key     uint64 // of the dropout's generator
-	reaches []int
+	offset int
+	key    uint64 // of the dropout's generator
+	memory []byte // shared
 }
 
 func newAttention[T vec.Float](b base, instr *program.Instr) device.Kernel {
@@ -58,6 +62,7 @@ func newAttention[T vec.Float](b base, instr *program.Instr) device.Kernel {
 			}
 		}
 	}
+	h.reachTable = h.shared.add(h.distinct[0] * h.distinct[1] * h.queries * intSize)
 	if instr.Op == program.AttentionGrad {
 		return newAttentionGrad(h)
 	}
@@ -75,10 +80,9 @@ func (h *heads[T]) begin(step *program.Step) {
 		offset := float64(*(*T)(h.in[firstMask+h.Masks].at))
 		h.offset = int(min(max(offset, -float64(h.queries)), float64(h.keys)))
 	}
+	h.memory = h.pool.Shared(int(h.shared))
 	if h.Masks > 0 {
-		masks := h.distinct[0] * h.distinct[1]
-		h.reaches = prim.As[int](h.pool.Shared(masks * h.queries * intSize))
-		h.run(masks, int(h.scratch), (*maskSearch[T])(h))
+		h.run(h.distinct[0]*h.distinct[1], int(h.scratch), (*maskSearch[T])(h))
 	}
 }
 

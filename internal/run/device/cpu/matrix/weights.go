@@ -66,7 +66,7 @@ type maskSearch[T vec.Float] heads[T]
 func (s *maskSearch[T]) Do(task, worker int) {
 	h := (*heads[T])(s)
 	head, scratch := task/h.distinct[1]*h.perBatch+task%h.distinct[1], h.pool.Scratch(worker, int(h.scratch))
-	reaches := h.reaches[task*h.queries:][:h.queries]
+	reaches := h.reachTable.table(h.memory)[task*h.queries:][:h.queries]
 	for query := range reaches {
 		switch visible := h.visible(query); {
 		case visible == 0:
@@ -98,7 +98,7 @@ func reachOf[T vec.Float](mask []T) int {
 
 func (h *heads[T]) readReaches(w *headWork) {
 	mask := w.head/h.perBatch%h.distinct[0]*h.distinct[1] + w.head%h.perBatch%h.distinct[1]
-	w.reaches = h.reaches[mask*h.queries:][:h.queries]
+	w.reaches = h.reachTable.table(h.memory)[mask*h.queries:][:h.queries]
 	if slices.Min(w.reaches) == w.seen {
 		return
 	}
