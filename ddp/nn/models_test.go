@@ -80,6 +80,37 @@ func TestRecomputingChangesNoBit(t *testing.T) {
 	wantClose(t, "the weights", weights(true), weights(false), 0)
 }
 
+func TestMemory(t *testing.T) {
+	peak := func(length int, recompute bool) float64 {
+		p := nn.NewParams(G.NewGraph(), tensor.Float32, 1)
+		x := G.NewTensor(p.Graph(), tensor.Float32, 3, G.WithShape(1, length, 16), G.WithName("x"))
+		mask := G.NewMatrix(p.Graph(), tensor.Int, G.WithShape(1, length), G.WithName("mask"))
+		for layer := range 8 {
+			block := func(x *G.Node) (*G.Node, error) {
+				heads := func(name string, count int) *G.Node {
+					return must(nn.SplitHeads(must(nn.Linear(x, p.Zeros(fmt.Sprint(name, layer), 8*count, 16), nil)), count))
+				}
+				opts := nn.AttentionOptions{Causal: true, Mask: mask, Dropout: 0.1}
+				attended := must(nn.MergeHeads(must(nn.Attention(heads("q", 4), heads("k", 2), heads("v", 2), opts))))
+				return nn.Linear(attended, p.Zeros(fmt.Sprint("o", layer), 16, 32), nil)
+			}
+			if recompute {
+				x = must(nn.Recompute(x, block))
+			} else {
+				x = must(block(x))
+			}
+		}
+		return float64(machine(t, p.Nodes(), ddp.WithLoss(total(x)), ddp.WithBucketCap(1<<20)).Plan().PeakMemory)
+	}
+	long := peak(2048, false)
+	if short := peak(512, false); long > 4.1*short {
+		t.Errorf("four times the length takes %.1f times the memory", long/short)
+	}
+	if recomputed := peak(2048, true); recomputed > long/2 {
+		t.Errorf("recomputing takes %v bytes, against %v", recomputed, long)
+	}
+}
+
 func TestAGradientPenalty(t *testing.T) {
 	// With y = Σ SiLU(x·wᵀ) at x = 0, ∂y/∂x is half of w's column sums.
 	p := newParams()

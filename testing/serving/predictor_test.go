@@ -1,6 +1,7 @@
 package serving
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 	"weak"
@@ -20,6 +22,7 @@ import (
 	"github.com/lockstep/lockstep/ddp/checkpoint"
 	"github.com/lockstep/lockstep/ddp/nn"
 	"github.com/lockstep/lockstep/ddp/optim"
+	"github.com/lockstep/lockstep/internal/testing/conformance/zoo"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
@@ -214,6 +217,30 @@ func TestScalarsViewsAndIntegers(t *testing.T) {
 	}
 	_, err = p.Run(transposed, tensor.New(tensor.FromScalar(2.0)), tensor.New(tensor.WithBacking([]int{1, 2})))
 	wantError(t, err, "ids", "index 2")
+}
+
+func TestOpsOfTheUsersOwnTakeTurns(t *testing.T) {
+	var inside atomic.Int32
+	double := &zoo.Op{Name: "double", Inputs: 1, Element: func(x []float64) float64 { return 2 * x[0] }, Before: func() error {
+		defer inside.Add(-1)
+		if inside.Add(1) > 1 {
+			return errors.New("two runs are inside the op")
+		}
+		time.Sleep(time.Millisecond)
+		return nil
+	}}
+	x := G.NewVector(G.NewGraph(), tensor.Float64, G.WithShape(2), G.WithName("x"))
+	p := predictor(t, x, must(G.ApplyOp(double, x)), nil)
+	var running sync.WaitGroup
+	for i := range 8 {
+		running.Go(func() {
+			outputs, err := p.Run(tensor.New(tensor.WithBacking([]float64{1, float64(i)})))
+			if err != nil || !slices.Equal(floats(outputs[0]), []float64{2, float64(2 * i)}) {
+				t.Errorf("run %d gives %v and %v", i, outputs, err)
+			}
+		})
+	}
+	running.Wait()
 }
 
 func TestPredictorRefusesBadInput(t *testing.T) {

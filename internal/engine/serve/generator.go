@@ -67,7 +67,7 @@ func NewGenerator(build Model, maxLength int, source state.Source, config Config
 	if err := g.compile(one, many, d); err != nil {
 		return nil, err
 	}
-	g.turns = turnsOf(one)
+	g.turns = turnsOf(one, many)
 	if g.pool.latest, err = d.next(source, d.missing); err != nil {
 		return nil, err
 	}

@@ -27,14 +27,23 @@ type Predictor struct {
 // Do, and tells those ops the mode. It is nil for any other graph.
 type turns struct {
 	sync.Mutex
-	model *importer.Model
+	models []*importer.Model
 }
 
-func turnsOf(model *importer.Model) *turns {
-	if model.IsReentrant() {
-		return nil
+func turnsOf(models ...*importer.Model) *turns {
+	for _, model := range models {
+		if !model.IsReentrant() {
+			return &turns{models: models}
+		}
 	}
-	return &turns{model: model}
+	return nil
+}
+
+func (t *turns) setTraining(training bool) (err error) {
+	for _, model := range t.models {
+		err = errors.Join(err, model.SetTraining(training))
+	}
+	return err
 }
 
 func (t *turns) take(run func() error) error {
@@ -43,10 +52,10 @@ func (t *turns) take(run func() error) error {
 	}
 	t.Lock()
 	defer t.Unlock()
-	if err := t.model.SetTraining(false); err != nil {
+	if err := t.setTraining(false); err != nil {
 		return err
 	}
-	return errors.Join(run(), t.model.SetTraining(true)) // a machine may train the same graph
+	return errors.Join(run(), t.setTraining(true)) // a machine may train the same graph
 }
 
 // NewPredictor compiles the graph, and copies the weights from source or, if that
