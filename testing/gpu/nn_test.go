@@ -3,6 +3,7 @@
 package gpu
 
 import (
+	"errors"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -153,5 +154,35 @@ func TestRanksTrainLayersAsOnTheCPU(t *testing.T) {
 		if !testing.Short() {
 			compareNetworks(t, group, tensor.Float64, 1e-11, ddp.WithSharding(ddp.ShardParams))
 		}
+	})
+}
+
+func TestRanksTakeDifferentShapesAsOnTheCPU(t *testing.T) {
+	needGPU(t)
+	ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
+		lossesOn := func(on ddp.Device) (losses []float64) {
+			params, random := nn.NewParams(G.NewGraph(), tensor.Float64, 1), rand.New(rand.NewPCG(1, uint64(group.Rank())))
+			short, long := &network{params, tensor.Float64, random}, &network{params.In(G.NewGraph()), tensor.Float64, random}
+			costs := map[*network]*G.Node{}
+			for i, n := range []*network{short, long} {
+				length := 2 + 300*i
+				x := G.Must(nn.Embedding(n.integers("tokens", 11, 0, 2, length), n.weight("table", 11, 8)))
+				costs[n] = G.Must(nn.CrossEntropy(n.linear("head", x, 11), n.integers("targets", 11, 0, 2, length), nn.CrossEntropyOptions{}))
+			}
+			sgd, err := optim.SGD(0.5)
+			must(t, err)
+			machine, err := ddp.NewMachine(short.Graph(), short.Nodes(), ddp.WithLoss(costs[short]), ddp.WithOptimizer(sgd), ddp.WithDevice(on))
+			must(t, err)
+			defer func() { must(t, machine.Close()) }()
+			must(t, machine.AddGraph(long.Graph(), long.Nodes(), ddp.WithLoss(costs[long])))
+			for step := range 5 {
+				n := []*network{short, long}[(step+group.Rank())%2]
+				must(t, errors.Join(machine.Use(n.Graph()), machine.RunAll()))
+				losses = append(losses, zoo.Floats(costs[n].Value())...)
+				machine.Reset()
+			}
+			return losses
+		}
+		wantClose(t, lossesOn(ddp.CUDA), lossesOn(ddp.CPU))
 	})
 }

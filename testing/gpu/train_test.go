@@ -210,7 +210,7 @@ func TestRanksNeedBothWaits(t *testing.T) {
 	needStandIn(t)
 	for stream, schedule := range map[string]string{"comm": "slow-compute", "compute": "slow-comm"} {
 		output, err := rerun(t, "TestRanksTrainAsOnTheCPU/"+schedule, "STANDIN_DROP_WAIT="+stream)
-		if err == nil || !strings.Contains(output, wrongNumbers) {
+		if err == nil || !strings.Contains(output, wrongNumbers) && !strings.Contains(output, "the replicas differ") {
 			t.Errorf("no wrong number was found when the %s stream did not wait: %v\n%s", stream, err, output)
 		}
 	}
