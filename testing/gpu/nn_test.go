@@ -94,6 +94,7 @@ var solvers = map[string]func(G.Nodes) (G.Solver, error){
 	"groups": func(params G.Nodes) (G.Solver, error) {
 		return optim.AdamW(0.02, optim.WithEpsilon(1e-2), optim.WithGroup(params[1:3], optim.WithLearningRate(0.005), optim.WithWeightDecay(0)))
 	},
+	"lazy":                func(G.Nodes) (G.Solver, error) { return optim.LazyAdam(0.02, optim.WithEpsilon(1e-2)) },
 	"Gorgonia's momentum": func(G.Nodes) (G.Solver, error) { return G.NewMomentum(G.WithLearnRate(0.02), G.WithClip(0.3)), nil },
 }
 
