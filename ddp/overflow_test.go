@@ -77,6 +77,7 @@ func TestABadStepLeavesNoTrace(t *testing.T) {
 		blamed  string
 	}{
 		{"the sum", 3e38, inW, with(), momentum, false, "w"},
+		{"the sum, among its opposites", -3e38, inOwn, with(), momentum, true, "own"},
 		{"the sum, outside", 3e38, inW, with(), momentum, true, "w"},
 		{"the sum, sharded", 3e38, inW, with(ddp.WithSharding(ddp.ShardOptimizer)), momentum, false, "w"},
 		{"the sum, all sharded", 3e38, inW, with(ddp.WithSharding(ddp.ShardParams)), momentum, false, "w"},
@@ -110,6 +111,11 @@ func TestABadStepLeavesNoTrace(t *testing.T) {
 					for step := range 6 {
 						if disturbed == 1 && step == 3 {
 							c.input(p).Value().Data().([]float32)[0] = c.value
+							if c.value < 0 { // the check's own sum must not cancel them
+								for i := range 255 {
+									c.input(p).Value().Data().([]float32)[i+1] = c.value * float32(2*(i/64%2)-1)
+								}
+							}
 							failure, isNonFinite := errors.AsType[*ddp.NonFiniteError](vm.RunAll())
 							if !isNonFinite || failure.Param != c.blamed {
 								t.Fatalf("got the error %v, want a NonFiniteError for %q", failure, c.blamed)

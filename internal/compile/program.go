@@ -130,6 +130,9 @@ func DescribeFully(in *program.Instr) string {
 				fns = append(fns, term.Fn.String())
 			}
 		}
+		if at := slices.IndexFunc(in.Expr.Results, func(r program.Result) bool { return r.Reduce != program.NoReduce }); at >= 0 {
+			fns = append(fns, map[program.Reduce]string{program.ReduceSum: "sum", program.ReduceMax: "largest"}[in.Expr.Results[at].Reduce])
+		}
 		return fmt.Sprintf("%s %v (%s)", text, in.Out[0].Shape, cmp.Or(strings.Join(fns, " "), "copy"))
 	}
 	if in.Op == program.MatMul {

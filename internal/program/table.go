@@ -17,7 +17,7 @@ const (
 	PackedRows
 	// PackedPlaces, of Int32, has 1 more than each row's place in the list, or 0.
 	PackedPlaces
-	// PackedSizes, of Int64, is as described by SizeRows and SizeSent.
+	// PackedSizes, of Int64, is the numbers from SizeRows on.
 	PackedSizes
 	PackedParts
 )
@@ -26,8 +26,10 @@ const (
 const (
 	// SizeRows is the length of the list.
 	SizeRows = iota
-	// SizeSent is the length of the next collective.
-	SizeSent
+	// SizeLists and SizeSums are the lengths of the all-gather of the lists and of
+	// the all-reduce of PackedSums. They may be somewhat more than is needed.
+	SizeLists
+	SizeSums
 	SizeCount
 )
 
@@ -49,13 +51,11 @@ const (
 	// TableCount sets the next output, an Int64, to the length of the list.
 	TableCount
 	// TableList takes every rank's count as In[0]. It writes the rows of the rank
-	// numbered Group to its part of the next output, of Int32, and sets SizeSent
-	// for the all-gather of that. A part is a list of the longest count, or a bit
-	// for each row of the table if that is shorter.
+	// numbered Group to its part of the next output, of Int32, and sets SizeLists.
+	// A part is a list, or a bit for each row of the table if some rank's list is longer than that.
 	TableList
 	// TableUnite takes the counts and the gathered lists as In[0] and In[1]. It
-	// lists every rank's rows, in an order that all ranks share, and sets SizeSent
-	// for the all-reduce of PackedSums.
+	// lists every rank's rows, in an order that all ranks share, and sets SizeSums.
 	TableUnite
 	// TableFinish ends the list. If there is a next output, a dense gradient, it
 	// copies the listed rows there.

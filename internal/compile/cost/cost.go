@@ -26,8 +26,10 @@ type Model struct {
 
 // Instr returns the time of an instruction on the compute stream.
 func (m *Model) Instr(in *program.Instr) float64 {
-	if seconds, ok := m.Measured[Signature(in)]; ok {
-		return seconds
+	if len(m.Measured) > 0 {
+		if seconds, ok := m.Measured[Signature(in)]; ok {
+			return seconds
+		}
 	}
 	if m.Pace > 0 {
 		return m.Pace * Estimate(in)

@@ -9,8 +9,8 @@ import (
 
 const largestFloat16 = 65504
 
-// checks returns, for each parameter, what notes the largest magnitude in each
-// of its parts. That must be known before the average hides whose it was.
+// checks returns, for each parameter, what sets a flag for each of its parts. A
+// bad gradient must be found before the average hides whose it was.
 func (d *draft) checks() map[*Param][]node {
 	checks, flag := map[*Param][]node{}, 0
 	for _, b := range d.allBuckets() {
@@ -22,22 +22,52 @@ func (d *draft) checks() map[*Param][]node {
 	return checks
 }
 
+// check sets a flag whose magnitude is past bound, or NaN, if an element is past limit.
+//
+// The largest magnitude says so exactly, but takes two passes. Where the limit is
+// huge one pass does: Σ x·c, with c = 2·largest/limit, overflows at any x past the
+// limit, since no finite sum before it can cancel more than half of that term. It
+// may also overflow when a hundred million smaller x, of 1e10 or more, add up.
 func (d *draft) check(s segment, b *Bucket, flag int) []node {
 	if !d.CheckFinite {
 		return nil
 	}
 	in, gradient := program.NewMap(), d.gradientOf(s)
-	in.Yield(scalar(d.Flags, flag).Expand(gradient.Shape), in.Apply(prim.Abs, in.Load(gradient)), program.ReduceMax)
+	x, to, limit := in.Load(gradient), scalar(d.Flags, flag).Expand(gradient.Shape), d.limit(s.Param)
+	switch {
+	case d.checksExactly(s.Param):
+		in.Yield(to, in.Apply(prim.Abs, x), program.ReduceMax)
+	case limit == d.largest(): // x·0 is NaN for NaN and the infinities
+		in.Yield(to, in.Apply(prim.Mul, x, in.Const(0)), program.ReduceSum)
+	default:
+		in.Yield(to, in.Apply(prim.Mul, x, in.Const(2*(d.largest()/limit))), program.ReduceSum)
+	}
 	return tag{checking, program.Sync, s.Name, b, s.Param}.on(in)
+}
+
+func (l *Layout) checksExactly(p *Param) bool {
+	return p.ByRows() || !p.Ignored && l.Scopes[p.Scope()].Size > 1 && (l.Wire == prim.Float16 || l.LowRank > 0)
+}
+
+// bound returns the largest magnitude of a flag that is not raised.
+func (l *Layout) bound(p *Param) float64 {
+	if l.checksExactly(p) {
+		return l.limit(p)
+	}
+	return l.largest()
+}
+
+func (l *Layout) largest() float64 {
+	if l.DType == prim.Float32 {
+		return math.MaxFloat32
+	}
+	return math.MaxFloat64
 }
 
 // limit returns the largest magnitude that a rank's gradient may have if nothing
 // that the step makes from it is to overflow. Only a run that has diverged comes near.
 func (l *Layout) limit(p *Param) float64 {
-	largest := math.MaxFloat64
-	if l.DType == prim.Float32 {
-		largest = math.MaxFloat32
-	}
+	largest := l.largest()
 	// Momentum and error feedback add a gradient up over many steps.
 	const steps = 1024
 	limit := largest
@@ -66,7 +96,7 @@ func (l *Layout) limit(p *Param) float64 {
 	return limit
 }
 
-// judge turns each flag into 0, or NaN if it is past its limit. It then makes the
+// judge turns each flag into 0, or NaN if it is past its bound. It then makes the
 // scale 1 on all ranks, or NaN on all if any flag of any rank is.
 func (d *draft) judge() (nodes []node) {
 	t, scale := tag{role: judging, phase: program.Sync, label: "finite check"}, scalar(d.Verdict, VerdictScale)
@@ -75,12 +105,12 @@ func (d *draft) judge() (nodes []node) {
 	}
 	mode := program.Overwrite
 	for start, end := 0, 0; start < len(d.Flagged); start, mode = end, program.Add {
-		limit := d.limit(d.Flagged[start])
-		for end < len(d.Flagged) && d.limit(d.Flagged[end]) == limit {
+		bound := d.bound(d.Flagged[start])
+		for end < len(d.Flagged) && d.bound(d.Flagged[end]) == bound {
 			end++
 		}
 		in, flags := program.NewMap(), program.Contiguous(d.Flags, start, end-start)
-		raised := in.Apply(prim.Div, in.Const(0), in.Apply(prim.LessEq, in.Load(flags), in.Const(limit))) // 0/0 if it is not
+		raised := in.Apply(prim.Div, in.Const(0), in.Apply(prim.LessEq, in.Apply(prim.Abs, in.Load(flags)), in.Const(bound))) // 0/0 if it is not
 		in.Yield(flags, raised, program.NoReduce).Yield(scale.With(mode).Expand(flags.Shape), raised, program.ReduceSum)
 		nodes = append(nodes, t.on(in)...)
 	}

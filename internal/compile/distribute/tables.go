@@ -196,8 +196,8 @@ func (d *draft) exchangeRows() (send, land []node) {
 			startLists, waitLists := program.Exchange(lists, whole(t.lists))
 			startSums, waitSums := d.carry(b, program.AllReduce, program.World, whole(t.packed[program.PackedSums]))
 			startSums.Collective.Expected = d.RowsSent(p) * p.Width
-			length := scalar(t.packed[program.PackedSizes], program.SizeSent)
-			startLists.In, startSums.In = []program.Operand{length}, []program.Operand{length}
+			startLists.In = []program.Operand{scalar(t.packed[program.PackedSizes], program.SizeLists)}
+			startSums.In = []program.Operand{scalar(t.packed[program.PackedSizes], program.SizeSums)}
 			list := t.stage(program.TableList, []program.Operand{whole(t.counts)}, whole(t.lists))
 			list.Group = world.Rank
 

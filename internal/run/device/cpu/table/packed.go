@@ -56,13 +56,23 @@ func (p *packed[T]) finish(dense []T) {
 	}
 }
 
+// resize makes room for so many units in the length of a collective. A length that
+// changes must be planned anew, so one that is a little too long is kept.
+func (p *packed[T]) resize(size, needed, most, unit int) {
+	if old := int(p.sizes[size]) / unit; old < needed || old > needed+needed/4 {
+		p.sizes[size] = int64(min(needed+needed/16, most) * unit)
+	}
+}
+
+func (p *packed[T]) bitmapWords() int { return prim.CeilDiv(len(p.places), 32) }
+
 // partLength returns the words that each rank sends of its rows, and whether they are a bitmap.
 func (p *packed[T]) partLength(counts []int64) (words int, isBitmap bool) {
-	longest, bitmap := int(slices.Max(counts)), prim.CeilDiv(len(p.places), 32)
-	return min(longest, bitmap), longest > bitmap
+	return int(p.sizes[program.SizeLists]) / len(counts), int(slices.Max(counts)) > p.bitmapWords()
 }
 
 func (p *packed[T]) list(counts []int64, lists []int32, rank int) {
+	p.resize(program.SizeLists, min(int(slices.Max(counts)), p.bitmapWords()), p.bitmapWords(), len(counts))
 	words, isBitmap := p.partLength(counts)
 	part := lists[rank*words:][:words]
 	clear(part)
@@ -73,7 +83,6 @@ func (p *packed[T]) list(counts []int64, lists []int32, rank int) {
 			part[i] = int32(row)
 		}
 	}
-	p.sizes[program.SizeSent] = int64(words * len(counts))
 }
 
 // unite reads the ranks' rows in rank order, and moves each that is new to the
@@ -97,7 +106,7 @@ func (p *packed[T]) unite(counts []int64, lists []int32) {
 			}
 		}
 	}
-	p.sizes[program.SizeSent] = int64(p.count() * p.width)
+	p.resize(program.SizeSums, p.count(), len(p.rows), p.width)
 }
 
 // bringTo puts a row at a place unless it lies before that, and returns the place that is next to be filled.
