@@ -148,7 +148,8 @@ func (f *reader) read(s source, offset int, piece []byte) error {
 		return nil
 	}
 	size := int(s.info.DType.Size())
-	elements, bytes := piece, len(piece)/s.into.DType.Size()*size
+	bytes := len(piece) / s.into.DType.Size() * size
+	var elements []byte
 	var err error
 	switch {
 	case s.transposed && offset == 0:

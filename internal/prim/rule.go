@@ -5,6 +5,7 @@ import "math"
 // Method is a family of optimizers.
 type Method uint8
 
+// The methods.
 const (
 	// SGD and Adam have PyTorch's arithmetic.
 	SGD Method = iota
