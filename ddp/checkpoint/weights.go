@@ -35,7 +35,7 @@ func LoadWeights(path string, machine *ddp.Machine, opts ...Option) error {
 
 // Weights makes a predictor read its weights from a path, as LoadWeights does
 // for a machine. It needs no other rank.
-func Weights(path string, opts ...Option) state.Source {
+func Weights(path string, opts ...Option) ddp.Weights {
 	return func(into []state.Tensor) error {
 		_, err := ranks{}.fill(into, path, newMapping(opts))
 		if err != nil {

@@ -153,3 +153,18 @@ func TestSolversThatThePlanRefuses(t *testing.T) {
 		"is not finite":         n.vm.RunAll(),
 	})
 }
+
+func TestPlannedSolverRefusesAnotherMachinesParameters(t *testing.T) {
+	for _, solver := range gorgoniaSolvers() {
+		newNet(t).start(ddp.WithOptimizer(solver))
+		other := newNet(t).start()
+		other.run(0)
+		wantErrors(t, map[string]error{`does not train "first"`: solver.Step(G.NodesToValueGrads(other.params))})
+	}
+	still := G.WithLearnRate(0)
+	for _, solver := range []G.Solver{G.NewVanillaSolver(still), G.NewMomentum(still, G.WithMomentum(0)), G.NewAdamSolver(still, G.WithBeta1(0)), G.NewRMSPropSolver(still)} {
+		n := newNet(t).start()
+		n.run(0)
+		n.step(solver, n.params...)
+	}
+}

@@ -50,7 +50,7 @@ func borrow(solver *inspect.Solver) (*Optimizer, error) {
 	o := New(solvers.GorgoniaName(solver.Kind), []Group{{Rule: b.rule()}}, false)
 	o.gorgonia = b
 	if b.isDisarmed() {
-		return nil, o.CheckUnused()
+		return nil, o.checkUnused()
 	}
 	return o, checkRule(o.groups[0].Rule)
 }

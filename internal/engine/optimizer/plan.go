@@ -44,8 +44,8 @@ func ForPlan(solver gorgonia.Solver, params gorgonia.Nodes) (*Optimizer, []int, 
 	return o, groups, err
 }
 
-// CheckUnused says why Attach would fail, if it would.
-func (o *Optimizer) CheckUnused() error {
+// checkUnused says why Attach would fail, if it would.
+func (o *Optimizer) checkUnused() error {
 	switch {
 	case o.plan != nil && !o.plan.closed, o.gorgonia != nil && o.gorgonia.isDisarmed():
 		return errors.New("the optimizer is already in another machine's plan; make one for each machine")
@@ -58,7 +58,7 @@ func (o *Optimizer) CheckUnused() error {
 // Attach hands the update and the moments to a machine, after which the
 // solver's own Step changes no weight.
 func (o *Optimizer) Attach(params gorgonia.Nodes) error {
-	if err := o.CheckUnused(); err != nil {
+	if err := o.checkUnused(); err != nil {
 		return err
 	}
 	o.plan = &plan{params: slices.Clone(params)}

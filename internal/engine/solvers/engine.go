@@ -3,6 +3,7 @@ package solvers
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"gorgonia.org/tensor"
 
@@ -76,10 +77,26 @@ func (e *engine) admit(solver *Stepper, c call, options *tensor.OpOpt) error {
 	if solver.Name == adamW {
 		return errAdamW
 	}
+	if solver.Name != barzilaiBorwein && e.isDisarmed(c) {
+		return fmt.Errorf("ddp: the solver is in the plan of a machine that does not train %q; make a solver for each machine", e.watch.name)
+	}
 	if e == &e.watch.gradient.engine {
 		e.watch.Note(solver)
 	}
 	return checkOwners(c.a, c.b, options.Incr())
+}
+
+// isDisarmed recognises the infinite epsilon or batch size of a solver that is in
+// some machine's plan. A rate of zero is not mistaken for it, since solvers negate the rate.
+func (e *engine) isDisarmed(c call) bool {
+	scalar, isDouble := c.scalars[0].(float64)
+	if single, isSingle := c.scalars[0].(float32); isSingle {
+		scalar = float64(single)
+	} else if !isDouble {
+		return false
+	}
+	byZero := c.fn == prim.Mul && math.Float64bits(scalar) == 0 && c.a.Uintptr() == e.watch.gradientAt.Load()
+	return byZero || c.fn == prim.Add && math.IsInf(scalar, 1)
 }
 
 // mayWait reports whether the solver's next call is sure to come to this engine
