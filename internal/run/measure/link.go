@@ -91,20 +91,19 @@ func (p *prober) time(runs int, trial program.Program) (best float64) {
 // since a core's speed may drift between two runs by more than is looked for.
 func (p *prober) busyShare(bytes int, alone float64) float64 {
 	const most, runs = 4000, 2
+	const longerThanALaunch = 30e-6
 	side := 128
-	if !p.Device.Traits().HostMemory {
-		side = 1024
+	once := p.time(3, productOf(side))
+	for !p.Device.Traits().HostMemory && p.err == nil && side < 1024 && once < longerThanALaunch {
+		side *= 2
+		once = p.time(3, productOf(side))
 	}
-	matrix := func() program.Operand {
-		return program.Contiguous(&program.Buffer{Name: "probe", DType: prim.Float32, Len: side * side, Class: program.State}, 0, side, side)
-	}
-	product := program.Program{{Op: program.MatMul, In: []program.Operand{matrix(), matrix()}, Out: []program.Operand{matrix()}}}
-	count := min(most, 8+int(1.25*alone/max(p.time(3, product), 1e-6)))
+	count := min(most, 8+int(1.25*alone/max(once, 1e-6)))
 	if p.err != nil {
 		return 0
 	}
 	var x *exec.Executable
-	x, p.err = p.Load(p.allReduce(bytes, slices.Repeat(product, count)), true)
+	x, p.err = p.Load(p.allReduce(bytes, slices.Repeat(productOf(side), count)), true)
 	share := 1.0
 	for run := 0; run < runs && p.err == nil; run++ {
 		p.err = x.Run(&program.Step{}, exec.Kind{}, nil)
@@ -117,6 +116,13 @@ func (p *prober) busyShare(bytes int, alone float64) float64 {
 		p.err = agree.Medians(p.groups[program.World], "link probe's share of a core", &share)
 	}
 	return share
+}
+
+func productOf(side int) program.Program {
+	matrix := func() program.Operand {
+		return program.Contiguous(&program.Buffer{Name: "probe", DType: prim.Float32, Len: side * side, Class: program.State}, 0, side, side)
+	}
+	return program.Program{{Op: program.MatMul, In: []program.Operand{matrix(), matrix()}, Out: []program.Operand{matrix()}}}
 }
 
 func medianProduct(x *exec.Executable) float64 {
