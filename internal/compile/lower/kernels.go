@@ -40,7 +40,7 @@ func (l *lowerer) lowerMatMul(n *ir.Node) {
 	}
 	out, _ = asMatrix(out, true)
 	in.Out = []program.Operand{out}
-	if byRows && l.suitsPanels(n) {
+	if byRows && l.suitsPanels(n) && !in.In[1].Buffer.Constant { // a device keeps a constant one packed
 		l.usePanels(in, n.Args[1])
 	}
 	l.emit(in)

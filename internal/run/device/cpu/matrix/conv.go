@@ -19,11 +19,13 @@ type correlation struct {
 	images, channels, outputs int
 	relu                      bool
 	mirrored                  bool // the filter's rows and columns run backwards
-	// Where the weight of a source channel, tap and output channel is, in bytes.
-	filter struct{ first, source, y, x, output int }
+	filter                    filterSteps
 	// Where the result of a position goes, in bytes.
 	result struct{ first, image, y, x int }
 }
+
+// filterSteps say where the weight of a source channel, tap and output channel is, in bytes.
+type filterSteps struct{ first, source, y, x, output int }
 
 // forward describes the convolution that has the given shapes.
 func forward(w prim.Window, image, result []int, size int) correlation {
@@ -80,7 +82,8 @@ func (c *correlation) packFilter(e *gemm.Engine, panels gemm.Panels, filter unsa
 type direct struct {
 	base
 	correlation
-	bands bands
+	bands        bands
+	packedFilter packedFilter
 
 	shared                     layout
 	packed, positions, offsets section
@@ -100,13 +103,13 @@ func (k *direct) Launch(*program.Step) {
 	k.memory = k.pool.Shared(int(k.shared))
 	k.bands.positionOffsets(k.positions.table(k.memory))
 	k.bands.tapOffsets(k.offsets.table(k.memory), k.mirrored)
-	k.pool.Run(k.packers(&k.base), (*directPacking)(k))
+	k.packedFilter.prepare(&k.base, &k.correlation, k.packed.of(k.memory), func() { k.pool.Run(k.packers(&k.base), (*directPacking)(k)) })
 	k.run(k.bands.count(), k.bands.stagedBytes(), k)
-	k.memory = nil
+	k.memory, k.packedFilter.bytes = nil, nil
 }
 
 func (k *direct) panels() gemm.Panels {
-	return k.engine.Panels(k.packed.of(k.memory), k.bands.depth(), k.outputs)
+	return k.engine.Panels(k.packedFilter.bytes, k.bands.depth(), k.outputs)
 }
 
 // directPacking is the job that packs the filter.

@@ -44,7 +44,7 @@ func newMatMul(b base, instr *program.Instr) device.Kernel {
 		k.flipped, k.m, k.n, k.a, k.b = true, 1, k.m, k.b.Transposed(), k.a.Transposed()
 	}
 	depth := instr.In[0].Shape[rank-1]
-	packs := b.weights != nil && instr.In[1].Buffer.Constant && prim.Count(k.batch) == 1 && k.a.Col == b.size && !k.flipped
+	packs := b.weights != nil && prim.Count(k.batch) == 1 && k.a.Col == b.size && !k.flipped
 	switch {
 	case k.suitsDotProducts(depth) && (k.m == 1 || !packs):
 		return &dotProducts{matMul: k, depth: depth, tasks: b.tasksFor(k.n * depth * k.engine.Lanes())}

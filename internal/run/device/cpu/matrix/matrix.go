@@ -29,6 +29,9 @@ func CompileSharing(instr *program.Instr, args []*device.Arg, pool *workers.Pool
 	if instr.Reproducible {
 		level = isa.Portable
 	}
+	if len(instr.In) < 2 || !instr.In[1].Buffer.Constant {
+		weights = nil
+	}
 	b := base{pool: pool, weights: weights, level: level, dtype: instr.Out[0].DType()}
 	b.engine, b.vectors, b.size = gemm.For(level, b.dtype), vec.SetFor(b.dtype, level), b.dtype.Size()
 	b.operands = make([]operand, 0, len(args))
@@ -62,7 +65,7 @@ func CompileSharing(instr *program.Instr, args []*device.Arg, pool *workers.Pool
 // base is what every kernel holds.
 type base struct {
 	pool    *workers.Pool
-	weights *PackedWeights
+	weights *PackedWeights // nil unless the second input is constant
 	engine  *gemm.Engine
 	vectors *vec.Set
 	level   isa.Level

@@ -30,6 +30,7 @@ func everyOp() []*problem {
 	for _, op := range convolutions {
 		problems = append(problems, d.anyConv(op, d.geometry()), d.anyConv(op, same3x3(4, 8, 32, 32)))
 	}
+	problems = append(problems, d.constantConv(program.Conv, d.geometry()), d.constantConv(program.Conv, same3x3(4, 8, 32, 32)))
 	for _, op := range poolings {
 		problems = append(problems, d.pooling(op, d.poolingGeometry()))
 	}

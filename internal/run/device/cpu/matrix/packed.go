@@ -9,9 +9,9 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-// PackedWeights holds the constant right operands of products, in the layout
-// that the kernels read. Each is packed at its first use, and is then shared by
-// all goroutines. The zero value is ready to use.
+// PackedWeights holds the constant right operands of products, and filters, in
+// the layouts that the kernels read. Each is packed at its first use, and is
+// then shared by all goroutines. The zero value is ready to use.
 type PackedWeights struct {
 	mutex   sync.Mutex
 	entries map[packedKey]*packedEntry
@@ -22,12 +22,17 @@ type packedKey struct {
 	engine      *gemm.Engine
 	matrix      gemm.Matrix
 	depth, cols int
+	// These are for a filter.
+	filter             filterSteps
+	rows, columns      int // of taps
+	mirrored, winograd bool
 }
 
 type packedEntry struct {
 	packedKey
 	once   sync.Once
-	panels gemm.Panels
+	panels gemm.Panels // of a product
+	memory []byte      // of a filter
 }
 
 func (p *PackedWeights) entry(key packedKey) *packedEntry {
@@ -40,6 +45,35 @@ func (p *PackedWeights) entry(key packedKey) *packedEntry {
 		p.entries[key] = &packedEntry{packedKey: key}
 	}
 	return p.entries[key]
+}
+
+// packedFilter is where a convolution finds its filter during a launch.
+type packedFilter struct {
+	bytes    []byte
+	winograd bool
+	entry    *packedEntry
+}
+
+// prepare has pack fill bytes: in the shared memory at every launch or, for a
+// constant filter, once in memory of its own.
+func (f *packedFilter) prepare(b *base, c *correlation, shared []byte, pack func()) {
+	if b.weights == nil {
+		f.bytes = shared
+		pack()
+		return
+	}
+	if f.entry == nil || f.entry.matrix.At != b.in[1].at {
+		f.entry = b.weights.entry(packedKey{
+			engine: b.engine, matrix: gemm.Matrix{At: b.in[1].at}, depth: c.channels, cols: c.outputs,
+			filter: c.filter, rows: c.y.taps, columns: c.x.taps, mirrored: c.mirrored, winograd: f.winograd,
+		})
+		f.entry.once.Do(func() {
+			f.entry.memory = pages.Alloc(len(shared))
+			f.bytes = f.entry.memory
+			pack()
+		})
+	}
+	f.bytes = f.entry.memory
 }
 
 // packedRows is how many rows of the left operand stay in L2 beside a block of the right.
@@ -62,7 +96,7 @@ func newPackedProduct(k *matMul, depth int) *packedProduct {
 
 func (k *packedProduct) multiply() {
 	if k.right == nil || k.right.matrix != k.b {
-		k.right = k.weights.entry(packedKey{k.engine, k.b, k.depth, k.n})
+		k.right = k.weights.entry(packedKey{engine: k.engine, matrix: k.b, depth: k.depth, cols: k.n})
 		k.right.once.Do(k.pack)
 	}
 	k.run(prim.CeilDiv(k.m, k.runRows)*k.runSlices, k.tableBytes(), k)

@@ -42,8 +42,29 @@ func TestOneMatrixByManyPanels(t *testing.T) {
 	})...)
 }
 
+func (d dice) constantConv(op program.Op, g geometry) *problem {
+	p := d.anyConv(op, g)
+	p.constant = true
+	return p
+}
+
+func TestConstantFilters(t *testing.T) {
+	eachOp(t, []program.Op{program.Conv, program.ConvImageGrad}, func(t *testing.T, op program.Op) {
+		problems := draw(20, func(d dice) *problem { return d.constantConv(op, d.geometry()) })
+		verify(t, append(problems, newDice(0).constantConv(op, same3x3(4, 8, 16, 20)))...)
+	})
+}
+
 func TestGoroutinesShareOnePackedCopy(t *testing.T) {
-	p, weights := newDice(1).layer(9, 70, 100, true), new(PackedWeights)
+	d := newDice(1)
+	shareOneCopy(t, d.layer(9, 70, 100, true))
+	shareOneCopy(t, d.constantConv(program.Conv, same3x3(1, 5, 3, 4)))
+	shareOneCopy(t, d.constantConv(program.Conv, same3x3(4, 8, 16, 16)))
+}
+
+func shareOneCopy(t *testing.T, p *problem) {
+	t.Helper()
+	weights := new(PackedWeights)
 	instr, shared := p.typed(prim.Float32)
 	p.bind(t, prim.Float32, shared)
 	results := make([][]byte, 4)

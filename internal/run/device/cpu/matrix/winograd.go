@@ -103,8 +103,9 @@ const (
 type winograd struct {
 	base
 	correlation
-	bands bands
-	chunk int // tiles
+	bands        bands
+	chunk        int // tiles
+	packedFilter packedFilter
 
 	shared, scratch    layout
 	filterPlane        int // bytes in a plane of filters
@@ -116,7 +117,7 @@ type winograd struct {
 }
 
 func newWinograd(b base, c *correlation) *winograd {
-	k := &winograd{base: b, correlation: *c}
+	k := &winograd{base: b, correlation: *c, packedFilter: packedFilter{winograd: true}}
 	k.bands = b.newBands(c.images, c.channels, c.y.tiled(4), c.x.tiled(4), bandTiles, false)
 	tiles := k.bands.positions()
 	chunks := min(prim.CeilDiv(tiles*spatial.Planes*(c.channels+c.outputs)*b.size, chunkBytes), prim.CeilDiv(tiles, 4*b.engine.TileRows()))
@@ -138,13 +139,15 @@ func (k *winograd) Launch(*program.Step) {
 	k.memory = k.pool.Shared(int(k.shared))
 	gemm.Offsets(k.tileRows.table(k.memory), k.inputs.pitch)
 	gemm.Offsets(k.elements.table(k.memory), k.size)
-	k.run(k.packers(&k.base), int(k.scratch), (*winogradPacking)(k))
+	k.packedFilter.prepare(&k.base, &k.correlation, k.filters.of(k.memory), func() {
+		k.run(k.packers(&k.base), int(k.scratch), (*winogradPacking)(k))
+	})
 	k.run(k.bands.count(), int(k.scratch), k)
-	k.memory = nil
+	k.memory, k.packedFilter.bytes = nil, nil
 }
 
 func (k *winograd) panels(plane int) gemm.Panels {
-	return k.engine.Panels(k.filters.of(k.memory)[plane*k.filterPlane:], k.channels, k.outputs)
+	return k.engine.Panels(k.packedFilter.bytes[plane*k.filterPlane:], k.channels, k.outputs)
 }
 
 // winogradPacking is the job that transforms the filter.
