@@ -76,6 +76,10 @@ const (
 	Random
 	// Iota sets element i of the contiguous vector Out[0] to i.
 	Iota
+	// NonZero lists in the Int64 vector Out[0] the positions, ascending, at which
+	// the float vector In[0] is not zero, and then -1 if there is room. Both are
+	// contiguous and equally long.
+	NonZero
 	// Convert copies the contiguous vector In[0] to Out[0], between a float
 	// type and a half type, either way, rounding to nearest even. Float64 goes
 	// by way of Float32. It also turns Int64 into a float type.
@@ -110,7 +114,7 @@ const (
 var opNames = [...]string{
 	"map", "matmul", "conv", "conv-image-grad", "conv-filter-grad", "maxpool", "maxpool-grad",
 	"avgpool", "avgpool-grad", "depthwise", "depthwise-image-grad", "depthwise-filter-grad",
-	"attention", "attention-grad", "gather", "scatter-add", "random", "iota", "convert", "update",
+	"attention", "attention-grad", "gather", "scatter-add", "random", "iota", "non-zero", "convert", "update",
 	"block-norms", "table", "host", "start", "wait",
 }
 

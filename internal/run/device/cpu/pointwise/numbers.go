@@ -32,3 +32,23 @@ func (k *integers) Launch(*program.Step) {
 		k.dtype.Set(out, i, float64(x))
 	}
 }
+
+// nonZero is the kernel of NonZero.
+type nonZero struct {
+	site
+	dtype  prim.DType
+	length int
+}
+
+func (k *nonZero) Launch(*program.Step) {
+	in, list, listed := k.memory(0), prim.As[int64](k.memory(1)), 0
+	for i := range k.length {
+		if k.dtype.Get(in, i) != 0 {
+			list[listed] = int64(i)
+			listed++
+		}
+	}
+	if listed < k.length {
+		list[listed] = -1
+	}
+}

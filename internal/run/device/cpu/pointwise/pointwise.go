@@ -31,6 +31,8 @@ func compile(instr *program.Instr, at site, level isa.Level) (device.Kernel, err
 	switch instr.Op {
 	case program.Gather:
 		return newGather(instr, at), nil
+	case program.NonZero:
+		return &nonZero{site: at, dtype: instr.In[0].DType(), length: instr.In[0].Count()}, nil
 	case program.Convert:
 		if instr.In[0].DType() == prim.Int64 && instr.Out[0].DType().IsFloat() {
 			return &integers{site: at, dtype: instr.Out[0].DType(), length: instr.Out[0].Count()}, nil
