@@ -141,6 +141,30 @@ func TestCountingAndIndicesAsFloats(t *testing.T) {
 	})
 }
 
+func TestNonZero(t *testing.T) {
+	inBothTypes(t, func(b *bench) {
+		for _, c := range [][2]int{{1, 1}, {300, 1}, {257, 3}, {1000, 1 << 40}, {140_000, 50}} {
+			length, oneIn := c[0], c[1]
+			var want []int64
+			in := b.fill(b.dense(length), func(i int) float64 {
+				if b.IntN(oneIn) > 0 {
+					return 0
+				}
+				want = append(want, int64(i))
+				return 2
+			})
+			want = append(want, -1)[:min(len(want)+1, length)]
+			list := vectorOf(b, prim.Int64, make([]int64, length))
+			for _, d := range []device.Device{b.gpu, b.cpu} {
+				got := prim.As[int64](b.run(d, &program.Instr{Op: program.NonZero, In: operands(in), Out: operands(list)}, &program.Step{})[list.Buffer])
+				if !slices.Equal(got[:len(want)], want) {
+					b.Errorf("the %s's list of %v is wrong", d.Traits().Name, c)
+				}
+			}
+		}
+	})
+}
+
 func TestPooling(t *testing.T) {
 	inBothTypes(t, func(b *bench) {
 		for range 30 {

@@ -33,3 +33,20 @@ func (p *Plan) scatterAdd(values, indices, out view) {
 	b.adds("adds", out.mode)
 	p.launchEach(b, columns*groups)
 }
+
+func (p *Plan) nonZero(in, out view) {
+	length := in.count()
+	run := prim.CeilDiv(length, enoughBlocks*Threads)
+	blocks := prim.CeilDiv(length, run*Threads)
+	totals := p.temporary(prim.Int64, blocks)
+	for _, list := range []*Ref{nil, &out.Ref} {
+		b := &builder{name: "non_zero", dtype: in.dtype}
+		b.pointer("in", in)
+		b.pointer("totals", totals)
+		b.param("i64*", "list", Param{Ref: list})
+		b.integer("length", length)
+		b.integer("run", run)
+		b.body.WriteString(text("non_zero.cu"))
+		p.launch(b, blocks)
+	}
+}

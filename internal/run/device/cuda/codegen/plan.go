@@ -54,7 +54,7 @@ func lower(instr *program.Instr, p *Plan, first int) (*Plan, error) {
 		views = append(views, viewOf(first+len(views), *operand))
 	}
 	in, out := views[:len(instr.In)], views[len(instr.In):]
-	if instr.Op != program.Convert && len(out) > 0 && !out[0].dtype.IsFloat() {
+	if instr.Op != program.Convert && instr.Op != program.NonZero && len(out) > 0 && !out[0].dtype.IsFloat() {
 		return nil, fmt.Errorf("%s: CUDA has no %s on %s", instr.Label, instr.Op, out[0].dtype)
 	}
 
@@ -86,6 +86,8 @@ func lower(instr *program.Instr, p *Plan, first int) (*Plan, error) {
 		p.attendGrad(instr, in, out)
 	case program.Iota:
 		p.iota(out[0])
+	case program.NonZero:
+		p.nonZero(in[0], out[0])
 	case program.Gather:
 		p.gather(in[0], in[1], out[0])
 	case program.ScatterAdd:
