@@ -82,7 +82,7 @@ type recipe struct {
 	// stock steps Gorgonia's solver, and otherwise the machine has AdamW.
 	stock      bool
 	accumulate bool
-	// tensorParallel divides the first two layers among all ranks.
+	// tensorParallel divides the first two layers between pairs of ranks.
 	tensorParallel bool
 	// slack is allowed beyond float64's rounding.
 	slack float64
@@ -115,14 +115,14 @@ func (r recipe) start(t *testing.T, group *allreduce.Group, on ddp.Device) *trai
 	t.Helper()
 	batch := int64(group.Rank())
 	if r.tensorParallel {
-		batch = 0
+		batch /= 2
 	}
 	m := zoo.Builders[r.model](zoo.Config{
 		Dtype: tensor.Float64, Seed: 1, DataSeed: batch, Batch: 4, In: 8, Width: 6, Depth: 2, Out: 7, Seq: 5, Heads: 2,
 	})
 	options := append([]ddp.Option{ddp.WithGroup(group), ddp.WithDevice(on), ddp.WithLoss(m.Loss), ddp.WithBucketCap(256), ddp.WithSeed(1)}, r.options...)
 	if r.tensorParallel {
-		options = append(options, ddp.WithTensorParallel(group.WorldSize(), m.Params[:1], m.Params[2:3]))
+		options = append(options, ddp.WithTensorParallel(min(2, group.WorldSize()), m.Params[:1], m.Params[2:3]))
 	}
 	if !r.stock {
 		// A large epsilon keeps Adam from magnifying gradients that are only rounding.
@@ -255,15 +255,38 @@ func TestThePlanCountsCopies(t *testing.T) {
 func TestRanksSkipAStepThatIsNotFinite(t *testing.T) {
 	needGPU(t)
 	ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
-		r := recipe{name: "after a NaN", model: "mlp"}
-		tr := r.start(t, group, ddp.CUDA).train(t, 1)
-		if group.Rank() == 1 {
-			tr.graph.Inputs[0].Value().Data().([]float64)[0] = math.NaN()
+		for _, r := range []recipe{
+			{name: "after a NaN", model: "mlp"},
+			{name: "PowerSGD after a NaN", model: "mlp", options: []ddp.Option{ddp.WithPowerSGD(1, 1)}},
+			{name: "sharded after a NaN", model: "mlp", options: []ddp.Option{ddp.WithSharding(ddp.ShardParams), ddp.WithClipNorm(0.1)}},
+		} {
+			weightsOn := func(on ddp.Device) []float64 {
+				tr := r.start(t, group, on).train(t, 2)
+				input := tr.graph.Inputs[0].Value().Data().([]float64)
+				sound := input[0]
+				if group.Rank() == 1 {
+					input[0] = math.NaN()
+				}
+				if bad, ok := errors.AsType[*ddp.NonFiniteError](tr.RunAll()); !ok || bad.Rank != 1 {
+					t.Errorf("got %v, want an error that names rank 1", bad)
+				}
+				input[0] = sound
+				tr.Reset()
+				return tr.train(t, 2).finish(t)
+			}
+			r.sameWeights(t, weightsOn(ddp.CUDA), weightsOn(ddp.CPU))
 		}
-		if bad, ok := errors.AsType[*ddp.NonFiniteError](tr.RunAll()); !ok || bad.Rank != 1 {
-			t.Errorf("got %v, want an error that names rank 1", bad)
+	})
+}
+
+// Each rank has three communicators: for the world, its partner and its replica.
+func TestRanksShardAndDivideAsOnTheCPU(t *testing.T) {
+	needGPU(t)
+	t.Setenv("STANDIN_SCHEDULE", "random")
+	ddptest.Run(t, 4, func(t *testing.T, group *allreduce.Group) {
+		for _, sharding := range []ddp.Sharding{ddp.ShardOptimizer, ddp.ShardParams} {
+			recipe{name: string(sharding), model: "mlp", tensorParallel: true, options: []ddp.Option{ddp.WithSharding(sharding), ddp.WithClipNorm(0.1)}}.compare(t, group)
 		}
-		r.sameWeights(t, tr.finish(t), r.start(t, group, ddp.CPU).train(t, 1).finish(t))
 	})
 }
 
