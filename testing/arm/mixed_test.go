@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"runtime"
+	"strings"
 	"testing"
 
 	G "gorgonia.org/gorgonia"
@@ -41,13 +42,17 @@ func onUnlikeRanks(t *testing.T, body func(*testing.T, *allreduce.Group)) {
 
 func TestConformance(t *testing.T) {
 	if !*launched {
-		t.Skip("the package conformance runs these on ranks of one architecture")
+		t.Skip("the package conformance runs these, unless they must be emulated")
 	}
 	onUnlikeRanks(t, func(t *testing.T, group *allreduce.Group) {
 		newMachine := func(g *G.ExprGraph, params G.Nodes) (G.VM, error) {
 			return ddp.NewMachine(g, params, ddp.WithBucketCap(256))
 		}
 		for _, c := range conformance.Models() {
+			// This graph is large, and only its import is of interest, which one rank tests.
+			if strings.HasSuffix(c.Name, ":collide") {
+				continue
+			}
 			if err := c.Check(group.Rank(), group.WorldSize(), newMachine); err != nil {
 				t.Errorf("%v: %v", c, err)
 			}
