@@ -60,8 +60,32 @@ func TestEveryTile(t *testing.T) {
 	})
 }
 
+// A transposed left operand has rows one element apart, which a kernel may load together.
+func TestEveryTileOfATransposedOperand(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e *Engine, dtype prim.DType, random *rand.Rand) {
+		const depth = 2*unrolledSteps + 3
+		for cols := e.lanes; cols <= e.tileVectors*e.lanes; cols += e.lanes {
+			for rows := 1; rows <= e.tileHeight(cols/e.lanes); rows++ {
+				a, b, c := newDense(random, dtype, depth, rows), newDense(random, dtype, depth, cols), newDense(random, dtype, rows, cols)
+				stride := a.matrix().Row
+				left := Left{a.matrix().At, Offsets(make([]int, rows), e.size), Offsets(make([]int, depth), stride), stride}
+				e.Apply(Output{At: c.matrix().At, Row: c.matrix().Row}, left, e.InPlace(b.matrix(), cols), Once, nil)
+				for i := range rows * cols {
+					want := 0.0
+					for k := range depth {
+						want += a.get(k, i/cols) * b.get(k, i%cols)
+					}
+					if got := c.get(i/cols, i%cols); got != want {
+						t.Fatalf("%d×%d: (%d, %d) is %g, want %g", rows, cols, i/cols, i%cols, got, want)
+					}
+				}
+			}
+		}
+	})
+}
+
 func checkTile(t *testing.T, e *Engine, dtype prim.DType, random *rand.Rand, rows, cols, options int) {
-	depth := 1 + random.IntN(11)
+	depth := 1 + random.IntN(19)
 	a, b := newDense(random, dtype, rows, depth), newDense(random, dtype, depth, cols)
 	bias, c := newDense(random, dtype, 1, cols), newDense(random, dtype, rows+1, cols+1)
 	old := c

@@ -10,6 +10,9 @@ import (
 // packBytes is the size of the vectors that pack and list.
 const packBytes = 32
 
+// packedLeftBytes is the narrowest panel of the left operand: whole vectors for packing.
+const packedLeftBytes = 32
+
 // Wider vectors have shorter sparse lists, over which each row's overhead is spread.
 var engines = [isa.Count][2]Engine{
 	isa.Portable: portableEngines,

@@ -8,9 +8,13 @@ import (
 // packBytes is the size of the vectors that pack and list.
 const packBytes = 16
 
-// The caches are taken to be at least those of a Neoverse N1. A sparse product
-// is bound by loads: by llvm-mca it takes 1.1 times as long as a dense one for each
-// multiply-add there, and 1.5 times on a V2, to which come the lists and the rows.
+// packedLeftBytes is the narrowest panel of the left operand: whole vectors for packing,
+// and whole tiles, whose rows are then loaded together.
+const packedLeftBytes = 48
+
+// No Arm processor was at hand to tune these. The caches are taken to be at least a
+// Neoverse N1's. A sparse product loads a vector for each multiply-add, and a V2 does
+// three loads to four of those, so it must skip a third even before its overheads.
 var engines = [isa.Count][2]Engine{
 	isa.Portable: portableEngines,
 	isa.NEON: {

@@ -4,7 +4,7 @@ package gemm
 
 import "github.com/lockstep/lockstep/internal/kernels/isa"
 
-const packBytes = 16
+const packBytes, packedLeftBytes = 16, 32
 
 var engines = [isa.Count][2]Engine{isa.Portable: portableEngines}
 

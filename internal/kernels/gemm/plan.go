@@ -12,8 +12,6 @@ const (
 	// stripRows is how many rows of the left operand are fetched at a time.
 	// Every height of tile and of packed panel divides it.
 	stripRows = 48
-	// packedLeftBytes is the narrowest panel of the left operand: whole vectors for packing.
-	packedLeftBytes = 32
 	// copyVectors is the narrowest result that repays a copy of the left operand.
 	copyVectors = 16
 	// Rows at a multiple of crowdedStride compete for the same few sets of L1.

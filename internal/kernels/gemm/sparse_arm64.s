@@ -129,7 +129,8 @@ TEXT ·sparseNEON(SB), NOSPLIT, $0-8
 	MOVD sparseSweep_toRow(R0), R7
 	MOVD sparseSweep_ahead(R0), R8
 	MOVD sparseSweep_aheadRows(R0), R9
-	MOVD sparseSweep_rows(R0), R10
+	MOVD $64, R10
+	MOVD sparseSweep_rows(R0), R11
 
 row1:
 	WORD $0xad400480 // ldp q0, q1, [x4, #0]
@@ -141,11 +142,11 @@ row1:
 	WORD $0xad46348c // ldp q12, q13, [x4, #192]
 	WORD $0xad473c8e // ldp q14, q15, [x4, #224]
 	ADD R6, R4, R4
-	ADD R6, R4, R11
-	WORD $0xf9800160 // prfm pldl1keep, [x11, #0]
-	WORD $0xf9802160 // prfm pldl1keep, [x11, #64]
-	WORD $0xf9804160 // prfm pldl1keep, [x11, #128]
-	WORD $0xf9806160 // prfm pldl1keep, [x11, #192]
+	ADD R6, R4, R12
+	WORD $0xf9800180 // prfm pldl1keep, [x12, #0]
+	WORD $0xf9802180 // prfm pldl1keep, [x12, #64]
+	WORD $0xf9804180 // prfm pldl1keep, [x12, #128]
+	WORD $0xf9806180 // prfm pldl1keep, [x12, #192]
 	SUBS $1, R9, R9
 	BMI skip2
 	WORD $0xf9800102 // prfm pldl2keep, [x8, #0]
@@ -155,47 +156,43 @@ row1:
 	WORD $0xf9808102 // prfm pldl2keep, [x8, #256]
 	WORD $0xf980a102 // prfm pldl2keep, [x8, #320]
 	WORD $0xf980c102 // prfm pldl2keep, [x8, #384]
-	MOVD sparseSweep_aheadRow(R0), R11
-	ADD R11, R8, R8
+	MOVD sparseSweep_aheadRow(R0), R12
+	ADD R12, R8, R8
 
 skip2:
-	MOVWU.P 4(R2), R11
-	CBZ R11, skip3
+	MOVWU.P 4(R2), R12
+	CBZ R12, skip3
 
 entry4:
 	WORD $0xbd400430 // ldr s16, [x1, #4]
-	MOVWU.P 8(R1), R12
-	ADD R3, R12, R12
-	WORD $0xad404d92 // ldp q18, q19, [x12, #0]
-	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
-	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
-	WORD $0xad415594 // ldp q20, q21, [x12, #32]
-	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
-	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
-	WORD $0xad425d96 // ldp q22, q23, [x12, #64]
-	WORD $0x4f9012c4 // fmla v4.4s, v22.4s, v16.s[0]
-	WORD $0x4f9012e5 // fmla v5.4s, v23.4s, v16.s[0]
-	WORD $0xad436598 // ldp q24, q25, [x12, #96]
-	WORD $0x4f901306 // fmla v6.4s, v24.4s, v16.s[0]
-	WORD $0x4f901327 // fmla v7.4s, v25.4s, v16.s[0]
-	WORD $0xad444d92 // ldp q18, q19, [x12, #128]
-	WORD $0x4f901248 // fmla v8.4s, v18.4s, v16.s[0]
-	WORD $0x4f901269 // fmla v9.4s, v19.4s, v16.s[0]
-	WORD $0xad455594 // ldp q20, q21, [x12, #160]
-	WORD $0x4f90128a // fmla v10.4s, v20.4s, v16.s[0]
-	WORD $0x4f9012ab // fmla v11.4s, v21.4s, v16.s[0]
-	WORD $0xad465d96 // ldp q22, q23, [x12, #192]
-	WORD $0x4f9012cc // fmla v12.4s, v22.4s, v16.s[0]
-	WORD $0x4f9012ed // fmla v13.4s, v23.4s, v16.s[0]
-	WORD $0xad476598 // ldp q24, q25, [x12, #224]
-	WORD $0x4f90130e // fmla v14.4s, v24.4s, v16.s[0]
-	WORD $0x4f90132f // fmla v15.4s, v25.4s, v16.s[0]
-	SUBS $1, R11, R11
+	MOVWU.P 8(R1), R13
+	ADD R3, R13, R13
+	WORD $0x4cca21b4 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x13], x10
+	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a1 // fmla v1.4s, v21.4s, v16.s[0]
+	WORD $0x4f9012c2 // fmla v2.4s, v22.4s, v16.s[0]
+	WORD $0x4f9012e3 // fmla v3.4s, v23.4s, v16.s[0]
+	WORD $0x4cca21b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x10
+	WORD $0x4f901304 // fmla v4.4s, v24.4s, v16.s[0]
+	WORD $0x4f901325 // fmla v5.4s, v25.4s, v16.s[0]
+	WORD $0x4f901346 // fmla v6.4s, v26.4s, v16.s[0]
+	WORD $0x4f901367 // fmla v7.4s, v27.4s, v16.s[0]
+	WORD $0x4cca21b4 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x13], x10
+	WORD $0x4f901288 // fmla v8.4s, v20.4s, v16.s[0]
+	WORD $0x4f9012a9 // fmla v9.4s, v21.4s, v16.s[0]
+	WORD $0x4f9012ca // fmla v10.4s, v22.4s, v16.s[0]
+	WORD $0x4f9012eb // fmla v11.4s, v23.4s, v16.s[0]
+	WORD $0x4cca21b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x10
+	WORD $0x4f90130c // fmla v12.4s, v24.4s, v16.s[0]
+	WORD $0x4f90132d // fmla v13.4s, v25.4s, v16.s[0]
+	WORD $0x4f90134e // fmla v14.4s, v26.4s, v16.s[0]
+	WORD $0x4f90136f // fmla v15.4s, v27.4s, v16.s[0]
+	SUBS $1, R12, R12
 	BGT entry4
 
 skip3:
-	MOVBU sparseSweep_relu(R0), R11
-	CBZ R11, skip5
+	MOVBU sparseSweep_relu(R0), R12
+	CBZ R12, skip5
 	WORD $0x6f00e410 // movi v16.2d, #0
 	WORD $0x6ea0fa10 // fneg v16.4s, v16.4s
 	WORD $0x6ea0e611 // fcmgt v17.4s, v16.4s, v0.4s
@@ -257,6 +254,6 @@ skip5:
 	WORD $0xad0634ac // stp q12, q13, [x5, #192]
 	WORD $0xad073cae // stp q14, q15, [x5, #224]
 	ADD R7, R5, R5
-	SUBS $1, R10, R10
+	SUBS $1, R11, R11
 	BGT row1
 	RET

@@ -47,16 +47,13 @@ panel4:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -316,9 +313,8 @@ adjacent8:
 	WORD $0x4fbf1b37 // fmla v23.4s, v25.4s, v31.s[3]
 	ADD $512, R19, R19
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
 	BHS wrap9
@@ -338,9 +334,269 @@ done10:
 	B rest6
 
 skip7:
+	SUB R10, R11, R21
+	CMP $4, R21
+	BNE apart11
+	SUB R11, R12, R21
+	CMP $4, R21
+	BNE apart11
+	SUB R12, R13, R21
+	CMP $4, R21
+	BNE apart11
+	SUB R13, R14, R21
+	CMP $4, R21
+	BNE apart11
+	SUB R14, R15, R21
+	CMP $4, R21
+	BNE apart11
 	PCALIGN $32
 
-scattered11:
+interleaved12:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap13
+	CMP R1, R20
+	BNE interleaved12
+	B done14
+
+wrap13:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE interleaved12
+
+done14:
+	B rest6
+
+apart11:
+	PCALIGN $32
+
+scattered15:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -594,34 +850,33 @@ scattered11:
 	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
 	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap12
+	BHS wrap16
 	CMP R1, R20
-	BNE scattered11
-	B done13
+	BNE scattered15
+	B done17
 
-wrap12:
+wrap16:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered11
+	BNE scattered15
 
-done13:
+done17:
 
 rest6:
 
 skip5:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip14
+	CBZ R21, skip18
 
-single15:
+single19:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0xbc76695c // ldr s28, [x10, x22]
@@ -655,181 +910,122 @@ single15:
 	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
 	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
 	SUBS $1, R21, R21
-	BGT single15
-
-skip14:
-	ADD R16, R7, R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip16
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip18
-	MOVD sweep_lanes(R0), R20
-	LSL $2, R20, R20
-	MOVD R19, R21
-	MOVD sweep_outRow(R0), R22
-	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
-	WORD $0x3dc00aba // ldr q26, [x21, #32]
-	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part653
-	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part653
-	ADD $56, R21, R23
-	WORD $0x4d4082fb // ld1 {v27.s}[2], [x23]
-
-part653:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R22, R21, R21
-	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
-	WORD $0x3dc00aba // ldr q26, [x21, #32]
-	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part667
-	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part667
-	ADD $56, R21, R23
-	WORD $0x4d4082fb // ld1 {v27.s}[2], [x23]
-
-part667:
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	ADD R22, R21, R21
-	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
-	WORD $0x3dc00aba // ldr q26, [x21, #32]
-	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part681
-	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part681
-	ADD $56, R21, R23
-	WORD $0x4d4082fb // ld1 {v27.s}[2], [x23]
-
-part681:
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	ADD R22, R21, R21
-	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
-	WORD $0x3dc00aba // ldr q26, [x21, #32]
-	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part695
-	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part695
-	ADD $56, R21, R23
-	WORD $0x4d4082fb // ld1 {v27.s}[2], [x23]
-
-part695:
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-	ADD R22, R21, R21
-	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
-	WORD $0x3dc00aba // ldr q26, [x21, #32]
-	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part709
-	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part709
-	ADD $56, R21, R23
-	WORD $0x4d4082fb // ld1 {v27.s}[2], [x23]
-
-part709:
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
-	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
-	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
-	ADD R22, R21, R21
-	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
-	WORD $0x3dc00aba // ldr q26, [x21, #32]
-	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part723
-	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part723
-	ADD $56, R21, R20
-	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
-
-part723:
-	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
-	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
-	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
-	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
-	B done17
+	BGT single19
 
 skip18:
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip21
+	MOVD sweep_outRow(R0), R19
+	MOVD sweep_lanes(R0), R20
+	LSL $2, R20, R20
+	MOVBU sweep_add(R0), R21
+	CBZ R21, skip22
+	ADD R16, R7, R21
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0x3dc00aba // ldr q26, [x21, #32]
+	WORD $0xbd4032bb // ldr s27, [x21, #48]
+	TBZ $3, R20, part902
+	WORD $0xfd401abb // ldr d27, [x21, #48]
+	TBZ $2, R20, part902
+	ADD $56, R21, R22
+	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
+
+part902:
+	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0x3dc00aba // ldr q26, [x21, #32]
+	WORD $0xbd4032bb // ldr s27, [x21, #48]
+	TBZ $3, R20, part916
+	WORD $0xfd401abb // ldr d27, [x21, #48]
+	TBZ $2, R20, part916
+	ADD $56, R21, R22
+	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
+
+part916:
+	ADD R19, R21, R21
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
 	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0x3dc00aba // ldr q26, [x21, #32]
+	WORD $0xbd4032bb // ldr s27, [x21, #48]
+	TBZ $3, R20, part930
+	WORD $0xfd401abb // ldr d27, [x21, #48]
+	TBZ $2, R20, part930
+	ADD $56, R21, R22
+	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
+
+part930:
+	ADD R19, R21, R21
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
 	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0x3dc00aba // ldr q26, [x21, #32]
+	WORD $0xbd4032bb // ldr s27, [x21, #48]
+	TBZ $3, R20, part944
+	WORD $0xfd401abb // ldr d27, [x21, #48]
+	TBZ $2, R20, part944
+	ADD $56, R21, R22
+	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
+
+part944:
+	ADD R19, R21, R21
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0x3dc00aba // ldr q26, [x21, #32]
+	WORD $0xbd4032bb // ldr s27, [x21, #48]
+	TBZ $3, R20, part958
+	WORD $0xfd401abb // ldr d27, [x21, #48]
+	TBZ $2, R20, part958
+	ADD $56, R21, R22
+	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
+
+part958:
+	ADD R19, R21, R21
 	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
 	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
 	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
 	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0x3dc00aba // ldr q26, [x21, #32]
+	WORD $0xbd4032bb // ldr s27, [x21, #48]
+	TBZ $3, R20, part972
+	WORD $0xfd401abb // ldr d27, [x21, #48]
+	TBZ $2, R20, part972
+	ADD $56, R21, R22
+	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
+
+part972:
+	ADD R19, R21, R21
 	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
 	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
 	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
 	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
 
-done17:
+skip22:
+	MOVD sweep_bias(R0), R21
+	CBZ R21, skip23
+	ADD R16, R21, R21
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0x3dc00aba // ldr q26, [x21, #32]
+	WORD $0xbd4032bb // ldr s27, [x21, #48]
+	TBZ $3, R20, part990
+	WORD $0xfd401abb // ldr d27, [x21, #48]
+	TBZ $2, R20, part990
+	ADD $56, R21, R21
+	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-skip16:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip19
-	ADD R16, R20, R20
-	MOVBU sweep_partial(R0), R21
-	CBZ R21, skip21
-	MOVD sweep_lanes(R0), R21
-	LSL $2, R21, R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R21, part790
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R21, part790
-	ADD $56, R20, R20
-	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
-
-part790:
-	B done20
-
-skip21:
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
-
-done20:
+part990:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -855,9 +1051,9 @@ done20:
 	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
 	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
 
-skip19:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip22
+skip23:
+	MOVBU sweep_relu(R0), R21
+	CBZ R21, skip24
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -933,100 +1129,231 @@ skip19:
 	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
 	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
 
-skip22:
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip24
-	MOVD sweep_lanes(R0), R20
-	LSL $2, R20, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0x3d800a62 // str q2, [x19, #32]
-	WORD $0xbd003263 // str s3, [x19, #48]
-	TBZ $3, R20, part912
-	WORD $0xfd001a63 // str d3, [x19, #48]
-	TBZ $2, R20, part912
-	ADD $56, R19, R22
+skip24:
+	ADD R16, R7, R21
+	WORD $0xad0006a0 // stp q0, q1, [x21, #0]
+	WORD $0x3d800aa2 // str q2, [x21, #32]
+	WORD $0xbd0032a3 // str s3, [x21, #48]
+	TBZ $3, R20, part1102
+	WORD $0xfd001aa3 // str d3, [x21, #48]
+	TBZ $2, R20, part1102
+	ADD $56, R21, R22
 	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
 
-part912:
-	ADD R21, R19, R19
-	WORD $0xad001664 // stp q4, q5, [x19, #0]
-	WORD $0x3d800a66 // str q6, [x19, #32]
-	WORD $0xbd003267 // str s7, [x19, #48]
-	TBZ $3, R20, part922
-	WORD $0xfd001a67 // str d7, [x19, #48]
-	TBZ $2, R20, part922
-	ADD $56, R19, R22
+part1102:
+	ADD R19, R21, R21
+	WORD $0xad0016a4 // stp q4, q5, [x21, #0]
+	WORD $0x3d800aa6 // str q6, [x21, #32]
+	WORD $0xbd0032a7 // str s7, [x21, #48]
+	TBZ $3, R20, part1112
+	WORD $0xfd001aa7 // str d7, [x21, #48]
+	TBZ $2, R20, part1112
+	ADD $56, R21, R22
 	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
 
-part922:
-	ADD R21, R19, R19
-	WORD $0xad002668 // stp q8, q9, [x19, #0]
-	WORD $0x3d800a6a // str q10, [x19, #32]
-	WORD $0xbd00326b // str s11, [x19, #48]
-	TBZ $3, R20, part932
-	WORD $0xfd001a6b // str d11, [x19, #48]
-	TBZ $2, R20, part932
-	ADD $56, R19, R22
+part1112:
+	ADD R19, R21, R21
+	WORD $0xad0026a8 // stp q8, q9, [x21, #0]
+	WORD $0x3d800aaa // str q10, [x21, #32]
+	WORD $0xbd0032ab // str s11, [x21, #48]
+	TBZ $3, R20, part1122
+	WORD $0xfd001aab // str d11, [x21, #48]
+	TBZ $2, R20, part1122
+	ADD $56, R21, R22
 	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
 
-part932:
-	ADD R21, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0x3d800a6e // str q14, [x19, #32]
-	WORD $0xbd00326f // str s15, [x19, #48]
-	TBZ $3, R20, part942
-	WORD $0xfd001a6f // str d15, [x19, #48]
-	TBZ $2, R20, part942
-	ADD $56, R19, R22
+part1122:
+	ADD R19, R21, R21
+	WORD $0xad0036ac // stp q12, q13, [x21, #0]
+	WORD $0x3d800aae // str q14, [x21, #32]
+	WORD $0xbd0032af // str s15, [x21, #48]
+	TBZ $3, R20, part1132
+	WORD $0xfd001aaf // str d15, [x21, #48]
+	TBZ $2, R20, part1132
+	ADD $56, R21, R22
 	WORD $0x4d0082cf // st1 {v15.s}[2], [x22]
 
-part942:
-	ADD R21, R19, R19
-	WORD $0xad004670 // stp q16, q17, [x19, #0]
-	WORD $0x3d800a72 // str q18, [x19, #32]
-	WORD $0xbd003273 // str s19, [x19, #48]
-	TBZ $3, R20, part952
-	WORD $0xfd001a73 // str d19, [x19, #48]
-	TBZ $2, R20, part952
-	ADD $56, R19, R22
+part1132:
+	ADD R19, R21, R21
+	WORD $0xad0046b0 // stp q16, q17, [x21, #0]
+	WORD $0x3d800ab2 // str q18, [x21, #32]
+	WORD $0xbd0032b3 // str s19, [x21, #48]
+	TBZ $3, R20, part1142
+	WORD $0xfd001ab3 // str d19, [x21, #48]
+	TBZ $2, R20, part1142
+	ADD $56, R21, R22
 	WORD $0x4d0082d3 // st1 {v19.s}[2], [x22]
 
-part952:
-	ADD R21, R19, R19
-	WORD $0xad005674 // stp q20, q21, [x19, #0]
-	WORD $0x3d800a76 // str q22, [x19, #32]
-	WORD $0xbd003277 // str s23, [x19, #48]
-	TBZ $3, R20, part962
-	WORD $0xfd001a77 // str d23, [x19, #48]
-	TBZ $2, R20, part962
-	ADD $56, R19, R19
-	WORD $0x4d008277 // st1 {v23.s}[2], [x19]
+part1142:
+	ADD R19, R21, R21
+	WORD $0xad0056b4 // stp q20, q21, [x21, #0]
+	WORD $0x3d800ab6 // str q22, [x21, #32]
+	WORD $0xbd0032b7 // str s23, [x21, #48]
+	TBZ $3, R20, part1152
+	WORD $0xfd001ab7 // str d23, [x21, #48]
+	TBZ $2, R20, part1152
+	ADD $56, R21, R20
+	WORD $0x4d008297 // st1 {v23.s}[2], [x20]
 
-part962:
-	B done23
+part1152:
+	ADD R19, R21, R21
+	B done20
 
-skip24:
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0xad010e62 // stp q2, q3, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad001664 // stp q4, q5, [x19, #0]
-	WORD $0xad011e66 // stp q6, q7, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad002668 // stp q8, q9, [x19, #0]
-	WORD $0xad012e6a // stp q10, q11, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0xad013e6e // stp q14, q15, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad004670 // stp q16, q17, [x19, #0]
-	WORD $0xad014e72 // stp q18, q19, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad005674 // stp q20, q21, [x19, #0]
-	WORD $0xad015e76 // stp q22, q23, [x19, #32]
+skip21:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip25
+	ADD R16, R7, R20
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
+	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
+	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
+	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
 
-done23:
+skip25:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip26
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
+	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
+	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
+	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
+
+skip26:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip27
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6eb2e719 // fcmgt v25.4s, v24.4s, v18.4s
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6eb3e719 // fcmgt v25.4s, v24.4s, v19.4s
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+	WORD $0x6eb4e719 // fcmgt v25.4s, v24.4s, v20.4s
+	WORD $0x4e781e94 // bic v20.16b, v20.16b, v24.16b
+	WORD $0x6eb91f14 // bit v20.16b, v24.16b, v25.16b
+	WORD $0x6eb5e719 // fcmgt v25.4s, v24.4s, v21.4s
+	WORD $0x4e781eb5 // bic v21.16b, v21.16b, v24.16b
+	WORD $0x6eb91f15 // bit v21.16b, v24.16b, v25.16b
+	WORD $0x6eb6e719 // fcmgt v25.4s, v24.4s, v22.4s
+	WORD $0x4e781ed6 // bic v22.16b, v22.16b, v24.16b
+	WORD $0x6eb91f16 // bit v22.16b, v24.16b, v25.16b
+	WORD $0x6eb7e719 // fcmgt v25.4s, v24.4s, v23.4s
+	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
+	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
+
+skip27:
+	ADD R16, R7, R20
+	WORD $0x4c932280 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x20], x19
+	WORD $0x4c932284 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x20], x19
+	WORD $0x4c932288 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x20], x19
+	WORD $0x4c93228c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x20], x19
+	WORD $0x4c932290 // st1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x20], x19
+	WORD $0x4c932294 // st1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x20], x19
+
+done20:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $64, R16, R16
@@ -1044,13 +1371,13 @@ done23:
 
 skip2:
 	CMP $5, R6
-	BNE skip25
+	BNE skip28
 	// 5 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row26:
+row29:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -1066,17 +1393,15 @@ row26:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel27:
+panel30:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -1101,14 +1426,14 @@ panel27:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip28
+	BEQ skip31
 	MOVD sweep_leftStep(R0), R20
 	CMP $4, R20
-	BNE skip30
+	BNE skip33
 	MOVD 0(R19), R20
 	PCALIGN $32
 
-adjacent31:
+adjacent34:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -1299,31 +1624,255 @@ adjacent31:
 	WORD $0x4fbe1b33 // fmla v19.4s, v25.4s, v30.s[3]
 	ADD $512, R17, R17
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap32
+	BHS wrap35
 	CMP R1, R19
-	BNE adjacent31
-	B done33
+	BNE adjacent34
+	B done36
 
-wrap32:
+wrap35:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent31
+	BNE adjacent34
 
-done33:
-	B rest29
+done36:
+	B rest32
 
-skip30:
+skip33:
+	SUB R10, R11, R20
+	CMP $4, R20
+	BNE apart37
+	SUB R11, R12, R20
+	CMP $4, R20
+	BNE apart37
+	SUB R12, R13, R20
+	CMP $4, R20
+	BNE apart37
+	SUB R13, R14, R20
+	CMP $4, R20
+	BNE apart37
 	PCALIGN $32
 
-scattered34:
+interleaved38:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap39
+	CMP R1, R19
+	BNE interleaved38
+	B done40
+
+wrap39:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE interleaved38
+
+done40:
+	B rest32
+
+apart37:
+	PCALIGN $32
+
+scattered41:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -1537,34 +2086,33 @@ scattered34:
 	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
 	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap35
+	BHS wrap42
 	CMP R1, R19
-	BNE scattered34
-	B done36
+	BNE scattered41
+	B done43
 
-wrap35:
+wrap42:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered34
+	BNE scattered41
 
-done36:
+done43:
 
-rest29:
+rest32:
 
-skip28:
+skip31:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip37
+	CBZ R20, skip44
 
-single38:
+single45:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -1593,159 +2141,107 @@ single38:
 	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
 	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
 	SUBS $1, R20, R20
-	BGT single38
-
-skip37:
-	ADD R15, R7, R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip39
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip41
-	MOVD sweep_lanes(R0), R19
-	LSL $2, R19, R19
-	MOVD R17, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1558
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1558
-	ADD $56, R20, R22
-	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
-
-part1558:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1572
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1572
-	ADD $56, R20, R22
-	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
-
-part1572:
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1586
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1586
-	ADD $56, R20, R22
-	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
-
-part1586:
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1600
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1600
-	ADD $56, R20, R22
-	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
-
-part1600:
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part1614
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part1614
-	ADD $56, R20, R19
-	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
-
-part1614:
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
-	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
-	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
-	B done40
-
-skip41:
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
-	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
-	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
-
-done40:
-
-skip39:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip42
-	ADD R15, R19, R19
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip44
-	MOVD sweep_lanes(R0), R20
-	LSL $2, R20, R20
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R20, part1674
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R20, part1674
-	ADD $56, R19, R19
-	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
-
-part1674:
-	B done43
+	BGT single45
 
 skip44:
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip47
+	MOVD sweep_outRow(R0), R17
+	MOVD sweep_lanes(R0), R19
+	LSL $2, R19, R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip48
+	ADD R15, R7, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xbd40329b // ldr s27, [x20, #48]
+	TBZ $3, R19, part2094
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	TBZ $2, R19, part2094
+	ADD $56, R20, R21
+	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-done43:
+part2094:
+	ADD R17, R20, R20
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xbd40329b // ldr s27, [x20, #48]
+	TBZ $3, R19, part2108
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	TBZ $2, R19, part2108
+	ADD $56, R20, R21
+	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
+
+part2108:
+	ADD R17, R20, R20
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xbd40329b // ldr s27, [x20, #48]
+	TBZ $3, R19, part2122
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	TBZ $2, R19, part2122
+	ADD $56, R20, R21
+	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
+
+part2122:
+	ADD R17, R20, R20
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xbd40329b // ldr s27, [x20, #48]
+	TBZ $3, R19, part2136
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	TBZ $2, R19, part2136
+	ADD $56, R20, R21
+	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
+
+part2136:
+	ADD R17, R20, R20
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xbd40329b // ldr s27, [x20, #48]
+	TBZ $3, R19, part2150
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	TBZ $2, R19, part2150
+	ADD $56, R20, R21
+	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
+
+part2150:
+	ADD R17, R20, R20
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
+	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
+
+skip48:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip49
+	ADD R15, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xbd40329b // ldr s27, [x20, #48]
+	TBZ $3, R19, part2168
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	TBZ $2, R19, part2168
+	ADD $56, R20, R20
+	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
+
+part2168:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -1767,9 +2263,9 @@ done43:
 	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
 	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
 
-skip42:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip45
+skip49:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip50
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -1833,110 +2329,222 @@ skip42:
 	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
 	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
 
-skip45:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip47
-	MOVD sweep_lanes(R0), R19
-	LSL $2, R19, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0x3d800a22 // str q2, [x17, #32]
-	WORD $0xbd003223 // str s3, [x17, #48]
-	TBZ $3, R19, part1780
-	WORD $0xfd001a23 // str d3, [x17, #48]
-	TBZ $2, R19, part1780
-	ADD $56, R17, R21
+skip50:
+	ADD R15, R7, R20
+	WORD $0xad000680 // stp q0, q1, [x20, #0]
+	WORD $0x3d800a82 // str q2, [x20, #32]
+	WORD $0xbd003283 // str s3, [x20, #48]
+	TBZ $3, R19, part2264
+	WORD $0xfd001a83 // str d3, [x20, #48]
+	TBZ $2, R19, part2264
+	ADD $56, R20, R21
 	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
 
-part1780:
-	ADD R20, R17, R17
-	WORD $0xad001624 // stp q4, q5, [x17, #0]
-	WORD $0x3d800a26 // str q6, [x17, #32]
-	WORD $0xbd003227 // str s7, [x17, #48]
-	TBZ $3, R19, part1790
-	WORD $0xfd001a27 // str d7, [x17, #48]
-	TBZ $2, R19, part1790
-	ADD $56, R17, R21
+part2264:
+	ADD R17, R20, R20
+	WORD $0xad001684 // stp q4, q5, [x20, #0]
+	WORD $0x3d800a86 // str q6, [x20, #32]
+	WORD $0xbd003287 // str s7, [x20, #48]
+	TBZ $3, R19, part2274
+	WORD $0xfd001a87 // str d7, [x20, #48]
+	TBZ $2, R19, part2274
+	ADD $56, R20, R21
 	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
 
-part1790:
-	ADD R20, R17, R17
-	WORD $0xad002628 // stp q8, q9, [x17, #0]
-	WORD $0x3d800a2a // str q10, [x17, #32]
-	WORD $0xbd00322b // str s11, [x17, #48]
-	TBZ $3, R19, part1800
-	WORD $0xfd001a2b // str d11, [x17, #48]
-	TBZ $2, R19, part1800
-	ADD $56, R17, R21
+part2274:
+	ADD R17, R20, R20
+	WORD $0xad002688 // stp q8, q9, [x20, #0]
+	WORD $0x3d800a8a // str q10, [x20, #32]
+	WORD $0xbd00328b // str s11, [x20, #48]
+	TBZ $3, R19, part2284
+	WORD $0xfd001a8b // str d11, [x20, #48]
+	TBZ $2, R19, part2284
+	ADD $56, R20, R21
 	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
 
-part1800:
-	ADD R20, R17, R17
-	WORD $0xad00362c // stp q12, q13, [x17, #0]
-	WORD $0x3d800a2e // str q14, [x17, #32]
-	WORD $0xbd00322f // str s15, [x17, #48]
-	TBZ $3, R19, part1810
-	WORD $0xfd001a2f // str d15, [x17, #48]
-	TBZ $2, R19, part1810
-	ADD $56, R17, R21
+part2284:
+	ADD R17, R20, R20
+	WORD $0xad00368c // stp q12, q13, [x20, #0]
+	WORD $0x3d800a8e // str q14, [x20, #32]
+	WORD $0xbd00328f // str s15, [x20, #48]
+	TBZ $3, R19, part2294
+	WORD $0xfd001a8f // str d15, [x20, #48]
+	TBZ $2, R19, part2294
+	ADD $56, R20, R21
 	WORD $0x4d0082af // st1 {v15.s}[2], [x21]
 
-part1810:
-	ADD R20, R17, R17
-	WORD $0xad004630 // stp q16, q17, [x17, #0]
-	WORD $0x3d800a32 // str q18, [x17, #32]
-	WORD $0xbd003233 // str s19, [x17, #48]
-	TBZ $3, R19, part1820
-	WORD $0xfd001a33 // str d19, [x17, #48]
-	TBZ $2, R19, part1820
-	ADD $56, R17, R17
-	WORD $0x4d008233 // st1 {v19.s}[2], [x17]
+part2294:
+	ADD R17, R20, R20
+	WORD $0xad004690 // stp q16, q17, [x20, #0]
+	WORD $0x3d800a92 // str q18, [x20, #32]
+	WORD $0xbd003293 // str s19, [x20, #48]
+	TBZ $3, R19, part2304
+	WORD $0xfd001a93 // str d19, [x20, #48]
+	TBZ $2, R19, part2304
+	ADD $56, R20, R19
+	WORD $0x4d008273 // st1 {v19.s}[2], [x19]
 
-part1820:
+part2304:
+	ADD R17, R20, R20
 	B done46
 
 skip47:
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0xad010e22 // stp q2, q3, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad001624 // stp q4, q5, [x17, #0]
-	WORD $0xad011e26 // stp q6, q7, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad002628 // stp q8, q9, [x17, #0]
-	WORD $0xad012e2a // stp q10, q11, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad00362c // stp q12, q13, [x17, #0]
-	WORD $0xad013e2e // stp q14, q15, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad004630 // stp q16, q17, [x17, #0]
-	WORD $0xad014e32 // stp q18, q19, [x17, #32]
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip51
+	ADD R15, R7, R19
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
+	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
+
+skip51:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip52
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
+	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
+
+skip52:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip53
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6eb2e719 // fcmgt v25.4s, v24.4s, v18.4s
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6eb3e719 // fcmgt v25.4s, v24.4s, v19.4s
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+
+skip53:
+	ADD R15, R7, R19
+	WORD $0x4c912260 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x19], x17
+	WORD $0x4c912264 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x19], x17
+	WORD $0x4c912268 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x19], x17
+	WORD $0x4c91226c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x19], x17
+	WORD $0x4c912270 // st1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x19], x17
 
 done46:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $64, R15, R15
 	SUBS $1, R16, R16
-	BGT panel27
+	BGT panel30
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row26
+	BGT row29
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip25:
+skip28:
 	CMP $4, R6
-	BNE skip48
+	BNE skip54
 	// 4 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row49:
+row55:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -1950,16 +2558,14 @@ row49:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel50:
+panel56:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
+	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -1979,14 +2585,14 @@ panel50:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip51
+	BEQ skip57
 	MOVD sweep_leftStep(R0), R19
 	CMP $4, R19
-	BNE skip53
+	BNE skip59
 	MOVD 0(R17), R19
 	PCALIGN $32
 
-adjacent54:
+adjacent60:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -2143,31 +2749,212 @@ adjacent54:
 	WORD $0x4fbd1b2f // fmla v15.4s, v25.4s, v29.s[3]
 	ADD $512, R16, R16
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap55
+	BHS wrap61
 	CMP R1, R17
-	BNE adjacent54
-	B done56
+	BNE adjacent60
+	B done62
 
-wrap55:
+wrap61:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent54
+	BNE adjacent60
 
-done56:
-	B rest52
+done62:
+	B rest58
 
-skip53:
+skip59:
+	SUB R10, R11, R19
+	CMP $4, R19
+	BNE apart63
+	SUB R11, R12, R19
+	CMP $4, R19
+	BNE apart63
+	SUB R12, R13, R19
+	CMP $4, R19
+	BNE apart63
 	PCALIGN $32
 
-scattered57:
+interleaved64:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap65
+	CMP R1, R17
+	BNE interleaved64
+	B done66
+
+wrap65:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE interleaved64
+
+done66:
+	B rest58
+
+apart63:
+	PCALIGN $32
+
+scattered67:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -2341,34 +3128,33 @@ scattered57:
 	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
 	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap58
+	BHS wrap68
 	CMP R1, R17
-	BNE scattered57
-	B done59
+	BNE scattered67
+	B done69
 
-wrap58:
+wrap68:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered57
+	BNE scattered67
 
-done59:
+done69:
 
-rest52:
+rest58:
 
-skip51:
+skip57:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip60
+	CBZ R19, skip70
 
-single61:
+single71:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -2392,137 +3178,92 @@ single61:
 	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
 	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
 	SUBS $1, R19, R19
-	BGT single61
+	BGT single71
 
-skip60:
-	ADD R14, R7, R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip62
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip64
+skip70:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip73
+	MOVD sweep_outRow(R0), R16
 	MOVD sweep_lanes(R0), R17
 	LSL $2, R17, R17
-	MOVD R16, R19
-	MOVD sweep_outRow(R0), R20
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip74
+	ADD R14, R7, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part2326
+	TBZ $3, R17, part3094
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part2326
-	ADD $56, R19, R21
-	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
+	TBZ $2, R17, part3094
+	ADD $56, R19, R20
+	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part2326:
+part3094:
+	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part2340
+	TBZ $3, R17, part3108
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part2340
-	ADD $56, R19, R21
-	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
+	TBZ $2, R17, part3108
+	ADD $56, R19, R20
+	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part2340:
+part3108:
+	ADD R16, R19, R19
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
 	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part2354
+	TBZ $3, R17, part3122
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part2354
-	ADD $56, R19, R21
-	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
+	TBZ $2, R17, part3122
+	ADD $56, R19, R20
+	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part2354:
+part3122:
+	ADD R16, R19, R19
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
 	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part2368
+	TBZ $3, R17, part3136
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part2368
-	ADD $56, R19, R17
-	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
+	TBZ $2, R17, part3136
+	ADD $56, R19, R20
+	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part2368:
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-	B done63
-
-skip64:
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
+part3136:
+	ADD R16, R19, R19
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
 
-done63:
+skip74:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip75
+	ADD R14, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xbd40327b // ldr s27, [x19, #48]
+	TBZ $3, R17, part3154
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	TBZ $2, R17, part3154
+	ADD $56, R19, R19
+	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-skip62:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip65
-	ADD R14, R17, R17
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip67
-	MOVD sweep_lanes(R0), R19
-	LSL $2, R19, R19
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R19, part2421
-	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R19, part2421
-	ADD $56, R17, R17
-	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
-
-part2421:
-	B done66
-
-skip67:
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
-
-done66:
+part3154:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -2540,9 +3281,9 @@ done66:
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
 
-skip65:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip68
+skip75:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip76
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -2594,96 +3335,189 @@ skip65:
 	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
 	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
 
-skip68:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip70
-	MOVD sweep_lanes(R0), R17
-	LSL $2, R17, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0x3d800a02 // str q2, [x16, #32]
-	WORD $0xbd003203 // str s3, [x16, #48]
-	TBZ $3, R17, part2511
-	WORD $0xfd001a03 // str d3, [x16, #48]
-	TBZ $2, R17, part2511
-	ADD $56, R16, R20
+skip76:
+	ADD R14, R7, R19
+	WORD $0xad000660 // stp q0, q1, [x19, #0]
+	WORD $0x3d800a62 // str q2, [x19, #32]
+	WORD $0xbd003263 // str s3, [x19, #48]
+	TBZ $3, R17, part3234
+	WORD $0xfd001a63 // str d3, [x19, #48]
+	TBZ $2, R17, part3234
+	ADD $56, R19, R20
 	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
 
-part2511:
-	ADD R19, R16, R16
-	WORD $0xad001604 // stp q4, q5, [x16, #0]
-	WORD $0x3d800a06 // str q6, [x16, #32]
-	WORD $0xbd003207 // str s7, [x16, #48]
-	TBZ $3, R17, part2521
-	WORD $0xfd001a07 // str d7, [x16, #48]
-	TBZ $2, R17, part2521
-	ADD $56, R16, R20
+part3234:
+	ADD R16, R19, R19
+	WORD $0xad001664 // stp q4, q5, [x19, #0]
+	WORD $0x3d800a66 // str q6, [x19, #32]
+	WORD $0xbd003267 // str s7, [x19, #48]
+	TBZ $3, R17, part3244
+	WORD $0xfd001a67 // str d7, [x19, #48]
+	TBZ $2, R17, part3244
+	ADD $56, R19, R20
 	WORD $0x4d008287 // st1 {v7.s}[2], [x20]
 
-part2521:
-	ADD R19, R16, R16
-	WORD $0xad002608 // stp q8, q9, [x16, #0]
-	WORD $0x3d800a0a // str q10, [x16, #32]
-	WORD $0xbd00320b // str s11, [x16, #48]
-	TBZ $3, R17, part2531
-	WORD $0xfd001a0b // str d11, [x16, #48]
-	TBZ $2, R17, part2531
-	ADD $56, R16, R20
+part3244:
+	ADD R16, R19, R19
+	WORD $0xad002668 // stp q8, q9, [x19, #0]
+	WORD $0x3d800a6a // str q10, [x19, #32]
+	WORD $0xbd00326b // str s11, [x19, #48]
+	TBZ $3, R17, part3254
+	WORD $0xfd001a6b // str d11, [x19, #48]
+	TBZ $2, R17, part3254
+	ADD $56, R19, R20
 	WORD $0x4d00828b // st1 {v11.s}[2], [x20]
 
-part2531:
-	ADD R19, R16, R16
-	WORD $0xad00360c // stp q12, q13, [x16, #0]
-	WORD $0x3d800a0e // str q14, [x16, #32]
-	WORD $0xbd00320f // str s15, [x16, #48]
-	TBZ $3, R17, part2541
-	WORD $0xfd001a0f // str d15, [x16, #48]
-	TBZ $2, R17, part2541
-	ADD $56, R16, R16
-	WORD $0x4d00820f // st1 {v15.s}[2], [x16]
+part3254:
+	ADD R16, R19, R19
+	WORD $0xad00366c // stp q12, q13, [x19, #0]
+	WORD $0x3d800a6e // str q14, [x19, #32]
+	WORD $0xbd00326f // str s15, [x19, #48]
+	TBZ $3, R17, part3264
+	WORD $0xfd001a6f // str d15, [x19, #48]
+	TBZ $2, R17, part3264
+	ADD $56, R19, R17
+	WORD $0x4d00822f // st1 {v15.s}[2], [x17]
 
-part2541:
-	B done69
+part3264:
+	ADD R16, R19, R19
+	B done72
 
-skip70:
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0xad010e02 // stp q2, q3, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad001604 // stp q4, q5, [x16, #0]
-	WORD $0xad011e06 // stp q6, q7, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad002608 // stp q8, q9, [x16, #0]
-	WORD $0xad012e0a // stp q10, q11, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad00360c // stp q12, q13, [x16, #0]
-	WORD $0xad013e0e // stp q14, q15, [x16, #32]
+skip73:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip77
+	ADD R14, R7, R17
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
 
-done69:
+skip77:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip78
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+
+skip78:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip79
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+
+skip79:
+	ADD R14, R7, R17
+	WORD $0x4c902220 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x17], x16
+	WORD $0x4c902224 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x17], x16
+	WORD $0x4c902228 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x17], x16
+	WORD $0x4c90222c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x17], x16
+
+done72:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $64, R14, R14
 	SUBS $1, R15, R15
-	BGT panel50
+	BGT panel56
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row49
+	BGT row55
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip48:
+skip54:
 	CMP $3, R6
-	BNE skip71
+	BNE skip80
 	// 3 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row72:
+row81:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -2695,13 +3529,12 @@ row72:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel73:
+panel82:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
+	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
+	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -2718,14 +3551,14 @@ panel73:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip74
+	BEQ skip83
 	MOVD sweep_leftStep(R0), R17
 	CMP $4, R17
-	BNE skip76
+	BNE skip85
 	MOVD 0(R16), R17
 	PCALIGN $32
 
-adjacent77:
+adjacent86:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -2848,31 +3681,30 @@ adjacent77:
 	WORD $0x4fbc1b2b // fmla v11.4s, v25.4s, v28.s[3]
 	ADD $512, R15, R15
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap78
+	BHS wrap87
 	CMP R1, R16
-	BNE adjacent77
-	B done79
+	BNE adjacent86
+	B done88
 
-wrap78:
+wrap87:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent77
+	BNE adjacent86
 
-done79:
-	B rest75
+done88:
+	B rest84
 
-skip76:
+skip85:
 	PCALIGN $32
 
-scattered80:
+scattered89:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc221f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -3006,34 +3838,33 @@ scattered80:
 	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
 	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap81
+	BHS wrap90
 	CMP R1, R16
-	BNE scattered80
-	B done82
+	BNE scattered89
+	B done91
 
-wrap81:
+wrap90:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered80
+	BNE scattered89
 
-done82:
+done91:
 
-rest75:
+rest84:
 
-skip74:
+skip83:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip83
+	CBZ R17, skip92
 
-single84:
+single93:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc221f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -3052,115 +3883,77 @@ single84:
 	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
 	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
 	SUBS $1, R17, R17
-	BGT single84
+	BGT single93
 
-skip83:
-	ADD R13, R7, R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip85
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip87
+skip92:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip95
+	MOVD sweep_outRow(R0), R15
 	MOVD sweep_lanes(R0), R16
 	LSL $2, R16, R16
-	MOVD R15, R17
-	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip96
+	ADD R13, R7, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part2957
+	TBZ $3, R16, part3768
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part2957
-	ADD $56, R17, R20
-	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
+	TBZ $2, R16, part3768
+	ADD $56, R17, R19
+	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part2957:
+part3768:
+	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part2971
+	TBZ $3, R16, part3782
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part2971
-	ADD $56, R17, R20
-	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
+	TBZ $2, R16, part3782
+	ADD $56, R17, R19
+	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part2971:
+part3782:
+	ADD R15, R17, R17
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
 	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part2985
+	TBZ $3, R16, part3796
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part2985
-	ADD $56, R17, R16
-	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
+	TBZ $2, R16, part3796
+	ADD $56, R17, R19
+	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part2985:
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	B done86
-
-skip87:
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
+part3796:
+	ADD R15, R17, R17
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
 	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
 
-done86:
+skip96:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip97
+	ADD R13, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0xbd40323b // ldr s27, [x17, #48]
+	TBZ $3, R16, part3814
+	WORD $0xfd401a3b // ldr d27, [x17, #48]
+	TBZ $2, R16, part3814
+	ADD $56, R17, R17
+	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-skip85:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip88
-	ADD R13, R16, R16
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip90
-	MOVD sweep_lanes(R0), R17
-	LSL $2, R17, R17
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R17, part3031
-	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R17, part3031
-	ADD $56, R16, R16
-	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
-
-part3031:
-	B done89
-
-skip90:
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
-
-done89:
+part3814:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -3174,9 +3967,9 @@ done89:
 	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
 	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
 
-skip88:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip91
+skip97:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip98
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -3216,82 +4009,156 @@ skip88:
 	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
 	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
-skip91:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip93
-	MOVD sweep_lanes(R0), R16
-	LSL $2, R16, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0x3d8009e2 // str q2, [x15, #32]
-	WORD $0xbd0031e3 // str s3, [x15, #48]
-	TBZ $3, R16, part3105
-	WORD $0xfd0019e3 // str d3, [x15, #48]
-	TBZ $2, R16, part3105
-	ADD $56, R15, R19
+skip98:
+	ADD R13, R7, R17
+	WORD $0xad000620 // stp q0, q1, [x17, #0]
+	WORD $0x3d800a22 // str q2, [x17, #32]
+	WORD $0xbd003223 // str s3, [x17, #48]
+	TBZ $3, R16, part3878
+	WORD $0xfd001a23 // str d3, [x17, #48]
+	TBZ $2, R16, part3878
+	ADD $56, R17, R19
 	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
 
-part3105:
-	ADD R17, R15, R15
-	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
-	WORD $0x3d8009e6 // str q6, [x15, #32]
-	WORD $0xbd0031e7 // str s7, [x15, #48]
-	TBZ $3, R16, part3115
-	WORD $0xfd0019e7 // str d7, [x15, #48]
-	TBZ $2, R16, part3115
-	ADD $56, R15, R19
+part3878:
+	ADD R15, R17, R17
+	WORD $0xad001624 // stp q4, q5, [x17, #0]
+	WORD $0x3d800a26 // str q6, [x17, #32]
+	WORD $0xbd003227 // str s7, [x17, #48]
+	TBZ $3, R16, part3888
+	WORD $0xfd001a27 // str d7, [x17, #48]
+	TBZ $2, R16, part3888
+	ADD $56, R17, R19
 	WORD $0x4d008267 // st1 {v7.s}[2], [x19]
 
-part3115:
-	ADD R17, R15, R15
-	WORD $0xad0025e8 // stp q8, q9, [x15, #0]
-	WORD $0x3d8009ea // str q10, [x15, #32]
-	WORD $0xbd0031eb // str s11, [x15, #48]
-	TBZ $3, R16, part3125
-	WORD $0xfd0019eb // str d11, [x15, #48]
-	TBZ $2, R16, part3125
-	ADD $56, R15, R15
-	WORD $0x4d0081eb // st1 {v11.s}[2], [x15]
+part3888:
+	ADD R15, R17, R17
+	WORD $0xad002628 // stp q8, q9, [x17, #0]
+	WORD $0x3d800a2a // str q10, [x17, #32]
+	WORD $0xbd00322b // str s11, [x17, #48]
+	TBZ $3, R16, part3898
+	WORD $0xfd001a2b // str d11, [x17, #48]
+	TBZ $2, R16, part3898
+	ADD $56, R17, R16
+	WORD $0x4d00820b // st1 {v11.s}[2], [x16]
 
-part3125:
-	B done92
+part3898:
+	ADD R15, R17, R17
+	B done94
 
-skip93:
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0xad010de2 // stp q2, q3, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
-	WORD $0xad011de6 // stp q6, q7, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad0025e8 // stp q8, q9, [x15, #0]
-	WORD $0xad012dea // stp q10, q11, [x15, #32]
+skip95:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip99
+	ADD R13, R7, R16
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
 
-done92:
+skip99:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip100
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+
+skip100:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip101
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip101:
+	ADD R13, R7, R16
+	WORD $0x4c8f2200 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x16], x15
+	WORD $0x4c8f2204 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x16], x15
+	WORD $0x4c8f2208 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x16], x15
+
+done94:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $64, R13, R13
 	SUBS $1, R14, R14
-	BGT panel73
+	BGT panel82
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row72
+	BGT row81
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip71:
+skip80:
 	CMP $2, R6
-	BNE skip94
+	BNE skip102
 	// 2 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row95:
+row103:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -3301,12 +4168,11 @@ row95:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel96:
+panel104:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
+	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -3318,14 +4184,14 @@ panel96:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip97
+	BEQ skip105
 	MOVD sweep_leftStep(R0), R16
 	CMP $4, R16
-	BNE skip99
+	BNE skip107
 	MOVD 0(R15), R16
 	PCALIGN $32
 
-adjacent100:
+adjacent108:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -3414,31 +4280,30 @@ adjacent100:
 	WORD $0x4fbb1b27 // fmla v7.4s, v25.4s, v27.s[3]
 	ADD $512, R14, R14
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap101
+	BHS wrap109
 	CMP R1, R15
-	BNE adjacent100
-	B done102
+	BNE adjacent108
+	B done110
 
-wrap101:
+wrap109:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent100
+	BNE adjacent108
 
-done102:
-	B rest98
+done110:
+	B rest106
 
-skip99:
+skip107:
 	PCALIGN $32
 
-scattered103:
+scattered111:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc221d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -3532,34 +4397,33 @@ scattered103:
 	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
 	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap104
+	BHS wrap112
 	CMP R1, R15
-	BNE scattered103
-	B done105
+	BNE scattered111
+	B done113
 
-wrap104:
+wrap112:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered103
+	BNE scattered111
 
-done105:
+done113:
 
-rest98:
+rest106:
 
-skip97:
+skip105:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip106
+	CBZ R16, skip114
 
-single107:
+single115:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc221d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -3573,93 +4437,62 @@ single107:
 	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
 	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
 	SUBS $1, R16, R16
-	BGT single107
+	BGT single115
 
-skip106:
-	ADD R12, R7, R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip108
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip110
+skip114:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip117
+	MOVD sweep_outRow(R0), R14
 	MOVD sweep_lanes(R0), R15
 	LSL $2, R15, R15
-	MOVD R14, R16
-	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip118
+	ADD R12, R7, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part3451
+	TBZ $3, R15, part4293
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part3451
-	ADD $56, R16, R19
-	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
+	TBZ $2, R15, part4293
+	ADD $56, R16, R17
+	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-part3451:
+part4293:
+	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R17, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part3465
+	TBZ $3, R15, part4307
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part3465
-	ADD $56, R16, R15
-	WORD $0x4d4081fb // ld1 {v27.s}[2], [x15]
+	TBZ $2, R15, part4307
+	ADD $56, R16, R17
+	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-part3465:
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	B done109
-
-skip110:
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	ADD R16, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
+part4307:
+	ADD R14, R16, R16
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
 	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
 
-done109:
+skip118:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip119
+	ADD R12, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0xbd40321b // ldr s27, [x16, #48]
+	TBZ $3, R15, part4325
+	WORD $0xfd401a1b // ldr d27, [x16, #48]
+	TBZ $2, R15, part4325
+	ADD $56, R16, R16
+	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
 
-skip108:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip111
-	ADD R12, R15, R15
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip113
-	MOVD sweep_lanes(R0), R16
-	LSL $2, R16, R16
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
-	WORD $0xbd4031fb // ldr s27, [x15, #48]
-	TBZ $3, R16, part3504
-	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	TBZ $2, R16, part3504
-	ADD $56, R15, R15
-	WORD $0x4d4081fb // ld1 {v27.s}[2], [x15]
-
-part3504:
-	B done112
-
-skip113:
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
-
-done112:
+part4325:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -3669,9 +4502,9 @@ done112:
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
 	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
 
-skip111:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip114
+skip119:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip120
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -3699,66 +4532,121 @@ skip111:
 	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
 	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
-skip114:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip116
-	MOVD sweep_lanes(R0), R15
-	LSL $2, R15, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0x3d8009c2 // str q2, [x14, #32]
-	WORD $0xbd0031c3 // str s3, [x14, #48]
-	TBZ $3, R15, part3562
-	WORD $0xfd0019c3 // str d3, [x14, #48]
-	TBZ $2, R15, part3562
-	ADD $56, R14, R17
+skip120:
+	ADD R12, R7, R16
+	WORD $0xad000600 // stp q0, q1, [x16, #0]
+	WORD $0x3d800a02 // str q2, [x16, #32]
+	WORD $0xbd003203 // str s3, [x16, #48]
+	TBZ $3, R15, part4373
+	WORD $0xfd001a03 // str d3, [x16, #48]
+	TBZ $2, R15, part4373
+	ADD $56, R16, R17
 	WORD $0x4d008223 // st1 {v3.s}[2], [x17]
 
-part3562:
-	ADD R16, R14, R14
-	WORD $0xad0015c4 // stp q4, q5, [x14, #0]
-	WORD $0x3d8009c6 // str q6, [x14, #32]
-	WORD $0xbd0031c7 // str s7, [x14, #48]
-	TBZ $3, R15, part3572
-	WORD $0xfd0019c7 // str d7, [x14, #48]
-	TBZ $2, R15, part3572
-	ADD $56, R14, R14
-	WORD $0x4d0081c7 // st1 {v7.s}[2], [x14]
+part4373:
+	ADD R14, R16, R16
+	WORD $0xad001604 // stp q4, q5, [x16, #0]
+	WORD $0x3d800a06 // str q6, [x16, #32]
+	WORD $0xbd003207 // str s7, [x16, #48]
+	TBZ $3, R15, part4383
+	WORD $0xfd001a07 // str d7, [x16, #48]
+	TBZ $2, R15, part4383
+	ADD $56, R16, R15
+	WORD $0x4d0081e7 // st1 {v7.s}[2], [x15]
 
-part3572:
-	B done115
+part4383:
+	ADD R14, R16, R16
+	B done116
 
-skip116:
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0xad010dc2 // stp q2, q3, [x14, #32]
-	ADD R15, R14, R14
-	WORD $0xad0015c4 // stp q4, q5, [x14, #0]
-	WORD $0xad011dc6 // stp q6, q7, [x14, #32]
+skip117:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip121
+	ADD R12, R7, R15
+	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
 
-done115:
+skip121:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip122
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+
+skip122:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip123
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+
+skip123:
+	ADD R12, R7, R15
+	WORD $0x4c8e21e0 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x15], x14
+	WORD $0x4c8e21e4 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x15], x14
+
+done116:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $64, R12, R12
 	SUBS $1, R13, R13
-	BGT panel96
+	BGT panel104
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row95
+	BGT row103
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip94:
+skip102:
 	// 1 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row117:
+row124:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -3766,7 +4654,7 @@ row117:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel118:
+panel125:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -3777,14 +4665,14 @@ panel118:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip119
+	BEQ skip126
 	MOVD sweep_leftStep(R0), R15
 	CMP $4, R15
-	BNE skip121
+	BNE skip128
 	MOVD 0(R14), R15
 	PCALIGN $32
 
-adjacent122:
+adjacent129:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -3839,31 +4727,30 @@ adjacent122:
 	WORD $0x4fba1b23 // fmla v3.4s, v25.4s, v26.s[3]
 	ADD $512, R13, R13
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap123
+	BHS wrap130
 	CMP R1, R14
-	BNE adjacent122
-	B done124
+	BNE adjacent129
+	B done131
 
-wrap123:
+wrap130:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent122
+	BNE adjacent129
 
-done124:
-	B rest120
+done131:
+	B rest127
 
-skip121:
+skip128:
 	PCALIGN $32
 
-scattered125:
+scattered132:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc221b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x2
 	WORD $0xbc6f695c // ldr s28, [x10, x15]
@@ -3917,34 +4804,33 @@ scattered125:
 	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
 	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap126
+	BHS wrap133
 	CMP R1, R14
-	BNE scattered125
-	B done127
+	BNE scattered132
+	B done134
 
-wrap126:
+wrap133:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered125
+	BNE scattered132
 
-done127:
+done134:
 
-rest120:
+rest127:
 
-skip119:
+skip126:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip128
+	CBZ R15, skip135
 
-single129:
+single136:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc221b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -3953,77 +4839,55 @@ single129:
 	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
 	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
 	SUBS $1, R15, R15
-	BGT single129
-
-skip128:
-	ADD R11, R7, R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip130
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip132
-	MOVD sweep_lanes(R0), R14
-	LSL $2, R14, R14
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
-	WORD $0x3dc009ba // ldr q26, [x13, #32]
-	WORD $0xbd4031bb // ldr s27, [x13, #48]
-	TBZ $3, R14, part3806
-	WORD $0xfd4019bb // ldr d27, [x13, #48]
-	TBZ $2, R14, part3806
-	ADD $56, R13, R14
-	WORD $0x4d4081db // ld1 {v27.s}[2], [x14]
-
-part3806:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	B done131
-
-skip132:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
-	WORD $0xad416dba // ldp q26, q27, [x13, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-
-done131:
-
-skip130:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip133
-	ADD R11, R14, R14
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip135
-	MOVD sweep_lanes(R0), R15
-	LSL $2, R15, R15
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0x3dc009da // ldr q26, [x14, #32]
-	WORD $0xbd4031db // ldr s27, [x14, #48]
-	TBZ $3, R15, part3838
-	WORD $0xfd4019db // ldr d27, [x14, #48]
-	TBZ $2, R15, part3838
-	ADD $56, R14, R14
-	WORD $0x4d4081db // ld1 {v27.s}[2], [x14]
-
-part3838:
-	B done134
+	BGT single136
 
 skip135:
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0xad416dda // ldp q26, q27, [x14, #32]
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip138
+	MOVD sweep_outRow(R0), R13
+	MOVD sweep_lanes(R0), R14
+	LSL $2, R14, R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip139
+	ADD R11, R7, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0xbd4031fb // ldr s27, [x15, #48]
+	TBZ $3, R14, part4668
+	WORD $0xfd4019fb // ldr d27, [x15, #48]
+	TBZ $2, R14, part4668
+	ADD $56, R15, R16
+	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
 
-done134:
+part4668:
+	ADD R13, R15, R15
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
 
-skip133:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip136
+skip139:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip140
+	ADD R11, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0xbd4031fb // ldr s27, [x15, #48]
+	TBZ $3, R14, part4686
+	WORD $0xfd4019fb // ldr d27, [x15, #48]
+	TBZ $2, R14, part4686
+	ADD $56, R15, R15
+	WORD $0x4d4081fb // ld1 {v27.s}[2], [x15]
+
+part4686:
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+
+skip140:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip141
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -4039,57 +4903,93 @@ skip133:
 	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
 	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
-skip136:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip138
-	MOVD sweep_lanes(R0), R14
-	LSL $2, R14, R14
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
-	WORD $0x3d8009a2 // str q2, [x13, #32]
-	WORD $0xbd0031a3 // str s3, [x13, #48]
-	TBZ $3, R14, part3880
-	WORD $0xfd0019a3 // str d3, [x13, #48]
-	TBZ $2, R14, part3880
-	ADD $56, R13, R13
-	WORD $0x4d0081a3 // st1 {v3.s}[2], [x13]
+skip141:
+	ADD R11, R7, R15
+	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
+	WORD $0x3d8009e2 // str q2, [x15, #32]
+	WORD $0xbd0031e3 // str s3, [x15, #48]
+	TBZ $3, R14, part4718
+	WORD $0xfd0019e3 // str d3, [x15, #48]
+	TBZ $2, R14, part4718
+	ADD $56, R15, R14
+	WORD $0x4d0081c3 // st1 {v3.s}[2], [x14]
 
-part3880:
+part4718:
+	ADD R13, R15, R15
 	B done137
 
 skip138:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
-	WORD $0xad010da2 // stp q2, q3, [x13, #32]
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip142
+	ADD R11, R7, R14
+	WORD $0x4ccd21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x13
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+
+skip142:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip143
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0xad416dda // ldp q26, q27, [x14, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+
+skip143:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip144
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip144:
+	ADD R11, R7, R14
+	WORD $0x4c8d21c0 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x14], x13
 
 done137:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $64, R11, R11
 	SUBS $1, R12, R12
-	BGT panel118
+	BGT panel125
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row117
+	BGT row124
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
 skip1:
 	CMP $3, R6
-	BNE skip139
+	BNE skip145
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip140
+	BNE skip146
 	// 6 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row141:
+row147:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -4107,20 +5007,17 @@ row141:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel142:
+panel148:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -4142,14 +5039,14 @@ panel142:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip143
+	BEQ skip149
 	MOVD sweep_leftStep(R0), R21
 	CMP $4, R21
-	BNE skip145
+	BNE skip151
 	MOVD 0(R20), R21
 	PCALIGN $32
 
-adjacent146:
+adjacent152:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -4326,31 +5223,242 @@ adjacent146:
 	WORD $0x4fbf1b11 // fmla v17.4s, v24.4s, v31.s[3]
 	ADD $384, R19, R19
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap147
+	BHS wrap153
 	CMP R1, R20
-	BNE adjacent146
-	B done148
+	BNE adjacent152
+	B done154
 
-wrap147:
+wrap153:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent146
+	BNE adjacent152
 
-done148:
-	B rest144
+done154:
+	B rest150
 
-skip145:
+skip151:
+	SUB R10, R11, R21
+	CMP $4, R21
+	BNE apart155
+	SUB R11, R12, R21
+	CMP $4, R21
+	BNE apart155
+	SUB R12, R13, R21
+	CMP $4, R21
+	BNE apart155
+	SUB R13, R14, R21
+	CMP $4, R21
+	BNE apart155
+	SUB R14, R15, R21
+	CMP $4, R21
+	BNE apart155
 	PCALIGN $32
 
-scattered149:
+interleaved156:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4fbd130f // fmla v15.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1330 // fmla v16.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1351 // fmla v17.4s, v26.4s, v29.s[1]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4fbd130f // fmla v15.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1330 // fmla v16.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1351 // fmla v17.4s, v26.4s, v29.s[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4fbd130f // fmla v15.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1330 // fmla v16.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1351 // fmla v17.4s, v26.4s, v29.s[1]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4fbd130f // fmla v15.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1330 // fmla v16.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1351 // fmla v17.4s, v26.4s, v29.s[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4fbd130f // fmla v15.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1330 // fmla v16.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1351 // fmla v17.4s, v26.4s, v29.s[1]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4fbd130f // fmla v15.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1330 // fmla v16.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1351 // fmla v17.4s, v26.4s, v29.s[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4fbd130f // fmla v15.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1330 // fmla v16.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1351 // fmla v17.4s, v26.4s, v29.s[1]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4fbd130f // fmla v15.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1330 // fmla v16.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1351 // fmla v17.4s, v26.4s, v29.s[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap157
+	CMP R1, R20
+	BNE interleaved156
+	B done158
+
+wrap157:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE interleaved156
+
+done158:
+	B rest150
+
+apart155:
+	PCALIGN $32
+
+scattered159:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -4556,34 +5664,33 @@ scattered149:
 	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
 	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap150
+	BHS wrap160
 	CMP R1, R20
-	BNE scattered149
-	B done151
+	BNE scattered159
+	B done161
 
-wrap150:
+wrap160:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered149
+	BNE scattered159
 
-done151:
+done161:
 
-rest144:
+rest150:
 
-skip143:
+skip149:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip152
+	CBZ R21, skip162
 
-single153:
+single163:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
 	WORD $0xbc76695c // ldr s28, [x10, x22]
@@ -4611,162 +5718,109 @@ single153:
 	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
 	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
 	SUBS $1, R21, R21
-	BGT single153
+	BGT single163
 
-skip152:
-	ADD R16, R7, R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip154
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip156
+skip162:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip165
+	MOVD sweep_outRow(R0), R19
 	MOVD sweep_lanes(R0), R20
 	LSL $2, R20, R20
-	MOVD R19, R21
-	MOVD sweep_outRow(R0), R22
+	MOVBU sweep_add(R0), R21
+	CBZ R21, skip166
+	ADD R16, R7, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4442
+	TBZ $3, R20, part5517
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4442
-	ADD $40, R21, R23
-	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
+	TBZ $2, R20, part5517
+	ADD $40, R21, R22
+	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part4442:
+part5517:
+	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4454
+	TBZ $3, R20, part5529
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4454
-	ADD $40, R21, R23
-	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
+	TBZ $2, R20, part5529
+	ADD $40, R21, R22
+	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part4454:
+part5529:
+	ADD R19, R21, R21
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4466
+	TBZ $3, R20, part5541
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4466
-	ADD $40, R21, R23
-	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
+	TBZ $2, R20, part5541
+	ADD $40, R21, R22
+	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part4466:
+part5541:
+	ADD R19, R21, R21
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4478
+	TBZ $3, R20, part5553
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4478
-	ADD $40, R21, R23
-	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
+	TBZ $2, R20, part5553
+	ADD $40, R21, R22
+	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part4478:
+part5553:
+	ADD R19, R21, R21
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4490
+	TBZ $3, R20, part5565
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4490
-	ADD $40, R21, R23
-	WORD $0x4d4082fa // ld1 {v26.s}[2], [x23]
+	TBZ $2, R20, part5565
+	ADD $40, R21, R22
+	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part4490:
+part5565:
+	ADD R19, R21, R21
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	ADD R22, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part4502
+	TBZ $3, R20, part5577
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part4502
-	ADD $40, R21, R20
-	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
+	TBZ $2, R20, part5577
+	ADD $40, R21, R22
+	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part4502:
-	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
-	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
-	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
-	B done155
-
-skip156:
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
-	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+part5577:
+	ADD R19, R21, R21
 	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
 	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
 	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
 
-done155:
+skip166:
+	MOVD sweep_bias(R0), R21
+	CBZ R21, skip167
+	ADD R16, R21, R21
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0xbd4022ba // ldr s26, [x21, #32]
+	TBZ $3, R20, part5593
+	WORD $0xfd4012ba // ldr d26, [x21, #32]
+	TBZ $2, R20, part5593
+	ADD $40, R21, R21
+	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-skip154:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip157
-	ADD R16, R20, R20
-	MOVBU sweep_partial(R0), R21
-	CBZ R21, skip159
-	MOVD sweep_lanes(R0), R21
-	LSL $2, R21, R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R21, part4561
-	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R21, part4561
-	ADD $40, R20, R20
-	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
-
-part4561:
-	B done158
-
-skip159:
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-
-done158:
+part5593:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -4786,9 +5840,9 @@ done158:
 	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
 	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
 
-skip157:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip160
+skip167:
+	MOVBU sweep_relu(R0), R21
+	CBZ R21, skip168
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -4846,118 +5900,219 @@ skip157:
 	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
 	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
 
-skip160:
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip162
-	MOVD sweep_lanes(R0), R20
-	LSL $2, R20, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0xbd002262 // str s2, [x19, #32]
-	TBZ $3, R20, part4658
-	WORD $0xfd001262 // str d2, [x19, #32]
-	TBZ $2, R20, part4658
-	ADD $40, R19, R22
+skip168:
+	ADD R16, R7, R21
+	WORD $0xad0006a0 // stp q0, q1, [x21, #0]
+	WORD $0xbd0022a2 // str s2, [x21, #32]
+	TBZ $3, R20, part5680
+	WORD $0xfd0012a2 // str d2, [x21, #32]
+	TBZ $2, R20, part5680
+	ADD $40, R21, R22
 	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
 
-part4658:
-	ADD R21, R19, R19
-	WORD $0xad001263 // stp q3, q4, [x19, #0]
-	WORD $0xbd002265 // str s5, [x19, #32]
-	TBZ $3, R20, part4667
-	WORD $0xfd001265 // str d5, [x19, #32]
-	TBZ $2, R20, part4667
-	ADD $40, R19, R22
+part5680:
+	ADD R19, R21, R21
+	WORD $0xad0012a3 // stp q3, q4, [x21, #0]
+	WORD $0xbd0022a5 // str s5, [x21, #32]
+	TBZ $3, R20, part5689
+	WORD $0xfd0012a5 // str d5, [x21, #32]
+	TBZ $2, R20, part5689
+	ADD $40, R21, R22
 	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
 
-part4667:
-	ADD R21, R19, R19
-	WORD $0xad001e66 // stp q6, q7, [x19, #0]
-	WORD $0xbd002268 // str s8, [x19, #32]
-	TBZ $3, R20, part4676
-	WORD $0xfd001268 // str d8, [x19, #32]
-	TBZ $2, R20, part4676
-	ADD $40, R19, R22
+part5689:
+	ADD R19, R21, R21
+	WORD $0xad001ea6 // stp q6, q7, [x21, #0]
+	WORD $0xbd0022a8 // str s8, [x21, #32]
+	TBZ $3, R20, part5698
+	WORD $0xfd0012a8 // str d8, [x21, #32]
+	TBZ $2, R20, part5698
+	ADD $40, R21, R22
 	WORD $0x4d0082c8 // st1 {v8.s}[2], [x22]
 
-part4676:
-	ADD R21, R19, R19
-	WORD $0xad002a69 // stp q9, q10, [x19, #0]
-	WORD $0xbd00226b // str s11, [x19, #32]
-	TBZ $3, R20, part4685
-	WORD $0xfd00126b // str d11, [x19, #32]
-	TBZ $2, R20, part4685
-	ADD $40, R19, R22
+part5698:
+	ADD R19, R21, R21
+	WORD $0xad002aa9 // stp q9, q10, [x21, #0]
+	WORD $0xbd0022ab // str s11, [x21, #32]
+	TBZ $3, R20, part5707
+	WORD $0xfd0012ab // str d11, [x21, #32]
+	TBZ $2, R20, part5707
+	ADD $40, R21, R22
 	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
 
-part4685:
-	ADD R21, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0xbd00226e // str s14, [x19, #32]
-	TBZ $3, R20, part4694
-	WORD $0xfd00126e // str d14, [x19, #32]
-	TBZ $2, R20, part4694
-	ADD $40, R19, R22
+part5707:
+	ADD R19, R21, R21
+	WORD $0xad0036ac // stp q12, q13, [x21, #0]
+	WORD $0xbd0022ae // str s14, [x21, #32]
+	TBZ $3, R20, part5716
+	WORD $0xfd0012ae // str d14, [x21, #32]
+	TBZ $2, R20, part5716
+	ADD $40, R21, R22
 	WORD $0x4d0082ce // st1 {v14.s}[2], [x22]
 
-part4694:
-	ADD R21, R19, R19
-	WORD $0xad00426f // stp q15, q16, [x19, #0]
-	WORD $0xbd002271 // str s17, [x19, #32]
-	TBZ $3, R20, part4703
-	WORD $0xfd001271 // str d17, [x19, #32]
-	TBZ $2, R20, part4703
-	ADD $40, R19, R19
-	WORD $0x4d008271 // st1 {v17.s}[2], [x19]
+part5716:
+	ADD R19, R21, R21
+	WORD $0xad0042af // stp q15, q16, [x21, #0]
+	WORD $0xbd0022b1 // str s17, [x21, #32]
+	TBZ $3, R20, part5725
+	WORD $0xfd0012b1 // str d17, [x21, #32]
+	TBZ $2, R20, part5725
+	ADD $40, R21, R20
+	WORD $0x4d008291 // st1 {v17.s}[2], [x20]
 
-part4703:
-	B done161
+part5725:
+	ADD R19, R21, R21
+	B done164
 
-skip162:
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0x3d800a62 // str q2, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad001263 // stp q3, q4, [x19, #0]
-	WORD $0x3d800a65 // str q5, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad001e66 // stp q6, q7, [x19, #0]
-	WORD $0x3d800a68 // str q8, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad002a69 // stp q9, q10, [x19, #0]
-	WORD $0x3d800a6b // str q11, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0x3d800a6e // str q14, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad00426f // stp q15, q16, [x19, #0]
-	WORD $0x3d800a71 // str q17, [x19, #32]
+skip165:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip169
+	ADD R16, R7, R20
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
+	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
+	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
 
-done161:
+skip169:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip170
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
+	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
+	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
+
+skip170:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip171
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+
+skip171:
+	ADD R16, R7, R20
+	WORD $0x4c936280 // st1 {v0.16b, v1.16b, v2.16b}, [x20], x19
+	WORD $0x4c936283 // st1 {v3.16b, v4.16b, v5.16b}, [x20], x19
+	WORD $0x4c936286 // st1 {v6.16b, v7.16b, v8.16b}, [x20], x19
+	WORD $0x4c936289 // st1 {v9.16b, v10.16b, v11.16b}, [x20], x19
+	WORD $0x4c93628c // st1 {v12.16b, v13.16b, v14.16b}, [x20], x19
+	WORD $0x4c93628f // st1 {v15.16b, v16.16b, v17.16b}, [x20], x19
+
+done164:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $48, R16, R16
 	SUBS $1, R17, R17
-	BGT panel142
+	BGT panel148
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row141
+	BGT row147
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip140:
+skip146:
 	CMP $5, R6
-	BNE skip163
+	BNE skip172
 	// 5 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row164:
+row173:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -4973,17 +6128,15 @@ row164:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel165:
+panel174:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -5003,14 +6156,14 @@ panel165:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip166
+	BEQ skip175
 	MOVD sweep_leftStep(R0), R20
 	CMP $4, R20
-	BNE skip168
+	BNE skip177
 	MOVD 0(R19), R20
 	PCALIGN $32
 
-adjacent169:
+adjacent178:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -5161,31 +6314,215 @@ adjacent169:
 	WORD $0x4fbe1b0e // fmla v14.4s, v24.4s, v30.s[3]
 	ADD $384, R17, R17
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap170
+	BHS wrap179
 	CMP R1, R19
-	BNE adjacent169
-	B done171
+	BNE adjacent178
+	B done180
 
-wrap170:
+wrap179:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent169
+	BNE adjacent178
 
-done171:
-	B rest167
+done180:
+	B rest176
 
-skip168:
+skip177:
+	SUB R10, R11, R20
+	CMP $4, R20
+	BNE apart181
+	SUB R11, R12, R20
+	CMP $4, R20
+	BNE apart181
+	SUB R12, R13, R20
+	CMP $4, R20
+	BNE apart181
+	SUB R13, R14, R20
+	CMP $4, R20
+	BNE apart181
 	PCALIGN $32
 
-scattered172:
+interleaved182:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap183
+	CMP R1, R19
+	BNE interleaved182
+	B done184
+
+wrap183:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE interleaved182
+
+done184:
+	B rest176
+
+apart181:
+	PCALIGN $32
+
+scattered185:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -5359,34 +6696,33 @@ scattered172:
 	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
 	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap173
+	BHS wrap186
 	CMP R1, R19
-	BNE scattered172
-	B done174
+	BNE scattered185
+	B done187
 
-wrap173:
+wrap186:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered172
+	BNE scattered185
 
-done174:
+done187:
 
-rest167:
+rest176:
 
-skip166:
+skip175:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip175
+	CBZ R20, skip188
 
-single176:
+single189:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -5410,143 +6746,96 @@ single176:
 	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
 	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
 	SUBS $1, R20, R20
-	BGT single176
+	BGT single189
 
-skip175:
-	ADD R15, R7, R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip177
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip179
+skip188:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip191
+	MOVD sweep_outRow(R0), R17
 	MOVD sweep_lanes(R0), R19
 	LSL $2, R19, R19
-	MOVD R17, R20
-	MOVD sweep_outRow(R0), R21
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip192
+	ADD R15, R7, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5208
+	TBZ $3, R19, part6506
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5208
-	ADD $40, R20, R22
-	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
+	TBZ $2, R19, part6506
+	ADD $40, R20, R21
+	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part5208:
+part6506:
+	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5220
+	TBZ $3, R19, part6518
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5220
-	ADD $40, R20, R22
-	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
+	TBZ $2, R19, part6518
+	ADD $40, R20, R21
+	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part5220:
+part6518:
+	ADD R17, R20, R20
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5232
+	TBZ $3, R19, part6530
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5232
-	ADD $40, R20, R22
-	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
+	TBZ $2, R19, part6530
+	ADD $40, R20, R21
+	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part5232:
+part6530:
+	ADD R17, R20, R20
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5244
+	TBZ $3, R19, part6542
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5244
-	ADD $40, R20, R22
-	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
+	TBZ $2, R19, part6542
+	ADD $40, R20, R21
+	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part5244:
+part6542:
+	ADD R17, R20, R20
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part5256
+	TBZ $3, R19, part6554
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part5256
-	ADD $40, R20, R19
-	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
+	TBZ $2, R19, part6554
+	ADD $40, R20, R21
+	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part5256:
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	B done178
-
-skip179:
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
-	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+part6554:
+	ADD R17, R20, R20
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 
-done178:
+skip192:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip193
+	ADD R15, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xbd40229a // ldr s26, [x20, #32]
+	TBZ $3, R19, part6570
+	WORD $0xfd40129a // ldr d26, [x20, #32]
+	TBZ $2, R19, part6570
+	ADD $40, R20, R20
+	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-skip177:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip180
-	ADD R15, R19, R19
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip182
-	MOVD sweep_lanes(R0), R20
-	LSL $2, R20, R20
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R20, part5309
-	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R20, part5309
-	ADD $40, R19, R19
-	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
-
-part5309:
-	B done181
-
-skip182:
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-
-done181:
+part6570:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -5563,9 +6852,9 @@ done181:
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 
-skip180:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip183
+skip193:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip194
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -5614,105 +6903,192 @@ skip180:
 	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
 	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
 
-skip183:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip185
-	MOVD sweep_lanes(R0), R19
-	LSL $2, R19, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0xbd002222 // str s2, [x17, #32]
-	TBZ $3, R19, part5394
-	WORD $0xfd001222 // str d2, [x17, #32]
-	TBZ $2, R19, part5394
-	ADD $40, R17, R21
+skip194:
+	ADD R15, R7, R20
+	WORD $0xad000680 // stp q0, q1, [x20, #0]
+	WORD $0xbd002282 // str s2, [x20, #32]
+	TBZ $3, R19, part6645
+	WORD $0xfd001282 // str d2, [x20, #32]
+	TBZ $2, R19, part6645
+	ADD $40, R20, R21
 	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
 
-part5394:
-	ADD R20, R17, R17
-	WORD $0xad001223 // stp q3, q4, [x17, #0]
-	WORD $0xbd002225 // str s5, [x17, #32]
-	TBZ $3, R19, part5403
-	WORD $0xfd001225 // str d5, [x17, #32]
-	TBZ $2, R19, part5403
-	ADD $40, R17, R21
+part6645:
+	ADD R17, R20, R20
+	WORD $0xad001283 // stp q3, q4, [x20, #0]
+	WORD $0xbd002285 // str s5, [x20, #32]
+	TBZ $3, R19, part6654
+	WORD $0xfd001285 // str d5, [x20, #32]
+	TBZ $2, R19, part6654
+	ADD $40, R20, R21
 	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
 
-part5403:
-	ADD R20, R17, R17
-	WORD $0xad001e26 // stp q6, q7, [x17, #0]
-	WORD $0xbd002228 // str s8, [x17, #32]
-	TBZ $3, R19, part5412
-	WORD $0xfd001228 // str d8, [x17, #32]
-	TBZ $2, R19, part5412
-	ADD $40, R17, R21
+part6654:
+	ADD R17, R20, R20
+	WORD $0xad001e86 // stp q6, q7, [x20, #0]
+	WORD $0xbd002288 // str s8, [x20, #32]
+	TBZ $3, R19, part6663
+	WORD $0xfd001288 // str d8, [x20, #32]
+	TBZ $2, R19, part6663
+	ADD $40, R20, R21
 	WORD $0x4d0082a8 // st1 {v8.s}[2], [x21]
 
-part5412:
-	ADD R20, R17, R17
-	WORD $0xad002a29 // stp q9, q10, [x17, #0]
-	WORD $0xbd00222b // str s11, [x17, #32]
-	TBZ $3, R19, part5421
-	WORD $0xfd00122b // str d11, [x17, #32]
-	TBZ $2, R19, part5421
-	ADD $40, R17, R21
+part6663:
+	ADD R17, R20, R20
+	WORD $0xad002a89 // stp q9, q10, [x20, #0]
+	WORD $0xbd00228b // str s11, [x20, #32]
+	TBZ $3, R19, part6672
+	WORD $0xfd00128b // str d11, [x20, #32]
+	TBZ $2, R19, part6672
+	ADD $40, R20, R21
 	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
 
-part5421:
-	ADD R20, R17, R17
-	WORD $0xad00362c // stp q12, q13, [x17, #0]
-	WORD $0xbd00222e // str s14, [x17, #32]
-	TBZ $3, R19, part5430
-	WORD $0xfd00122e // str d14, [x17, #32]
-	TBZ $2, R19, part5430
-	ADD $40, R17, R17
-	WORD $0x4d00822e // st1 {v14.s}[2], [x17]
+part6672:
+	ADD R17, R20, R20
+	WORD $0xad00368c // stp q12, q13, [x20, #0]
+	WORD $0xbd00228e // str s14, [x20, #32]
+	TBZ $3, R19, part6681
+	WORD $0xfd00128e // str d14, [x20, #32]
+	TBZ $2, R19, part6681
+	ADD $40, R20, R19
+	WORD $0x4d00826e // st1 {v14.s}[2], [x19]
 
-part5430:
-	B done184
+part6681:
+	ADD R17, R20, R20
+	B done190
 
-skip185:
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0x3d800a22 // str q2, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad001223 // stp q3, q4, [x17, #0]
-	WORD $0x3d800a25 // str q5, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad001e26 // stp q6, q7, [x17, #0]
-	WORD $0x3d800a28 // str q8, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad002a29 // stp q9, q10, [x17, #0]
-	WORD $0x3d800a2b // str q11, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad00362c // stp q12, q13, [x17, #0]
-	WORD $0x3d800a2e // str q14, [x17, #32]
+skip191:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip195
+	ADD R15, R7, R19
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 
-done184:
+skip195:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip196
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+
+skip196:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip197
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+
+skip197:
+	ADD R15, R7, R19
+	WORD $0x4c916260 // st1 {v0.16b, v1.16b, v2.16b}, [x19], x17
+	WORD $0x4c916263 // st1 {v3.16b, v4.16b, v5.16b}, [x19], x17
+	WORD $0x4c916266 // st1 {v6.16b, v7.16b, v8.16b}, [x19], x17
+	WORD $0x4c916269 // st1 {v9.16b, v10.16b, v11.16b}, [x19], x17
+	WORD $0x4c91626c // st1 {v12.16b, v13.16b, v14.16b}, [x19], x17
+
+done190:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $48, R15, R15
 	SUBS $1, R16, R16
-	BGT panel165
+	BGT panel174
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row164
+	BGT row173
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip163:
+skip172:
 	CMP $4, R6
-	BNE skip186
+	BNE skip198
 	// 4 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row187:
+row199:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -5726,16 +7102,14 @@ row187:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel188:
+panel200:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
+	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -5751,14 +7125,14 @@ panel188:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip189
+	BEQ skip201
 	MOVD sweep_leftStep(R0), R19
 	CMP $4, R19
-	BNE skip191
+	BNE skip203
 	MOVD 0(R17), R19
 	PCALIGN $32
 
-adjacent192:
+adjacent204:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -5883,31 +7257,180 @@ adjacent192:
 	WORD $0x4fbd1b0b // fmla v11.4s, v24.4s, v29.s[3]
 	ADD $384, R16, R16
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap193
+	BHS wrap205
 	CMP R1, R17
-	BNE adjacent192
-	B done194
+	BNE adjacent204
+	B done206
 
-wrap193:
+wrap205:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent192
+	BNE adjacent204
 
-done194:
-	B rest190
+done206:
+	B rest202
 
-skip191:
+skip203:
+	SUB R10, R11, R19
+	CMP $4, R19
+	BNE apart207
+	SUB R11, R12, R19
+	CMP $4, R19
+	BNE apart207
+	SUB R12, R13, R19
+	CMP $4, R19
+	BNE apart207
 	PCALIGN $32
 
-scattered195:
+interleaved208:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4fbc1303 // fmla v3.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1324 // fmla v4.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1345 // fmla v5.4s, v26.4s, v28.s[1]
+	WORD $0x4f9c1b06 // fmla v6.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b27 // fmla v7.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b48 // fmla v8.4s, v26.4s, v28.s[2]
+	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap209
+	CMP R1, R17
+	BNE interleaved208
+	B done210
+
+wrap209:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE interleaved208
+
+done210:
+	B rest202
+
+apart207:
+	PCALIGN $32
+
+scattered211:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -6049,34 +7572,33 @@ scattered195:
 	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
 	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap196
+	BHS wrap212
 	CMP R1, R17
-	BNE scattered195
-	B done197
+	BNE scattered211
+	B done213
 
-wrap196:
+wrap212:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered195
+	BNE scattered211
 
-done197:
+done213:
 
-rest190:
+rest202:
 
-skip189:
+skip201:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip198
+	CBZ R19, skip214
 
-single199:
+single215:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -6096,124 +7618,83 @@ single199:
 	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
 	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
 	SUBS $1, R19, R19
-	BGT single199
+	BGT single215
 
-skip198:
-	ADD R14, R7, R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip200
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip202
+skip214:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip217
+	MOVD sweep_outRow(R0), R16
 	MOVD sweep_lanes(R0), R17
 	LSL $2, R17, R17
-	MOVD R16, R19
-	MOVD sweep_outRow(R0), R20
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip218
+	ADD R14, R7, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part5863
+	TBZ $3, R17, part7341
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part5863
-	ADD $40, R19, R21
-	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
+	TBZ $2, R17, part7341
+	ADD $40, R19, R20
+	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part5863:
+part7341:
+	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part5875
+	TBZ $3, R17, part7353
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part5875
-	ADD $40, R19, R21
-	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
+	TBZ $2, R17, part7353
+	ADD $40, R19, R20
+	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part5875:
+part7353:
+	ADD R16, R19, R19
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part5887
+	TBZ $3, R17, part7365
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part5887
-	ADD $40, R19, R21
-	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
+	TBZ $2, R17, part7365
+	ADD $40, R19, R20
+	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part5887:
+part7365:
+	ADD R16, R19, R19
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part5899
+	TBZ $3, R17, part7377
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part5899
-	ADD $40, R19, R17
-	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
+	TBZ $2, R17, part7377
+	ADD $40, R19, R20
+	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part5899:
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
-	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-	B done201
-
-skip202:
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+part7377:
+	ADD R16, R19, R19
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 
-done201:
+skip218:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip219
+	ADD R14, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xbd40227a // ldr s26, [x19, #32]
+	TBZ $3, R17, part7393
+	WORD $0xfd40127a // ldr d26, [x19, #32]
+	TBZ $2, R17, part7393
+	ADD $40, R19, R19
+	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-skip200:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip203
-	ADD R14, R17, R17
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip205
-	MOVD sweep_lanes(R0), R19
-	LSL $2, R19, R19
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R19, part5946
-	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R19, part5946
-	ADD $40, R17, R17
-	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
-
-part5946:
-	B done204
-
-skip205:
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-
-done204:
+part7393:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -6227,9 +7708,9 @@ done204:
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 
-skip203:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip206
+skip219:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip220
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -6269,92 +7750,165 @@ skip203:
 	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
 	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
-skip206:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip208
-	MOVD sweep_lanes(R0), R17
-	LSL $2, R17, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0xbd002202 // str s2, [x16, #32]
-	TBZ $3, R17, part6019
-	WORD $0xfd001202 // str d2, [x16, #32]
-	TBZ $2, R17, part6019
-	ADD $40, R16, R20
+skip220:
+	ADD R14, R7, R19
+	WORD $0xad000660 // stp q0, q1, [x19, #0]
+	WORD $0xbd002262 // str s2, [x19, #32]
+	TBZ $3, R17, part7456
+	WORD $0xfd001262 // str d2, [x19, #32]
+	TBZ $2, R17, part7456
+	ADD $40, R19, R20
 	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
 
-part6019:
-	ADD R19, R16, R16
-	WORD $0xad001203 // stp q3, q4, [x16, #0]
-	WORD $0xbd002205 // str s5, [x16, #32]
-	TBZ $3, R17, part6028
-	WORD $0xfd001205 // str d5, [x16, #32]
-	TBZ $2, R17, part6028
-	ADD $40, R16, R20
+part7456:
+	ADD R16, R19, R19
+	WORD $0xad001263 // stp q3, q4, [x19, #0]
+	WORD $0xbd002265 // str s5, [x19, #32]
+	TBZ $3, R17, part7465
+	WORD $0xfd001265 // str d5, [x19, #32]
+	TBZ $2, R17, part7465
+	ADD $40, R19, R20
 	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
 
-part6028:
-	ADD R19, R16, R16
-	WORD $0xad001e06 // stp q6, q7, [x16, #0]
-	WORD $0xbd002208 // str s8, [x16, #32]
-	TBZ $3, R17, part6037
-	WORD $0xfd001208 // str d8, [x16, #32]
-	TBZ $2, R17, part6037
-	ADD $40, R16, R20
+part7465:
+	ADD R16, R19, R19
+	WORD $0xad001e66 // stp q6, q7, [x19, #0]
+	WORD $0xbd002268 // str s8, [x19, #32]
+	TBZ $3, R17, part7474
+	WORD $0xfd001268 // str d8, [x19, #32]
+	TBZ $2, R17, part7474
+	ADD $40, R19, R20
 	WORD $0x4d008288 // st1 {v8.s}[2], [x20]
 
-part6037:
-	ADD R19, R16, R16
-	WORD $0xad002a09 // stp q9, q10, [x16, #0]
-	WORD $0xbd00220b // str s11, [x16, #32]
-	TBZ $3, R17, part6046
-	WORD $0xfd00120b // str d11, [x16, #32]
-	TBZ $2, R17, part6046
-	ADD $40, R16, R16
-	WORD $0x4d00820b // st1 {v11.s}[2], [x16]
+part7474:
+	ADD R16, R19, R19
+	WORD $0xad002a69 // stp q9, q10, [x19, #0]
+	WORD $0xbd00226b // str s11, [x19, #32]
+	TBZ $3, R17, part7483
+	WORD $0xfd00126b // str d11, [x19, #32]
+	TBZ $2, R17, part7483
+	ADD $40, R19, R17
+	WORD $0x4d00822b // st1 {v11.s}[2], [x17]
 
-part6046:
-	B done207
+part7483:
+	ADD R16, R19, R19
+	B done216
 
-skip208:
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0x3d800a02 // str q2, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad001203 // stp q3, q4, [x16, #0]
-	WORD $0x3d800a05 // str q5, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad001e06 // stp q6, q7, [x16, #0]
-	WORD $0x3d800a08 // str q8, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad002a09 // stp q9, q10, [x16, #0]
-	WORD $0x3d800a0b // str q11, [x16, #32]
+skip217:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip221
+	ADD R14, R7, R17
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 
-done207:
+skip221:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip222
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+
+skip222:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip223
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip223:
+	ADD R14, R7, R17
+	WORD $0x4c906220 // st1 {v0.16b, v1.16b, v2.16b}, [x17], x16
+	WORD $0x4c906223 // st1 {v3.16b, v4.16b, v5.16b}, [x17], x16
+	WORD $0x4c906226 // st1 {v6.16b, v7.16b, v8.16b}, [x17], x16
+	WORD $0x4c906229 // st1 {v9.16b, v10.16b, v11.16b}, [x17], x16
+
+done216:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $48, R14, R14
 	SUBS $1, R15, R15
-	BGT panel188
+	BGT panel200
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row187
+	BGT row199
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip186:
+skip198:
 	CMP $3, R6
-	BNE skip209
+	BNE skip224
 	// 3 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row210:
+row225:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -6366,13 +7920,12 @@ row210:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel211:
+panel226:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
+	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
+	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -6386,14 +7939,14 @@ panel211:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip212
+	BEQ skip227
 	MOVD sweep_leftStep(R0), R17
 	CMP $4, R17
-	BNE skip214
+	BNE skip229
 	MOVD 0(R16), R17
 	PCALIGN $32
 
-adjacent215:
+adjacent230:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -6492,31 +8045,30 @@ adjacent215:
 	WORD $0x4fbc1b08 // fmla v8.4s, v24.4s, v28.s[3]
 	ADD $384, R15, R15
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap216
+	BHS wrap231
 	CMP R1, R16
-	BNE adjacent215
-	B done217
+	BNE adjacent230
+	B done232
 
-wrap216:
+wrap231:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent215
+	BNE adjacent230
 
-done217:
-	B rest213
+done232:
+	B rest228
 
-skip214:
+skip229:
 	PCALIGN $32
 
-scattered218:
+scattered233:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc261f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -6626,34 +8178,33 @@ scattered218:
 	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
 	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap219
+	BHS wrap234
 	CMP R1, R16
-	BNE scattered218
-	B done220
+	BNE scattered233
+	B done235
 
-wrap219:
+wrap234:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered218
+	BNE scattered233
 
-done220:
+done235:
 
-rest213:
+rest228:
 
-skip212:
+skip227:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip221
+	CBZ R17, skip236
 
-single222:
+single237:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc261f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -6669,105 +8220,70 @@ single222:
 	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
 	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
 	SUBS $1, R17, R17
-	BGT single222
+	BGT single237
 
-skip221:
-	ADD R13, R7, R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip223
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip225
+skip236:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip239
+	MOVD sweep_outRow(R0), R15
 	MOVD sweep_lanes(R0), R16
 	LSL $2, R16, R16
-	MOVD R15, R17
-	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip240
+	ADD R13, R7, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part6407
+	TBZ $3, R16, part7912
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part6407
-	ADD $40, R17, R20
-	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
+	TBZ $2, R16, part7912
+	ADD $40, R17, R19
+	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part6407:
+part7912:
+	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part6419
+	TBZ $3, R16, part7924
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part6419
-	ADD $40, R17, R20
-	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
+	TBZ $2, R16, part7924
+	ADD $40, R17, R19
+	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part6419:
+part7924:
+	ADD R15, R17, R17
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part6431
+	TBZ $3, R16, part7936
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part6431
-	ADD $40, R17, R16
-	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
+	TBZ $2, R16, part7936
+	ADD $40, R17, R19
+	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part6431:
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	B done224
-
-skip225:
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+part7936:
+	ADD R15, R17, R17
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 
-done224:
+skip240:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip241
+	ADD R13, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xbd40223a // ldr s26, [x17, #32]
+	TBZ $3, R16, part7952
+	WORD $0xfd40123a // ldr d26, [x17, #32]
+	TBZ $2, R16, part7952
+	ADD $40, R17, R17
+	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-skip223:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip226
-	ADD R13, R16, R16
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip228
-	MOVD sweep_lanes(R0), R17
-	LSL $2, R17, R17
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R17, part6472
-	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R17, part6472
-	ADD $40, R16, R16
-	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
-
-part6472:
-	B done227
-
-skip228:
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-
-done227:
+part7952:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -6778,9 +8294,9 @@ done227:
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 
-skip226:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip229
+skip241:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip242
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -6811,79 +8327,138 @@ skip226:
 	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
 	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
 
-skip229:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip231
-	MOVD sweep_lanes(R0), R16
-	LSL $2, R16, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0xbd0021e2 // str s2, [x15, #32]
-	TBZ $3, R16, part6533
-	WORD $0xfd0011e2 // str d2, [x15, #32]
-	TBZ $2, R16, part6533
-	ADD $40, R15, R19
+skip242:
+	ADD R13, R7, R17
+	WORD $0xad000620 // stp q0, q1, [x17, #0]
+	WORD $0xbd002222 // str s2, [x17, #32]
+	TBZ $3, R16, part8003
+	WORD $0xfd001222 // str d2, [x17, #32]
+	TBZ $2, R16, part8003
+	ADD $40, R17, R19
 	WORD $0x4d008262 // st1 {v2.s}[2], [x19]
 
-part6533:
-	ADD R17, R15, R15
-	WORD $0xad0011e3 // stp q3, q4, [x15, #0]
-	WORD $0xbd0021e5 // str s5, [x15, #32]
-	TBZ $3, R16, part6542
-	WORD $0xfd0011e5 // str d5, [x15, #32]
-	TBZ $2, R16, part6542
-	ADD $40, R15, R19
+part8003:
+	ADD R15, R17, R17
+	WORD $0xad001223 // stp q3, q4, [x17, #0]
+	WORD $0xbd002225 // str s5, [x17, #32]
+	TBZ $3, R16, part8012
+	WORD $0xfd001225 // str d5, [x17, #32]
+	TBZ $2, R16, part8012
+	ADD $40, R17, R19
 	WORD $0x4d008265 // st1 {v5.s}[2], [x19]
 
-part6542:
-	ADD R17, R15, R15
-	WORD $0xad001de6 // stp q6, q7, [x15, #0]
-	WORD $0xbd0021e8 // str s8, [x15, #32]
-	TBZ $3, R16, part6551
-	WORD $0xfd0011e8 // str d8, [x15, #32]
-	TBZ $2, R16, part6551
-	ADD $40, R15, R15
-	WORD $0x4d0081e8 // st1 {v8.s}[2], [x15]
+part8012:
+	ADD R15, R17, R17
+	WORD $0xad001e26 // stp q6, q7, [x17, #0]
+	WORD $0xbd002228 // str s8, [x17, #32]
+	TBZ $3, R16, part8021
+	WORD $0xfd001228 // str d8, [x17, #32]
+	TBZ $2, R16, part8021
+	ADD $40, R17, R16
+	WORD $0x4d008208 // st1 {v8.s}[2], [x16]
 
-part6551:
-	B done230
+part8021:
+	ADD R15, R17, R17
+	B done238
 
-skip231:
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0x3d8009e2 // str q2, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad0011e3 // stp q3, q4, [x15, #0]
-	WORD $0x3d8009e5 // str q5, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad001de6 // stp q6, q7, [x15, #0]
-	WORD $0x3d8009e8 // str q8, [x15, #32]
+skip239:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip243
+	ADD R13, R7, R16
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 
-done230:
+skip243:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip244
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+
+skip244:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip245
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+
+skip245:
+	ADD R13, R7, R16
+	WORD $0x4c8f6200 // st1 {v0.16b, v1.16b, v2.16b}, [x16], x15
+	WORD $0x4c8f6203 // st1 {v3.16b, v4.16b, v5.16b}, [x16], x15
+	WORD $0x4c8f6206 // st1 {v6.16b, v7.16b, v8.16b}, [x16], x15
+
+done238:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $48, R13, R13
 	SUBS $1, R14, R14
-	BGT panel211
+	BGT panel226
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row210
+	BGT row225
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip209:
+skip224:
 	CMP $2, R6
-	BNE skip232
+	BNE skip246
 	// 2 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row233:
+row247:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -6893,12 +8468,11 @@ row233:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel234:
+panel248:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
+	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -6908,14 +8482,14 @@ panel234:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip235
+	BEQ skip249
 	MOVD sweep_leftStep(R0), R16
 	CMP $4, R16
-	BNE skip237
+	BNE skip251
 	MOVD 0(R15), R16
 	PCALIGN $32
 
-adjacent238:
+adjacent252:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -6988,31 +8562,30 @@ adjacent238:
 	WORD $0x4fbb1b05 // fmla v5.4s, v24.4s, v27.s[3]
 	ADD $384, R14, R14
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap239
+	BHS wrap253
 	CMP R1, R15
-	BNE adjacent238
-	B done240
+	BNE adjacent252
+	B done254
 
-wrap239:
+wrap253:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent238
+	BNE adjacent252
 
-done240:
-	B rest236
+done254:
+	B rest250
 
-skip237:
+skip251:
 	PCALIGN $32
 
-scattered241:
+scattered255:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc261d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -7090,34 +8663,33 @@ scattered241:
 	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
 	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap242
+	BHS wrap256
 	CMP R1, R15
-	BNE scattered241
-	B done243
+	BNE scattered255
+	B done257
 
-wrap242:
+wrap256:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered241
+	BNE scattered255
 
-done243:
+done257:
 
-rest236:
+rest250:
 
-skip235:
+skip249:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip244
+	CBZ R16, skip258
 
-single245:
+single259:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc261d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -7129,86 +8701,57 @@ single245:
 	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
 	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
 	SUBS $1, R16, R16
-	BGT single245
+	BGT single259
 
-skip244:
-	ADD R12, R7, R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip246
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip248
+skip258:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip261
+	MOVD sweep_outRow(R0), R14
 	MOVD sweep_lanes(R0), R15
 	LSL $2, R15, R15
-	MOVD R14, R16
-	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip262
+	ADD R12, R7, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part6840
+	TBZ $3, R15, part8364
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part6840
-	ADD $40, R16, R19
-	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
+	TBZ $2, R15, part8364
+	ADD $40, R16, R17
+	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-part6840:
+part8364:
+	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R17, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part6852
+	TBZ $3, R15, part8376
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part6852
-	ADD $40, R16, R15
-	WORD $0x4d4081fa // ld1 {v26.s}[2], [x15]
+	TBZ $2, R15, part8376
+	ADD $40, R16, R17
+	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-part6852:
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	B done247
-
-skip248:
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	ADD R16, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
+part8376:
+	ADD R14, R16, R16
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 
-done247:
+skip262:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip263
+	ADD R12, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0xbd40221a // ldr s26, [x16, #32]
+	TBZ $3, R15, part8392
+	WORD $0xfd40121a // ldr d26, [x16, #32]
+	TBZ $2, R15, part8392
+	ADD $40, R16, R16
+	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
 
-skip246:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip249
-	ADD R12, R15, R15
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip251
-	MOVD sweep_lanes(R0), R16
-	LSL $2, R16, R16
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xbd4021fa // ldr s26, [x15, #32]
-	TBZ $3, R16, part6887
-	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	TBZ $2, R16, part6887
-	ADD $40, R15, R15
-	WORD $0x4d4081fa // ld1 {v26.s}[2], [x15]
-
-part6887:
-	B done250
-
-skip251:
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
-
-done250:
+part8392:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -7216,9 +8759,9 @@ done250:
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 
-skip249:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip252
+skip263:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip264
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -7240,64 +8783,109 @@ skip249:
 	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
 	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
-skip252:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip254
-	MOVD sweep_lanes(R0), R15
-	LSL $2, R15, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0xbd0021c2 // str s2, [x14, #32]
-	TBZ $3, R15, part6936
-	WORD $0xfd0011c2 // str d2, [x14, #32]
-	TBZ $2, R15, part6936
-	ADD $40, R14, R17
+skip264:
+	ADD R12, R7, R16
+	WORD $0xad000600 // stp q0, q1, [x16, #0]
+	WORD $0xbd002202 // str s2, [x16, #32]
+	TBZ $3, R15, part8431
+	WORD $0xfd001202 // str d2, [x16, #32]
+	TBZ $2, R15, part8431
+	ADD $40, R16, R17
 	WORD $0x4d008222 // st1 {v2.s}[2], [x17]
 
-part6936:
-	ADD R16, R14, R14
-	WORD $0xad0011c3 // stp q3, q4, [x14, #0]
-	WORD $0xbd0021c5 // str s5, [x14, #32]
-	TBZ $3, R15, part6945
-	WORD $0xfd0011c5 // str d5, [x14, #32]
-	TBZ $2, R15, part6945
-	ADD $40, R14, R14
-	WORD $0x4d0081c5 // st1 {v5.s}[2], [x14]
+part8431:
+	ADD R14, R16, R16
+	WORD $0xad001203 // stp q3, q4, [x16, #0]
+	WORD $0xbd002205 // str s5, [x16, #32]
+	TBZ $3, R15, part8440
+	WORD $0xfd001205 // str d5, [x16, #32]
+	TBZ $2, R15, part8440
+	ADD $40, R16, R15
+	WORD $0x4d0081e5 // st1 {v5.s}[2], [x15]
 
-part6945:
-	B done253
+part8440:
+	ADD R14, R16, R16
+	B done260
 
-skip254:
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0x3d8009c2 // str q2, [x14, #32]
-	ADD R15, R14, R14
-	WORD $0xad0011c3 // stp q3, q4, [x14, #0]
-	WORD $0x3d8009c5 // str q5, [x14, #32]
+skip261:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip265
+	ADD R12, R7, R15
+	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 
-done253:
+skip265:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip266
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+
+skip266:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip267
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip267:
+	ADD R12, R7, R15
+	WORD $0x4c8e61e0 // st1 {v0.16b, v1.16b, v2.16b}, [x15], x14
+	WORD $0x4c8e61e3 // st1 {v3.16b, v4.16b, v5.16b}, [x15], x14
+
+done260:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $48, R12, R12
 	SUBS $1, R13, R13
-	BGT panel234
+	BGT panel248
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row233
+	BGT row247
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip232:
+skip246:
 	// 1 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row255:
+row268:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -7305,7 +8893,7 @@ row255:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel256:
+panel269:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -7315,14 +8903,14 @@ panel256:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip257
+	BEQ skip270
 	MOVD sweep_leftStep(R0), R15
 	CMP $4, R15
-	BNE skip259
+	BNE skip272
 	MOVD 0(R14), R15
 	PCALIGN $32
 
-adjacent260:
+adjacent273:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -7369,31 +8957,30 @@ adjacent260:
 	WORD $0x4fba1b02 // fmla v2.4s, v24.4s, v26.s[3]
 	ADD $384, R13, R13
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap261
+	BHS wrap274
 	CMP R1, R14
-	BNE adjacent260
-	B done262
+	BNE adjacent273
+	B done275
 
-wrap261:
+wrap274:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent260
+	BNE adjacent273
 
-done262:
-	B rest258
+done275:
+	B rest271
 
-skip259:
+skip272:
 	PCALIGN $32
 
-scattered263:
+scattered276:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc261b8 // ld1 {v24.16b, v25.16b, v26.16b}, [x13], x2
 	WORD $0xbc6f695c // ldr s28, [x10, x15]
@@ -7439,34 +9026,33 @@ scattered263:
 	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
 	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap264
+	BHS wrap277
 	CMP R1, R14
-	BNE scattered263
-	B done265
+	BNE scattered276
+	B done278
 
-wrap264:
+wrap277:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered263
+	BNE scattered276
 
-done265:
+done278:
 
-rest258:
+rest271:
 
-skip257:
+skip270:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip266
+	CBZ R15, skip279
 
-single267:
+single280:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc261b8 // ld1 {v24.16b, v25.16b, v26.16b}, [x13], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -7474,72 +9060,51 @@ single267:
 	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
 	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
 	SUBS $1, R15, R15
-	BGT single267
+	BGT single280
 
-skip266:
-	ADD R11, R7, R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip268
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip270
+skip279:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip282
+	MOVD sweep_outRow(R0), R13
 	MOVD sweep_lanes(R0), R14
 	LSL $2, R14, R14
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
-	WORD $0xbd4021ba // ldr s26, [x13, #32]
-	TBZ $3, R14, part7160
-	WORD $0xfd4011ba // ldr d26, [x13, #32]
-	TBZ $2, R14, part7160
-	ADD $40, R13, R14
-	WORD $0x4d4081da // ld1 {v26.s}[2], [x14]
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip283
+	ADD R11, R7, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0xbd4021fa // ldr s26, [x15, #32]
+	TBZ $3, R14, part8696
+	WORD $0xfd4011fa // ldr d26, [x15, #32]
+	TBZ $2, R14, part8696
+	ADD $40, R15, R16
+	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
 
-part7160:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	B done269
-
-skip270:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
-	WORD $0x3dc009ba // ldr q26, [x13, #32]
+part8696:
+	ADD R13, R15, R15
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 
-done269:
+skip283:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip284
+	ADD R11, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0xbd4021fa // ldr s26, [x15, #32]
+	TBZ $3, R14, part8712
+	WORD $0xfd4011fa // ldr d26, [x15, #32]
+	TBZ $2, R14, part8712
+	ADD $40, R15, R15
+	WORD $0x4d4081fa // ld1 {v26.s}[2], [x15]
 
-skip268:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip271
-	ADD R11, R14, R14
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip273
-	MOVD sweep_lanes(R0), R15
-	LSL $2, R15, R15
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0xbd4021da // ldr s26, [x14, #32]
-	TBZ $3, R15, part7189
-	WORD $0xfd4011da // ldr d26, [x14, #32]
-	TBZ $2, R15, part7189
-	ADD $40, R14, R14
-	WORD $0x4d4081da // ld1 {v26.s}[2], [x14]
-
-part7189:
-	B done272
-
-skip273:
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0x3dc009da // ldr q26, [x14, #32]
-
-done272:
+part8712:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 
-skip271:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip274
+skip284:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip285
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -7552,56 +9117,87 @@ skip271:
 	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
 	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
-skip274:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip276
-	MOVD sweep_lanes(R0), R14
-	LSL $2, R14, R14
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
-	WORD $0xbd0021a2 // str s2, [x13, #32]
-	TBZ $3, R14, part7226
-	WORD $0xfd0011a2 // str d2, [x13, #32]
-	TBZ $2, R14, part7226
-	ADD $40, R13, R13
-	WORD $0x4d0081a2 // st1 {v2.s}[2], [x13]
+skip285:
+	ADD R11, R7, R15
+	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
+	WORD $0xbd0021e2 // str s2, [x15, #32]
+	TBZ $3, R14, part8739
+	WORD $0xfd0011e2 // str d2, [x15, #32]
+	TBZ $2, R14, part8739
+	ADD $40, R15, R14
+	WORD $0x4d0081c2 // st1 {v2.s}[2], [x14]
 
-part7226:
-	B done275
+part8739:
+	ADD R13, R15, R15
+	B done281
 
-skip276:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
-	WORD $0x3d8009a2 // str q2, [x13, #32]
+skip282:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip286
+	ADD R11, R7, R14
+	WORD $0x4ccd61d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x13
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 
-done275:
+skip286:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip287
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x3dc009da // ldr q26, [x14, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+
+skip287:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip288
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+
+skip288:
+	ADD R11, R7, R14
+	WORD $0x4c8d61c0 // st1 {v0.16b, v1.16b, v2.16b}, [x14], x13
+
+done281:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $48, R11, R11
 	SUBS $1, R12, R12
-	BGT panel256
+	BGT panel269
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row255
+	BGT row268
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip139:
+skip145:
 	CMP $2, R6
-	BNE skip277
+	BNE skip289
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip278
+	BNE skip290
 	// 6 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row279:
+row291:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -7619,20 +9215,17 @@ row279:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel280:
+panel292:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -7648,14 +9241,14 @@ panel280:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip281
+	BEQ skip293
 	MOVD sweep_leftStep(R0), R21
 	CMP $4, R21
-	BNE skip283
+	BNE skip295
 	MOVD 0(R20), R21
 	PCALIGN $32
 
-adjacent284:
+adjacent296:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -7776,31 +9369,194 @@ adjacent284:
 	WORD $0x4fbf1b2b // fmla v11.4s, v25.4s, v31.s[3]
 	ADD $256, R19, R19
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap285
+	BHS wrap297
 	CMP R1, R20
-	BNE adjacent284
-	B done286
+	BNE adjacent296
+	B done298
 
-wrap285:
+wrap297:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent284
+	BNE adjacent296
 
-done286:
-	B rest282
+done298:
+	B rest294
 
-skip283:
+skip295:
+	SUB R10, R11, R21
+	CMP $4, R21
+	BNE apart299
+	SUB R11, R12, R21
+	CMP $4, R21
+	BNE apart299
+	SUB R12, R13, R21
+	CMP $4, R21
+	BNE apart299
+	SUB R13, R14, R21
+	CMP $4, R21
+	BNE apart299
+	SUB R14, R15, R21
+	CMP $4, R21
+	BNE apart299
 	PCALIGN $32
 
-scattered287:
+interleaved300:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4fbd130a // fmla v10.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd132b // fmla v11.4s, v25.4s, v29.s[1]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4fbd130a // fmla v10.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd132b // fmla v11.4s, v25.4s, v29.s[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4fbd130a // fmla v10.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd132b // fmla v11.4s, v25.4s, v29.s[1]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4fbd130a // fmla v10.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd132b // fmla v11.4s, v25.4s, v29.s[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4fbd130a // fmla v10.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd132b // fmla v11.4s, v25.4s, v29.s[1]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4fbd130a // fmla v10.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd132b // fmla v11.4s, v25.4s, v29.s[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4fbd130a // fmla v10.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd132b // fmla v11.4s, v25.4s, v29.s[1]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4fbd130a // fmla v10.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd132b // fmla v11.4s, v25.4s, v29.s[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap301
+	CMP R1, R20
+	BNE interleaved300
+	B done302
+
+wrap301:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE interleaved300
+
+done302:
+	B rest294
+
+apart299:
+	PCALIGN $32
+
+scattered303:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -7958,34 +9714,33 @@ scattered287:
 	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
 	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap288
+	BHS wrap304
 	CMP R1, R20
-	BNE scattered287
-	B done289
+	BNE scattered303
+	B done305
 
-wrap288:
+wrap304:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered287
+	BNE scattered303
 
-done289:
+done305:
 
-rest282:
+rest294:
 
-skip281:
+skip293:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip290
+	CBZ R21, skip306
 
-single291:
+single307:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
 	WORD $0xbc76695c // ldr s28, [x10, x22]
@@ -8007,143 +9762,103 @@ single291:
 	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
 	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
 	SUBS $1, R21, R21
-	BGT single291
+	BGT single307
 
-skip290:
-	ADD R16, R7, R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip292
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip294
+skip306:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip309
+	MOVD sweep_outRow(R0), R19
 	MOVD sweep_lanes(R0), R20
 	LSL $2, R20, R20
-	MOVD R19, R21
-	MOVD sweep_outRow(R0), R22
+	MOVBU sweep_add(R0), R21
+	CBZ R21, skip310
+	ADD R16, R7, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7672
+	TBZ $3, R20, part9369
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7672
-	ADD $24, R21, R23
-	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
+	TBZ $2, R20, part9369
+	ADD $24, R21, R22
+	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part7672:
+part9369:
+	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7683
+	TBZ $3, R20, part9380
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7683
-	ADD $24, R21, R23
-	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
+	TBZ $2, R20, part9380
+	ADD $24, R21, R22
+	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part7683:
+part9380:
+	ADD R19, R21, R21
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7694
+	TBZ $3, R20, part9391
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7694
-	ADD $24, R21, R23
-	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
+	TBZ $2, R20, part9391
+	ADD $24, R21, R22
+	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part7694:
+part9391:
+	ADD R19, R21, R21
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7705
+	TBZ $3, R20, part9402
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7705
-	ADD $24, R21, R23
-	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
+	TBZ $2, R20, part9402
+	ADD $24, R21, R22
+	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part7705:
+part9402:
+	ADD R19, R21, R21
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7716
+	TBZ $3, R20, part9413
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7716
-	ADD $24, R21, R23
-	WORD $0x4d4082f9 // ld1 {v25.s}[2], [x23]
+	TBZ $2, R20, part9413
+	ADD $24, R21, R22
+	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part7716:
+part9413:
+	ADD R19, R21, R21
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	ADD R22, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part7727
+	TBZ $3, R20, part9424
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part7727
-	ADD $24, R21, R20
-	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
+	TBZ $2, R20, part9424
+	ADD $24, R21, R22
+	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part7727:
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
-	B done293
-
-skip294:
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+part9424:
+	ADD R19, R21, R21
 	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
 	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
 
-done293:
+skip310:
+	MOVD sweep_bias(R0), R21
+	CBZ R21, skip311
+	ADD R16, R21, R21
+	WORD $0x3dc002b8 // ldr q24, [x21, #0]
+	WORD $0xbd4012b9 // ldr s25, [x21, #16]
+	TBZ $3, R20, part9439
+	WORD $0xfd400ab9 // ldr d25, [x21, #16]
+	TBZ $2, R20, part9439
+	ADD $24, R21, R21
+	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-skip292:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip295
-	ADD R16, R20, R20
-	MOVBU sweep_partial(R0), R21
-	CBZ R21, skip297
-	MOVD sweep_lanes(R0), R21
-	LSL $2, R21, R21
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R21, part7773
-	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R21, part7773
-	ADD $24, R20, R20
-	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
-
-part7773:
-	B done296
-
-skip297:
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-
-done296:
+part9439:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -8157,9 +9872,9 @@ done296:
 	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
 	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
 
-skip295:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip298
+skip311:
+	MOVBU sweep_relu(R0), R21
+	CBZ R21, skip312
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -8199,112 +9914,188 @@ skip295:
 	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
 	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
-skip298:
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip300
-	MOVD sweep_lanes(R0), R20
-	LSL $2, R20, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0x3d800260 // str q0, [x19, #0]
-	WORD $0xbd001261 // str s1, [x19, #16]
-	TBZ $3, R20, part7845
-	WORD $0xfd000a61 // str d1, [x19, #16]
-	TBZ $2, R20, part7845
-	ADD $24, R19, R22
+skip312:
+	ADD R16, R7, R21
+	WORD $0x3d8002a0 // str q0, [x21, #0]
+	WORD $0xbd0012a1 // str s1, [x21, #16]
+	TBZ $3, R20, part9502
+	WORD $0xfd000aa1 // str d1, [x21, #16]
+	TBZ $2, R20, part9502
+	ADD $24, R21, R22
 	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
 
-part7845:
-	ADD R21, R19, R19
-	WORD $0x3d800262 // str q2, [x19, #0]
-	WORD $0xbd001263 // str s3, [x19, #16]
-	TBZ $3, R20, part7854
-	WORD $0xfd000a63 // str d3, [x19, #16]
-	TBZ $2, R20, part7854
-	ADD $24, R19, R22
+part9502:
+	ADD R19, R21, R21
+	WORD $0x3d8002a2 // str q2, [x21, #0]
+	WORD $0xbd0012a3 // str s3, [x21, #16]
+	TBZ $3, R20, part9511
+	WORD $0xfd000aa3 // str d3, [x21, #16]
+	TBZ $2, R20, part9511
+	ADD $24, R21, R22
 	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
 
-part7854:
-	ADD R21, R19, R19
-	WORD $0x3d800264 // str q4, [x19, #0]
-	WORD $0xbd001265 // str s5, [x19, #16]
-	TBZ $3, R20, part7863
-	WORD $0xfd000a65 // str d5, [x19, #16]
-	TBZ $2, R20, part7863
-	ADD $24, R19, R22
+part9511:
+	ADD R19, R21, R21
+	WORD $0x3d8002a4 // str q4, [x21, #0]
+	WORD $0xbd0012a5 // str s5, [x21, #16]
+	TBZ $3, R20, part9520
+	WORD $0xfd000aa5 // str d5, [x21, #16]
+	TBZ $2, R20, part9520
+	ADD $24, R21, R22
 	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
 
-part7863:
-	ADD R21, R19, R19
-	WORD $0x3d800266 // str q6, [x19, #0]
-	WORD $0xbd001267 // str s7, [x19, #16]
-	TBZ $3, R20, part7872
-	WORD $0xfd000a67 // str d7, [x19, #16]
-	TBZ $2, R20, part7872
-	ADD $24, R19, R22
+part9520:
+	ADD R19, R21, R21
+	WORD $0x3d8002a6 // str q6, [x21, #0]
+	WORD $0xbd0012a7 // str s7, [x21, #16]
+	TBZ $3, R20, part9529
+	WORD $0xfd000aa7 // str d7, [x21, #16]
+	TBZ $2, R20, part9529
+	ADD $24, R21, R22
 	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
 
-part7872:
-	ADD R21, R19, R19
-	WORD $0x3d800268 // str q8, [x19, #0]
-	WORD $0xbd001269 // str s9, [x19, #16]
-	TBZ $3, R20, part7881
-	WORD $0xfd000a69 // str d9, [x19, #16]
-	TBZ $2, R20, part7881
-	ADD $24, R19, R22
+part9529:
+	ADD R19, R21, R21
+	WORD $0x3d8002a8 // str q8, [x21, #0]
+	WORD $0xbd0012a9 // str s9, [x21, #16]
+	TBZ $3, R20, part9538
+	WORD $0xfd000aa9 // str d9, [x21, #16]
+	TBZ $2, R20, part9538
+	ADD $24, R21, R22
 	WORD $0x4d0082c9 // st1 {v9.s}[2], [x22]
 
-part7881:
-	ADD R21, R19, R19
-	WORD $0x3d80026a // str q10, [x19, #0]
-	WORD $0xbd00126b // str s11, [x19, #16]
-	TBZ $3, R20, part7890
-	WORD $0xfd000a6b // str d11, [x19, #16]
-	TBZ $2, R20, part7890
-	ADD $24, R19, R19
-	WORD $0x4d00826b // st1 {v11.s}[2], [x19]
+part9538:
+	ADD R19, R21, R21
+	WORD $0x3d8002aa // str q10, [x21, #0]
+	WORD $0xbd0012ab // str s11, [x21, #16]
+	TBZ $3, R20, part9547
+	WORD $0xfd000aab // str d11, [x21, #16]
+	TBZ $2, R20, part9547
+	ADD $24, R21, R20
+	WORD $0x4d00828b // st1 {v11.s}[2], [x20]
 
-part7890:
-	B done299
+part9547:
+	ADD R19, R21, R21
+	B done308
 
-skip300:
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad000e62 // stp q2, q3, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad001664 // stp q4, q5, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad001e66 // stp q6, q7, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad002668 // stp q8, q9, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad002e6a // stp q10, q11, [x19, #0]
+skip309:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip313
+	ADD R16, R7, R20
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
 
-done299:
+skip313:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip314
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
+
+skip314:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip315
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip315:
+	ADD R16, R7, R20
+	WORD $0x4c93a280 // st1 {v0.16b, v1.16b}, [x20], x19
+	WORD $0x4c93a282 // st1 {v2.16b, v3.16b}, [x20], x19
+	WORD $0x4c93a284 // st1 {v4.16b, v5.16b}, [x20], x19
+	WORD $0x4c93a286 // st1 {v6.16b, v7.16b}, [x20], x19
+	WORD $0x4c93a288 // st1 {v8.16b, v9.16b}, [x20], x19
+	WORD $0x4c93a28a // st1 {v10.16b, v11.16b}, [x20], x19
+
+done308:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $32, R16, R16
 	SUBS $1, R17, R17
-	BGT panel280
+	BGT panel292
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row279
+	BGT row291
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip278:
+skip290:
 	CMP $5, R6
-	BNE skip301
+	BNE skip316
 	// 5 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row302:
+row317:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -8320,17 +10111,15 @@ row302:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel303:
+panel318:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -8345,14 +10134,14 @@ panel303:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip304
+	BEQ skip319
 	MOVD sweep_leftStep(R0), R20
 	CMP $4, R20
-	BNE skip306
+	BNE skip321
 	MOVD 0(R19), R20
 	PCALIGN $32
 
-adjacent307:
+adjacent322:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -8455,31 +10244,175 @@ adjacent307:
 	WORD $0x4fbe1b29 // fmla v9.4s, v25.4s, v30.s[3]
 	ADD $256, R17, R17
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap308
+	BHS wrap323
 	CMP R1, R19
-	BNE adjacent307
-	B done309
+	BNE adjacent322
+	B done324
 
-wrap308:
+wrap323:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent307
+	BNE adjacent322
 
-done309:
-	B rest305
+done324:
+	B rest320
 
-skip306:
+skip321:
+	SUB R10, R11, R20
+	CMP $4, R20
+	BNE apart325
+	SUB R11, R12, R20
+	CMP $4, R20
+	BNE apart325
+	SUB R12, R13, R20
+	CMP $4, R20
+	BNE apart325
+	SUB R13, R14, R20
+	CMP $4, R20
+	BNE apart325
 	PCALIGN $32
 
-scattered310:
+interleaved326:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap327
+	CMP R1, R19
+	BNE interleaved326
+	B done328
+
+wrap327:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE interleaved326
+
+done328:
+	B rest320
+
+apart325:
+	PCALIGN $32
+
+scattered329:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -8613,34 +10546,33 @@ scattered310:
 	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
 	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap311
+	BHS wrap330
 	CMP R1, R19
-	BNE scattered310
-	B done312
+	BNE scattered329
+	B done331
 
-wrap311:
+wrap330:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered310
+	BNE scattered329
 
-done312:
+done331:
 
-rest305:
+rest320:
 
-skip304:
+skip319:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip313
+	CBZ R20, skip332
 
-single314:
+single333:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -8659,127 +10591,91 @@ single314:
 	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
 	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
 	SUBS $1, R20, R20
-	BGT single314
+	BGT single333
 
-skip313:
-	ADD R15, R7, R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip315
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip317
+skip332:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip335
+	MOVD sweep_outRow(R0), R17
 	MOVD sweep_lanes(R0), R19
 	LSL $2, R19, R19
-	MOVD R17, R20
-	MOVD sweep_outRow(R0), R21
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip336
+	ADD R15, R7, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8291
+	TBZ $3, R19, part10159
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8291
-	ADD $24, R20, R22
-	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
+	TBZ $2, R19, part10159
+	ADD $24, R20, R21
+	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part8291:
+part10159:
+	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8302
+	TBZ $3, R19, part10170
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8302
-	ADD $24, R20, R22
-	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
+	TBZ $2, R19, part10170
+	ADD $24, R20, R21
+	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part8302:
+part10170:
+	ADD R17, R20, R20
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8313
+	TBZ $3, R19, part10181
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8313
-	ADD $24, R20, R22
-	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
+	TBZ $2, R19, part10181
+	ADD $24, R20, R21
+	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part8313:
+part10181:
+	ADD R17, R20, R20
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8324
+	TBZ $3, R19, part10192
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8324
-	ADD $24, R20, R22
-	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
+	TBZ $2, R19, part10192
+	ADD $24, R20, R21
+	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part8324:
+part10192:
+	ADD R17, R20, R20
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part8335
+	TBZ $3, R19, part10203
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part8335
-	ADD $24, R20, R19
-	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
+	TBZ $2, R19, part10203
+	ADD $24, R20, R21
+	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part8335:
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	B done316
-
-skip317:
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+part10203:
+	ADD R17, R20, R20
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 
-done316:
+skip336:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip337
+	ADD R15, R20, R20
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xbd401299 // ldr s25, [x20, #16]
+	TBZ $3, R19, part10218
+	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	TBZ $2, R19, part10218
+	ADD $24, R20, R20
+	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-skip315:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip318
-	ADD R15, R19, R19
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip320
-	MOVD sweep_lanes(R0), R20
-	LSL $2, R20, R20
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R20, part8377
-	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R20, part8377
-	ADD $24, R19, R19
-	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
-
-part8377:
-	B done319
-
-skip320:
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-
-done319:
+part10218:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -8791,9 +10687,9 @@ done319:
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 
-skip318:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip321
+skip337:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip338
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -8827,100 +10723,166 @@ skip318:
 	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
 	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
 
-skip321:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip323
-	MOVD sweep_lanes(R0), R19
-	LSL $2, R19, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0x3d800220 // str q0, [x17, #0]
-	WORD $0xbd001221 // str s1, [x17, #16]
-	TBZ $3, R19, part8441
-	WORD $0xfd000a21 // str d1, [x17, #16]
-	TBZ $2, R19, part8441
-	ADD $24, R17, R21
+skip338:
+	ADD R15, R7, R20
+	WORD $0x3d800280 // str q0, [x20, #0]
+	WORD $0xbd001281 // str s1, [x20, #16]
+	TBZ $3, R19, part10273
+	WORD $0xfd000a81 // str d1, [x20, #16]
+	TBZ $2, R19, part10273
+	ADD $24, R20, R21
 	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
 
-part8441:
-	ADD R20, R17, R17
-	WORD $0x3d800222 // str q2, [x17, #0]
-	WORD $0xbd001223 // str s3, [x17, #16]
-	TBZ $3, R19, part8450
-	WORD $0xfd000a23 // str d3, [x17, #16]
-	TBZ $2, R19, part8450
-	ADD $24, R17, R21
+part10273:
+	ADD R17, R20, R20
+	WORD $0x3d800282 // str q2, [x20, #0]
+	WORD $0xbd001283 // str s3, [x20, #16]
+	TBZ $3, R19, part10282
+	WORD $0xfd000a83 // str d3, [x20, #16]
+	TBZ $2, R19, part10282
+	ADD $24, R20, R21
 	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
 
-part8450:
-	ADD R20, R17, R17
-	WORD $0x3d800224 // str q4, [x17, #0]
-	WORD $0xbd001225 // str s5, [x17, #16]
-	TBZ $3, R19, part8459
-	WORD $0xfd000a25 // str d5, [x17, #16]
-	TBZ $2, R19, part8459
-	ADD $24, R17, R21
+part10282:
+	ADD R17, R20, R20
+	WORD $0x3d800284 // str q4, [x20, #0]
+	WORD $0xbd001285 // str s5, [x20, #16]
+	TBZ $3, R19, part10291
+	WORD $0xfd000a85 // str d5, [x20, #16]
+	TBZ $2, R19, part10291
+	ADD $24, R20, R21
 	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
 
-part8459:
-	ADD R20, R17, R17
-	WORD $0x3d800226 // str q6, [x17, #0]
-	WORD $0xbd001227 // str s7, [x17, #16]
-	TBZ $3, R19, part8468
-	WORD $0xfd000a27 // str d7, [x17, #16]
-	TBZ $2, R19, part8468
-	ADD $24, R17, R21
+part10291:
+	ADD R17, R20, R20
+	WORD $0x3d800286 // str q6, [x20, #0]
+	WORD $0xbd001287 // str s7, [x20, #16]
+	TBZ $3, R19, part10300
+	WORD $0xfd000a87 // str d7, [x20, #16]
+	TBZ $2, R19, part10300
+	ADD $24, R20, R21
 	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
 
-part8468:
-	ADD R20, R17, R17
-	WORD $0x3d800228 // str q8, [x17, #0]
-	WORD $0xbd001229 // str s9, [x17, #16]
-	TBZ $3, R19, part8477
-	WORD $0xfd000a29 // str d9, [x17, #16]
-	TBZ $2, R19, part8477
-	ADD $24, R17, R17
-	WORD $0x4d008229 // st1 {v9.s}[2], [x17]
+part10300:
+	ADD R17, R20, R20
+	WORD $0x3d800288 // str q8, [x20, #0]
+	WORD $0xbd001289 // str s9, [x20, #16]
+	TBZ $3, R19, part10309
+	WORD $0xfd000a89 // str d9, [x20, #16]
+	TBZ $2, R19, part10309
+	ADD $24, R20, R19
+	WORD $0x4d008269 // st1 {v9.s}[2], [x19]
 
-part8477:
-	B done322
+part10309:
+	ADD R17, R20, R20
+	B done334
 
-skip323:
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xad000e22 // stp q2, q3, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xad001624 // stp q4, q5, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xad001e26 // stp q6, q7, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xad002628 // stp q8, q9, [x17, #0]
+skip335:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip339
+	ADD R15, R7, R19
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 
-done322:
+skip339:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip340
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+
+skip340:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip341
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+
+skip341:
+	ADD R15, R7, R19
+	WORD $0x4c91a260 // st1 {v0.16b, v1.16b}, [x19], x17
+	WORD $0x4c91a262 // st1 {v2.16b, v3.16b}, [x19], x17
+	WORD $0x4c91a264 // st1 {v4.16b, v5.16b}, [x19], x17
+	WORD $0x4c91a266 // st1 {v6.16b, v7.16b}, [x19], x17
+	WORD $0x4c91a268 // st1 {v8.16b, v9.16b}, [x19], x17
+
+done334:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $32, R15, R15
 	SUBS $1, R16, R16
-	BGT panel303
+	BGT panel318
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row302
+	BGT row317
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip301:
+skip316:
 	CMP $4, R6
-	BNE skip324
+	BNE skip342
 	// 4 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row325:
+row343:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -8934,16 +10896,14 @@ row325:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel326:
+panel344:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
+	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -8955,14 +10915,14 @@ panel326:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip327
+	BEQ skip345
 	MOVD sweep_leftStep(R0), R19
 	CMP $4, R19
-	BNE skip329
+	BNE skip347
 	MOVD 0(R17), R19
 	PCALIGN $32
 
-adjacent330:
+adjacent348:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -9047,31 +11007,148 @@ adjacent330:
 	WORD $0x4fbd1b27 // fmla v7.4s, v25.4s, v29.s[3]
 	ADD $256, R16, R16
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap331
+	BHS wrap349
 	CMP R1, R17
-	BNE adjacent330
-	B done332
+	BNE adjacent348
+	B done350
 
-wrap331:
+wrap349:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent330
+	BNE adjacent348
 
-done332:
-	B rest328
+done350:
+	B rest346
 
-skip329:
+skip347:
+	SUB R10, R11, R19
+	CMP $4, R19
+	BNE apart351
+	SUB R11, R12, R19
+	CMP $4, R19
+	BNE apart351
+	SUB R12, R13, R19
+	CMP $4, R19
+	BNE apart351
 	PCALIGN $32
 
-scattered333:
+interleaved352:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4fbc1302 // fmla v2.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1323 // fmla v3.4s, v25.4s, v28.s[1]
+	WORD $0x4f9c1b04 // fmla v4.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
+	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap353
+	CMP R1, R17
+	BNE interleaved352
+	B done354
+
+wrap353:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE interleaved352
+
+done354:
+	B rest346
+
+apart351:
+	PCALIGN $32
+
+scattered355:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -9181,34 +11258,33 @@ scattered333:
 	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
 	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap334
+	BHS wrap356
 	CMP R1, R17
-	BNE scattered333
-	B done335
+	BNE scattered355
+	B done357
 
-wrap334:
+wrap356:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered333
+	BNE scattered355
 
-done335:
+done357:
 
-rest328:
+rest346:
 
-skip327:
+skip345:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip336
+	CBZ R19, skip358
 
-single337:
+single359:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -9224,111 +11300,79 @@ single337:
 	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
 	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
 	SUBS $1, R19, R19
-	BGT single337
+	BGT single359
 
-skip336:
-	ADD R14, R7, R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip338
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip340
+skip358:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip361
+	MOVD sweep_outRow(R0), R16
 	MOVD sweep_lanes(R0), R17
 	LSL $2, R17, R17
-	MOVD R16, R19
-	MOVD sweep_outRow(R0), R20
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip362
+	ADD R14, R7, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part8825
+	TBZ $3, R17, part10831
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part8825
-	ADD $24, R19, R21
-	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
+	TBZ $2, R17, part10831
+	ADD $24, R19, R20
+	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part8825:
+part10831:
+	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part8836
+	TBZ $3, R17, part10842
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part8836
-	ADD $24, R19, R21
-	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
+	TBZ $2, R17, part10842
+	ADD $24, R19, R20
+	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part8836:
+part10842:
+	ADD R16, R19, R19
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part8847
+	TBZ $3, R17, part10853
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part8847
-	ADD $24, R19, R21
-	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
+	TBZ $2, R17, part10853
+	ADD $24, R19, R20
+	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part8847:
+part10853:
+	ADD R16, R19, R19
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part8858
+	TBZ $3, R17, part10864
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part8858
-	ADD $24, R19, R17
-	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
+	TBZ $2, R17, part10864
+	ADD $24, R19, R20
+	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part8858:
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	B done339
-
-skip340:
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+part10864:
+	ADD R16, R19, R19
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 
-done339:
+skip362:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip363
+	ADD R14, R19, R19
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0xbd401279 // ldr s25, [x19, #16]
+	TBZ $3, R17, part10879
+	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	TBZ $2, R17, part10879
+	ADD $24, R19, R19
+	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-skip338:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip341
-	ADD R14, R17, R17
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip343
-	MOVD sweep_lanes(R0), R19
-	LSL $2, R19, R19
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R19, part8896
-	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R19, part8896
-	ADD $24, R17, R17
-	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
-
-part8896:
-	B done342
-
-skip343:
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-
-done342:
+part10879:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -9338,9 +11382,9 @@ done342:
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 
-skip341:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip344
+skip363:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip364
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -9368,88 +11412,144 @@ skip341:
 	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
 	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
-skip344:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip346
-	MOVD sweep_lanes(R0), R17
-	LSL $2, R17, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0x3d800200 // str q0, [x16, #0]
-	WORD $0xbd001201 // str s1, [x16, #16]
-	TBZ $3, R17, part8952
-	WORD $0xfd000a01 // str d1, [x16, #16]
-	TBZ $2, R17, part8952
-	ADD $24, R16, R20
+skip364:
+	ADD R14, R7, R19
+	WORD $0x3d800260 // str q0, [x19, #0]
+	WORD $0xbd001261 // str s1, [x19, #16]
+	TBZ $3, R17, part10926
+	WORD $0xfd000a61 // str d1, [x19, #16]
+	TBZ $2, R17, part10926
+	ADD $24, R19, R20
 	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
 
-part8952:
-	ADD R19, R16, R16
-	WORD $0x3d800202 // str q2, [x16, #0]
-	WORD $0xbd001203 // str s3, [x16, #16]
-	TBZ $3, R17, part8961
-	WORD $0xfd000a03 // str d3, [x16, #16]
-	TBZ $2, R17, part8961
-	ADD $24, R16, R20
+part10926:
+	ADD R16, R19, R19
+	WORD $0x3d800262 // str q2, [x19, #0]
+	WORD $0xbd001263 // str s3, [x19, #16]
+	TBZ $3, R17, part10935
+	WORD $0xfd000a63 // str d3, [x19, #16]
+	TBZ $2, R17, part10935
+	ADD $24, R19, R20
 	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
 
-part8961:
-	ADD R19, R16, R16
-	WORD $0x3d800204 // str q4, [x16, #0]
-	WORD $0xbd001205 // str s5, [x16, #16]
-	TBZ $3, R17, part8970
-	WORD $0xfd000a05 // str d5, [x16, #16]
-	TBZ $2, R17, part8970
-	ADD $24, R16, R20
+part10935:
+	ADD R16, R19, R19
+	WORD $0x3d800264 // str q4, [x19, #0]
+	WORD $0xbd001265 // str s5, [x19, #16]
+	TBZ $3, R17, part10944
+	WORD $0xfd000a65 // str d5, [x19, #16]
+	TBZ $2, R17, part10944
+	ADD $24, R19, R20
 	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
 
-part8970:
-	ADD R19, R16, R16
-	WORD $0x3d800206 // str q6, [x16, #0]
-	WORD $0xbd001207 // str s7, [x16, #16]
-	TBZ $3, R17, part8979
-	WORD $0xfd000a07 // str d7, [x16, #16]
-	TBZ $2, R17, part8979
-	ADD $24, R16, R16
-	WORD $0x4d008207 // st1 {v7.s}[2], [x16]
+part10944:
+	ADD R16, R19, R19
+	WORD $0x3d800266 // str q6, [x19, #0]
+	WORD $0xbd001267 // str s7, [x19, #16]
+	TBZ $3, R17, part10953
+	WORD $0xfd000a67 // str d7, [x19, #16]
+	TBZ $2, R17, part10953
+	ADD $24, R19, R17
+	WORD $0x4d008227 // st1 {v7.s}[2], [x17]
 
-part8979:
-	B done345
+part10953:
+	ADD R16, R19, R19
+	B done360
 
-skip346:
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xad000e02 // stp q2, q3, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xad001604 // stp q4, q5, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xad001e06 // stp q6, q7, [x16, #0]
+skip361:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip365
+	ADD R14, R7, R17
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 
-done345:
+skip365:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip366
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+
+skip366:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip367
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+
+skip367:
+	ADD R14, R7, R17
+	WORD $0x4c90a220 // st1 {v0.16b, v1.16b}, [x17], x16
+	WORD $0x4c90a222 // st1 {v2.16b, v3.16b}, [x17], x16
+	WORD $0x4c90a224 // st1 {v4.16b, v5.16b}, [x17], x16
+	WORD $0x4c90a226 // st1 {v6.16b, v7.16b}, [x17], x16
+
+done360:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $32, R14, R14
 	SUBS $1, R15, R15
-	BGT panel326
+	BGT panel344
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row325
+	BGT row343
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip324:
+skip342:
 	CMP $3, R6
-	BNE skip347
+	BNE skip368
 	// 3 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row348:
+row369:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -9461,13 +11561,12 @@ row348:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel349:
+panel370:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
+	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
+	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -9478,14 +11577,14 @@ panel349:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip350
+	BEQ skip371
 	MOVD sweep_leftStep(R0), R17
 	CMP $4, R17
-	BNE skip352
+	BNE skip373
 	MOVD 0(R16), R17
 	PCALIGN $32
 
-adjacent353:
+adjacent374:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -9552,31 +11651,30 @@ adjacent353:
 	WORD $0x4fbc1b25 // fmla v5.4s, v25.4s, v28.s[3]
 	ADD $256, R15, R15
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap354
+	BHS wrap375
 	CMP R1, R16
-	BNE adjacent353
-	B done355
+	BNE adjacent374
+	B done376
 
-wrap354:
+wrap375:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent353
+	BNE adjacent374
 
-done355:
-	B rest351
+done376:
+	B rest372
 
-skip352:
+skip373:
 	PCALIGN $32
 
-scattered356:
+scattered377:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc2a1f8 // ld1 {v24.16b, v25.16b}, [x15], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -9662,34 +11760,33 @@ scattered356:
 	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
 	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap357
+	BHS wrap378
 	CMP R1, R16
-	BNE scattered356
-	B done358
+	BNE scattered377
+	B done379
 
-wrap357:
+wrap378:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered356
+	BNE scattered377
 
-done358:
+done379:
 
-rest351:
+rest372:
 
-skip350:
+skip371:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip359
+	CBZ R17, skip380
 
-single360:
+single381:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc2a1f8 // ld1 {v24.16b, v25.16b}, [x15], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -9702,95 +11799,67 @@ single360:
 	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
 	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
 	SUBS $1, R17, R17
-	BGT single360
+	BGT single381
 
-skip359:
-	ADD R13, R7, R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip361
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip363
+skip380:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip383
+	MOVD sweep_outRow(R0), R15
 	MOVD sweep_lanes(R0), R16
 	LSL $2, R16, R16
-	MOVD R15, R17
-	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip384
+	ADD R13, R7, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part9274
+	TBZ $3, R16, part11299
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part9274
-	ADD $24, R17, R20
-	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
+	TBZ $2, R16, part11299
+	ADD $24, R17, R19
+	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part9274:
+part11299:
+	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R19, R17, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part9285
+	TBZ $3, R16, part11310
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part9285
-	ADD $24, R17, R20
-	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
+	TBZ $2, R16, part11310
+	ADD $24, R17, R19
+	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part9285:
+part11310:
+	ADD R15, R17, R17
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R19, R17, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part9296
+	TBZ $3, R16, part11321
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part9296
-	ADD $24, R17, R16
-	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
+	TBZ $2, R16, part11321
+	ADD $24, R17, R19
+	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part9296:
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	B done362
-
-skip363:
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+part11321:
+	ADD R15, R17, R17
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 
-done362:
+skip384:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip385
+	ADD R13, R17, R17
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0xbd401239 // ldr s25, [x17, #16]
+	TBZ $3, R16, part11336
+	WORD $0xfd400a39 // ldr d25, [x17, #16]
+	TBZ $2, R16, part11336
+	ADD $24, R17, R17
+	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-skip361:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip364
-	ADD R13, R16, R16
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip366
-	MOVD sweep_lanes(R0), R17
-	LSL $2, R17, R17
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R17, part9330
-	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R17, part9330
-	ADD $24, R16, R16
-	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
-
-part9330:
-	B done365
-
-skip366:
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-
-done365:
+part11336:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -9798,9 +11867,9 @@ done365:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 
-skip364:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip367
+skip385:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip386
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -9822,76 +11891,122 @@ skip364:
 	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
 	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
-skip367:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip369
-	MOVD sweep_lanes(R0), R16
-	LSL $2, R16, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0x3d8001e0 // str q0, [x15, #0]
-	WORD $0xbd0011e1 // str s1, [x15, #16]
-	TBZ $3, R16, part9378
-	WORD $0xfd0009e1 // str d1, [x15, #16]
-	TBZ $2, R16, part9378
-	ADD $24, R15, R19
+skip386:
+	ADD R13, R7, R17
+	WORD $0x3d800220 // str q0, [x17, #0]
+	WORD $0xbd001221 // str s1, [x17, #16]
+	TBZ $3, R16, part11375
+	WORD $0xfd000a21 // str d1, [x17, #16]
+	TBZ $2, R16, part11375
+	ADD $24, R17, R19
 	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
 
-part9378:
-	ADD R17, R15, R15
-	WORD $0x3d8001e2 // str q2, [x15, #0]
-	WORD $0xbd0011e3 // str s3, [x15, #16]
-	TBZ $3, R16, part9387
-	WORD $0xfd0009e3 // str d3, [x15, #16]
-	TBZ $2, R16, part9387
-	ADD $24, R15, R19
+part11375:
+	ADD R15, R17, R17
+	WORD $0x3d800222 // str q2, [x17, #0]
+	WORD $0xbd001223 // str s3, [x17, #16]
+	TBZ $3, R16, part11384
+	WORD $0xfd000a23 // str d3, [x17, #16]
+	TBZ $2, R16, part11384
+	ADD $24, R17, R19
 	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
 
-part9387:
-	ADD R17, R15, R15
-	WORD $0x3d8001e4 // str q4, [x15, #0]
-	WORD $0xbd0011e5 // str s5, [x15, #16]
-	TBZ $3, R16, part9396
-	WORD $0xfd0009e5 // str d5, [x15, #16]
-	TBZ $2, R16, part9396
-	ADD $24, R15, R15
-	WORD $0x4d0081e5 // st1 {v5.s}[2], [x15]
+part11384:
+	ADD R15, R17, R17
+	WORD $0x3d800224 // str q4, [x17, #0]
+	WORD $0xbd001225 // str s5, [x17, #16]
+	TBZ $3, R16, part11393
+	WORD $0xfd000a25 // str d5, [x17, #16]
+	TBZ $2, R16, part11393
+	ADD $24, R17, R16
+	WORD $0x4d008205 // st1 {v5.s}[2], [x16]
 
-part9396:
-	B done368
+part11393:
+	ADD R15, R17, R17
+	B done382
 
-skip369:
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xad000de2 // stp q2, q3, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
+skip383:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip387
+	ADD R13, R7, R16
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 
-done368:
+skip387:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip388
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+
+skip388:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip389
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip389:
+	ADD R13, R7, R16
+	WORD $0x4c8fa200 // st1 {v0.16b, v1.16b}, [x16], x15
+	WORD $0x4c8fa202 // st1 {v2.16b, v3.16b}, [x16], x15
+	WORD $0x4c8fa204 // st1 {v4.16b, v5.16b}, [x16], x15
+
+done382:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $32, R13, R13
 	SUBS $1, R14, R14
-	BGT panel349
+	BGT panel370
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row348
+	BGT row369
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip347:
+skip368:
 	CMP $2, R6
-	BNE skip370
+	BNE skip390
 	// 2 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row371:
+row391:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -9901,12 +12016,11 @@ row371:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel372:
+panel392:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
+	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -9914,14 +12028,14 @@ panel372:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip373
+	BEQ skip393
 	MOVD sweep_leftStep(R0), R16
 	CMP $4, R16
-	BNE skip375
+	BNE skip395
 	MOVD 0(R15), R16
 	PCALIGN $32
 
-adjacent376:
+adjacent396:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -9970,31 +12084,30 @@ adjacent376:
 	WORD $0x4fbb1b23 // fmla v3.4s, v25.4s, v27.s[3]
 	ADD $256, R14, R14
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap377
+	BHS wrap397
 	CMP R1, R15
-	BNE adjacent376
-	B done378
+	BNE adjacent396
+	B done398
 
-wrap377:
+wrap397:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent376
+	BNE adjacent396
 
-done378:
-	B rest374
+done398:
+	B rest394
 
-skip375:
+skip395:
 	PCALIGN $32
 
-scattered379:
+scattered399:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc2a1d8 // ld1 {v24.16b, v25.16b}, [x14], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -10056,34 +12169,33 @@ scattered379:
 	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
 	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap380
+	BHS wrap400
 	CMP R1, R15
-	BNE scattered379
-	B done381
+	BNE scattered399
+	B done401
 
-wrap380:
+wrap400:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered379
+	BNE scattered399
 
-done381:
+done401:
 
-rest374:
+rest394:
 
-skip373:
+skip393:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip382
+	CBZ R16, skip402
 
-single383:
+single403:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc2a1d8 // ld1 {v24.16b, v25.16b}, [x14], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -10093,87 +12205,63 @@ single383:
 	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
 	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
 	SUBS $1, R16, R16
-	BGT single383
+	BGT single403
 
-skip382:
-	ADD R12, R7, R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip384
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip386
+skip402:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip405
+	MOVD sweep_outRow(R0), R14
 	MOVD sweep_lanes(R0), R15
 	LSL $2, R15, R15
-	MOVD R14, R16
-	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip406
+	ADD R12, R7, R16
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part9638
+	TBZ $3, R15, part11676
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part9638
-	ADD $24, R16, R19
-	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
+	TBZ $2, R15, part11676
+	ADD $24, R16, R17
+	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-part9638:
+part11676:
+	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R17, R16, R16
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part9649
+	TBZ $3, R15, part11687
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part9649
-	ADD $24, R16, R15
-	WORD $0x4d4081f9 // ld1 {v25.s}[2], [x15]
+	TBZ $2, R15, part11687
+	ADD $24, R16, R17
+	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-part9649:
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	B done385
-
-skip386:
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	ADD R16, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+part11687:
+	ADD R14, R16, R16
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 
-done385:
+skip406:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip407
+	ADD R12, R16, R16
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0xbd401219 // ldr s25, [x16, #16]
+	TBZ $3, R15, part11702
+	WORD $0xfd400a19 // ldr d25, [x16, #16]
+	TBZ $2, R15, part11702
+	ADD $24, R16, R16
+	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
 
-skip384:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip387
-	ADD R12, R15, R15
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip389
-	MOVD sweep_lanes(R0), R16
-	LSL $2, R16, R16
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-	WORD $0xbd4011f9 // ldr s25, [x15, #16]
-	TBZ $3, R16, part9679
-	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	TBZ $2, R16, part9679
-	ADD $24, R15, R15
-	WORD $0x4d4081f9 // ld1 {v25.s}[2], [x15]
-
-part9679:
-	B done388
-
-skip389:
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-
-done388:
+part11702:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 
-skip387:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip390
+skip407:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip408
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -10189,62 +12277,98 @@ skip387:
 	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
 	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
-skip390:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip392
-	MOVD sweep_lanes(R0), R15
-	LSL $2, R15, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0x3d8001c0 // str q0, [x14, #0]
-	WORD $0xbd0011c1 // str s1, [x14, #16]
-	TBZ $3, R15, part9719
-	WORD $0xfd0009c1 // str d1, [x14, #16]
-	TBZ $2, R15, part9719
-	ADD $24, R14, R17
+skip408:
+	ADD R12, R7, R16
+	WORD $0x3d800200 // str q0, [x16, #0]
+	WORD $0xbd001201 // str s1, [x16, #16]
+	TBZ $3, R15, part11733
+	WORD $0xfd000a01 // str d1, [x16, #16]
+	TBZ $2, R15, part11733
+	ADD $24, R16, R17
 	WORD $0x4d008221 // st1 {v1.s}[2], [x17]
 
-part9719:
-	ADD R16, R14, R14
-	WORD $0x3d8001c2 // str q2, [x14, #0]
-	WORD $0xbd0011c3 // str s3, [x14, #16]
-	TBZ $3, R15, part9728
-	WORD $0xfd0009c3 // str d3, [x14, #16]
-	TBZ $2, R15, part9728
-	ADD $24, R14, R14
-	WORD $0x4d0081c3 // st1 {v3.s}[2], [x14]
+part11733:
+	ADD R14, R16, R16
+	WORD $0x3d800202 // str q2, [x16, #0]
+	WORD $0xbd001203 // str s3, [x16, #16]
+	TBZ $3, R15, part11742
+	WORD $0xfd000a03 // str d3, [x16, #16]
+	TBZ $2, R15, part11742
+	ADD $24, R16, R15
+	WORD $0x4d0081e3 // st1 {v3.s}[2], [x15]
 
-part9728:
-	B done391
+part11742:
+	ADD R14, R16, R16
+	B done404
 
-skip392:
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xad000dc2 // stp q2, q3, [x14, #0]
+skip405:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip409
+	ADD R12, R7, R15
+	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 
-done391:
+skip409:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip410
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+
+skip410:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip411
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip411:
+	ADD R12, R7, R15
+	WORD $0x4c8ea1e0 // st1 {v0.16b, v1.16b}, [x15], x14
+	WORD $0x4c8ea1e2 // st1 {v2.16b, v3.16b}, [x15], x14
+
+done404:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $32, R12, R12
 	SUBS $1, R13, R13
-	BGT panel372
+	BGT panel392
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row371
+	BGT row391
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip370:
+skip390:
 	// 1 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row393:
+row412:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -10252,7 +12376,7 @@ row393:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel394:
+panel413:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -10261,14 +12385,14 @@ panel394:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip395
+	BEQ skip414
 	MOVD sweep_leftStep(R0), R15
 	CMP $4, R15
-	BNE skip397
+	BNE skip416
 	MOVD 0(R14), R15
 	PCALIGN $32
 
-adjacent398:
+adjacent417:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -10299,31 +12423,30 @@ adjacent398:
 	WORD $0x4fba1b21 // fmla v1.4s, v25.4s, v26.s[3]
 	ADD $256, R13, R13
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap399
+	BHS wrap418
 	CMP R1, R14
-	BNE adjacent398
-	B done400
+	BNE adjacent417
+	B done419
 
-wrap399:
+wrap418:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent398
+	BNE adjacent417
 
-done400:
-	B rest396
+done419:
+	B rest415
 
-skip397:
+skip416:
 	PCALIGN $32
 
-scattered401:
+scattered420:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc2a1b8 // ld1 {v24.16b, v25.16b}, [x13], x2
 	WORD $0xbc6f695c // ldr s28, [x10, x15]
@@ -10361,101 +12484,82 @@ scattered401:
 	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
 	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap402
+	BHS wrap421
 	CMP R1, R14
-	BNE scattered401
-	B done403
+	BNE scattered420
+	B done422
 
-wrap402:
+wrap421:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered401
+	BNE scattered420
 
-done403:
+done422:
 
-rest396:
+rest415:
 
-skip395:
+skip414:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip404
+	CBZ R15, skip423
 
-single405:
+single424:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc2a1b8 // ld1 {v24.16b, v25.16b}, [x13], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
 	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
 	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
 	SUBS $1, R15, R15
-	BGT single405
+	BGT single424
 
-skip404:
-	ADD R11, R7, R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip406
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip408
+skip423:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip426
+	MOVD sweep_outRow(R0), R13
 	MOVD sweep_lanes(R0), R14
 	LSL $2, R14, R14
-	MOVD sweep_outRow(R0), R15
-	WORD $0x3dc001b8 // ldr q24, [x13, #0]
-	WORD $0xbd4011b9 // ldr s25, [x13, #16]
-	TBZ $3, R14, part9915
-	WORD $0xfd4009b9 // ldr d25, [x13, #16]
-	TBZ $2, R14, part9915
-	ADD $24, R13, R14
-	WORD $0x4d4081d9 // ld1 {v25.s}[2], [x14]
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip427
+	ADD R11, R7, R15
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0xbd4011f9 // ldr s25, [x15, #16]
+	TBZ $3, R14, part11961
+	WORD $0xfd4009f9 // ldr d25, [x15, #16]
+	TBZ $2, R14, part11961
+	ADD $24, R15, R16
+	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
 
-part9915:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	B done407
-
-skip408:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
+part11961:
+	ADD R13, R15, R15
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 
-done407:
+skip427:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip428
+	ADD R11, R15, R15
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0xbd4011f9 // ldr s25, [x15, #16]
+	TBZ $3, R14, part11976
+	WORD $0xfd4009f9 // ldr d25, [x15, #16]
+	TBZ $2, R14, part11976
+	ADD $24, R15, R15
+	WORD $0x4d4081f9 // ld1 {v25.s}[2], [x15]
 
-skip406:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip409
-	ADD R11, R14, R14
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip411
-	MOVD sweep_lanes(R0), R15
-	LSL $2, R15, R15
-	WORD $0x3dc001d8 // ldr q24, [x14, #0]
-	WORD $0xbd4011d9 // ldr s25, [x14, #16]
-	TBZ $3, R15, part9941
-	WORD $0xfd4009d9 // ldr d25, [x14, #16]
-	TBZ $2, R15, part9941
-	ADD $24, R14, R14
-	WORD $0x4d4081d9 // ld1 {v25.s}[2], [x14]
-
-part9941:
-	B done410
-
-skip411:
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-
-done410:
+part11976:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 
-skip409:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip412
+skip428:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip429
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -10465,53 +12569,79 @@ skip409:
 	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
 	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
-skip412:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip414
-	MOVD sweep_lanes(R0), R14
-	LSL $2, R14, R14
-	MOVD sweep_outRow(R0), R15
-	WORD $0x3d8001a0 // str q0, [x13, #0]
-	WORD $0xbd0011a1 // str s1, [x13, #16]
-	TBZ $3, R14, part9973
-	WORD $0xfd0009a1 // str d1, [x13, #16]
-	TBZ $2, R14, part9973
-	ADD $24, R13, R13
-	WORD $0x4d0081a1 // st1 {v1.s}[2], [x13]
+skip429:
+	ADD R11, R7, R15
+	WORD $0x3d8001e0 // str q0, [x15, #0]
+	WORD $0xbd0011e1 // str s1, [x15, #16]
+	TBZ $3, R14, part11999
+	WORD $0xfd0009e1 // str d1, [x15, #16]
+	TBZ $2, R14, part11999
+	ADD $24, R15, R14
+	WORD $0x4d0081c1 // st1 {v1.s}[2], [x14]
 
-part9973:
-	B done413
+part11999:
+	ADD R13, R15, R15
+	B done425
 
-skip414:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
+skip426:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip430
+	ADD R11, R7, R14
+	WORD $0x4ccda1d8 // ld1 {v24.16b, v25.16b}, [x14], x13
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 
-done413:
+skip430:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip431
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+
+skip431:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip432
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+
+skip432:
+	ADD R11, R7, R14
+	WORD $0x4c8da1c0 // st1 {v0.16b, v1.16b}, [x14], x13
+
+done425:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $32, R11, R11
 	SUBS $1, R12, R12
-	BGT panel394
+	BGT panel413
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row393
+	BGT row412
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip277:
+skip289:
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip415
+	BNE skip433
 	// 6 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row416:
+row434:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -10529,20 +12659,17 @@ row416:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel417:
+panel435:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -10552,14 +12679,14 @@ panel417:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip418
+	BEQ skip436
 	MOVD sweep_leftStep(R0), R21
 	CMP $4, R21
-	BNE skip420
+	BNE skip438
 	MOVD 0(R20), R21
 	PCALIGN $32
 
-adjacent421:
+adjacent439:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -10632,31 +12759,146 @@ adjacent421:
 	WORD $0x4fbf1b05 // fmla v5.4s, v24.4s, v31.s[3]
 	ADD $128, R19, R19
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap422
+	BHS wrap440
 	CMP R1, R20
-	BNE adjacent421
-	B done423
+	BNE adjacent439
+	B done441
 
-wrap422:
+wrap440:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent421
+	BNE adjacent439
 
-done423:
-	B rest419
+done441:
+	B rest437
 
-skip420:
+skip438:
+	SUB R10, R11, R21
+	CMP $4, R21
+	BNE apart442
+	SUB R11, R12, R21
+	CMP $4, R21
+	BNE apart442
+	SUB R12, R13, R21
+	CMP $4, R21
+	BNE apart442
+	SUB R13, R14, R21
+	CMP $4, R21
+	BNE apart442
+	SUB R14, R15, R21
+	CMP $4, R21
+	BNE apart442
 	PCALIGN $32
 
-scattered424:
+interleaved443:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4fbd1305 // fmla v5.4s, v24.4s, v29.s[1]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4fbd1305 // fmla v5.4s, v24.4s, v29.s[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4fbd1305 // fmla v5.4s, v24.4s, v29.s[1]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4fbd1305 // fmla v5.4s, v24.4s, v29.s[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4fbd1305 // fmla v5.4s, v24.4s, v29.s[1]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4fbd1305 // fmla v5.4s, v24.4s, v29.s[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4fbd1305 // fmla v5.4s, v24.4s, v29.s[1]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4fbd1305 // fmla v5.4s, v24.4s, v29.s[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap444
+	CMP R1, R20
+	BNE interleaved443
+	B done445
+
+wrap444:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE interleaved443
+
+done445:
+	B rest437
+
+apart442:
+	PCALIGN $32
+
+scattered446:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -10766,34 +13008,33 @@ scattered424:
 	WORD $0xbc7669fd // ldr s29, [x15, x22]
 	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap425
+	BHS wrap447
 	CMP R1, R20
-	BNE scattered424
-	B done426
+	BNE scattered446
+	B done448
 
-wrap425:
+wrap447:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered424
+	BNE scattered446
 
-done426:
+done448:
 
-rest419:
+rest437:
 
-skip418:
+skip436:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip427
+	CBZ R21, skip449
 
-single428:
+single450:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
 	WORD $0xbc76695c // ldr s28, [x10, x22]
@@ -10809,124 +13050,90 @@ single428:
 	WORD $0xbc7669fd // ldr s29, [x15, x22]
 	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
 	SUBS $1, R21, R21
-	BGT single428
+	BGT single450
 
-skip427:
-	ADD R16, R7, R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip429
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip431
+skip449:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip452
+	MOVD sweep_outRow(R0), R19
 	MOVD sweep_lanes(R0), R20
 	LSL $2, R20, R20
-	MOVD R19, R21
-	MOVD sweep_outRow(R0), R22
+	MOVBU sweep_add(R0), R21
+	CBZ R21, skip453
+	ADD R16, R7, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10307
+	TBZ $3, R20, part12464
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10307
-	ADD $8, R21, R23
-	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
+	TBZ $2, R20, part12464
+	ADD $8, R21, R22
+	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10307:
+part12464:
+	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10316
+	TBZ $3, R20, part12473
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10316
-	ADD $8, R21, R23
-	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
+	TBZ $2, R20, part12473
+	ADD $8, R21, R22
+	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10316:
+part12473:
+	ADD R19, R21, R21
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10325
+	TBZ $3, R20, part12482
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10325
-	ADD $8, R21, R23
-	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
+	TBZ $2, R20, part12482
+	ADD $8, R21, R22
+	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10325:
+part12482:
+	ADD R19, R21, R21
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10334
+	TBZ $3, R20, part12491
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10334
-	ADD $8, R21, R23
-	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
+	TBZ $2, R20, part12491
+	ADD $8, R21, R22
+	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10334:
+part12491:
+	ADD R19, R21, R21
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10343
+	TBZ $3, R20, part12500
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10343
-	ADD $8, R21, R23
-	WORD $0x4d4082f8 // ld1 {v24.s}[2], [x23]
+	TBZ $2, R20, part12500
+	ADD $8, R21, R22
+	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10343:
+part12500:
+	ADD R19, R21, R21
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	ADD R22, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part10352
+	TBZ $3, R20, part12509
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part10352
-	ADD $8, R21, R20
-	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
+	TBZ $2, R20, part12509
+	ADD $8, R21, R22
+	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part10352:
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-	B done430
-
-skip431:
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
+part12509:
+	ADD R19, R21, R21
 	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
 
-done430:
+skip453:
+	MOVD sweep_bias(R0), R21
+	CBZ R21, skip454
+	ADD R16, R21, R21
+	WORD $0xbd4002b8 // ldr s24, [x21, #0]
+	TBZ $3, R20, part12522
+	WORD $0xfd4002b8 // ldr d24, [x21, #0]
+	TBZ $2, R20, part12522
+	ADD $8, R21, R21
+	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-skip429:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip432
-	ADD R16, R20, R20
-	MOVBU sweep_partial(R0), R21
-	CBZ R21, skip434
-	MOVD sweep_lanes(R0), R21
-	LSL $2, R21, R21
-	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R21, part10390
-	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R21, part10390
-	ADD $8, R20, R20
-	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
-
-part10390:
-	B done433
-
-skip434:
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-
-done433:
+part12522:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -10934,9 +13141,9 @@ done433:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
 
-skip432:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip435
+skip454:
+	MOVBU sweep_relu(R0), R21
+	CBZ R21, skip455
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -10958,106 +13165,152 @@ skip432:
 	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
 	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
-skip435:
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip437
-	MOVD sweep_lanes(R0), R20
-	LSL $2, R20, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xbd000260 // str s0, [x19, #0]
-	TBZ $3, R20, part10437
-	WORD $0xfd000260 // str d0, [x19, #0]
-	TBZ $2, R20, part10437
-	ADD $8, R19, R22
+skip455:
+	ADD R16, R7, R21
+	WORD $0xbd0002a0 // str s0, [x21, #0]
+	TBZ $3, R20, part12560
+	WORD $0xfd0002a0 // str d0, [x21, #0]
+	TBZ $2, R20, part12560
+	ADD $8, R21, R22
 	WORD $0x4d0082c0 // st1 {v0.s}[2], [x22]
 
-part10437:
-	ADD R21, R19, R19
-	WORD $0xbd000261 // str s1, [x19, #0]
-	TBZ $3, R20, part10445
-	WORD $0xfd000261 // str d1, [x19, #0]
-	TBZ $2, R20, part10445
-	ADD $8, R19, R22
+part12560:
+	ADD R19, R21, R21
+	WORD $0xbd0002a1 // str s1, [x21, #0]
+	TBZ $3, R20, part12568
+	WORD $0xfd0002a1 // str d1, [x21, #0]
+	TBZ $2, R20, part12568
+	ADD $8, R21, R22
 	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
 
-part10445:
-	ADD R21, R19, R19
-	WORD $0xbd000262 // str s2, [x19, #0]
-	TBZ $3, R20, part10453
-	WORD $0xfd000262 // str d2, [x19, #0]
-	TBZ $2, R20, part10453
-	ADD $8, R19, R22
+part12568:
+	ADD R19, R21, R21
+	WORD $0xbd0002a2 // str s2, [x21, #0]
+	TBZ $3, R20, part12576
+	WORD $0xfd0002a2 // str d2, [x21, #0]
+	TBZ $2, R20, part12576
+	ADD $8, R21, R22
 	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
 
-part10453:
-	ADD R21, R19, R19
-	WORD $0xbd000263 // str s3, [x19, #0]
-	TBZ $3, R20, part10461
-	WORD $0xfd000263 // str d3, [x19, #0]
-	TBZ $2, R20, part10461
-	ADD $8, R19, R22
+part12576:
+	ADD R19, R21, R21
+	WORD $0xbd0002a3 // str s3, [x21, #0]
+	TBZ $3, R20, part12584
+	WORD $0xfd0002a3 // str d3, [x21, #0]
+	TBZ $2, R20, part12584
+	ADD $8, R21, R22
 	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
 
-part10461:
-	ADD R21, R19, R19
-	WORD $0xbd000264 // str s4, [x19, #0]
-	TBZ $3, R20, part10469
-	WORD $0xfd000264 // str d4, [x19, #0]
-	TBZ $2, R20, part10469
-	ADD $8, R19, R22
+part12584:
+	ADD R19, R21, R21
+	WORD $0xbd0002a4 // str s4, [x21, #0]
+	TBZ $3, R20, part12592
+	WORD $0xfd0002a4 // str d4, [x21, #0]
+	TBZ $2, R20, part12592
+	ADD $8, R21, R22
 	WORD $0x4d0082c4 // st1 {v4.s}[2], [x22]
 
-part10469:
-	ADD R21, R19, R19
-	WORD $0xbd000265 // str s5, [x19, #0]
-	TBZ $3, R20, part10477
-	WORD $0xfd000265 // str d5, [x19, #0]
-	TBZ $2, R20, part10477
-	ADD $8, R19, R19
-	WORD $0x4d008265 // st1 {v5.s}[2], [x19]
+part12592:
+	ADD R19, R21, R21
+	WORD $0xbd0002a5 // str s5, [x21, #0]
+	TBZ $3, R20, part12600
+	WORD $0xfd0002a5 // str d5, [x21, #0]
+	TBZ $2, R20, part12600
+	ADD $8, R21, R20
+	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
 
-part10477:
-	B done436
+part12600:
+	ADD R19, R21, R21
+	B done451
 
-skip437:
-	MOVD sweep_outRow(R0), R20
-	WORD $0x3d800260 // str q0, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800261 // str q1, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800262 // str q2, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800263 // str q3, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800264 // str q4, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800265 // str q5, [x19, #0]
+skip452:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip456
+	ADD R16, R7, R20
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
 
-done436:
+skip456:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip457
+	ADD R16, R20, R20
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
+
+skip457:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip458
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip458:
+	ADD R16, R7, R20
+	WORD $0x4c937280 // st1 {v0.16b}, [x20], x19
+	WORD $0x4c937281 // st1 {v1.16b}, [x20], x19
+	WORD $0x4c937282 // st1 {v2.16b}, [x20], x19
+	WORD $0x4c937283 // st1 {v3.16b}, [x20], x19
+	WORD $0x4c937284 // st1 {v4.16b}, [x20], x19
+	WORD $0x4c937285 // st1 {v5.16b}, [x20], x19
+
+done451:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $16, R16, R16
 	SUBS $1, R17, R17
-	BGT panel417
+	BGT panel435
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row416
+	BGT row434
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip415:
+skip433:
 	CMP $5, R6
-	BNE skip438
+	BNE skip459
 	// 5 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row439:
+row460:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -11073,17 +13326,15 @@ row439:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel440:
+panel461:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -11093,14 +13344,14 @@ panel440:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip441
+	BEQ skip462
 	MOVD sweep_leftStep(R0), R20
 	CMP $4, R20
-	BNE skip443
+	BNE skip464
 	MOVD 0(R19), R20
 	PCALIGN $32
 
-adjacent444:
+adjacent465:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -11163,31 +13414,135 @@ adjacent444:
 	WORD $0x4fbe1b04 // fmla v4.4s, v24.4s, v30.s[3]
 	ADD $128, R17, R17
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap445
+	BHS wrap466
 	CMP R1, R19
-	BNE adjacent444
-	B done446
+	BNE adjacent465
+	B done467
 
-wrap445:
+wrap466:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent444
+	BNE adjacent465
 
-done446:
-	B rest442
+done467:
+	B rest463
 
-skip443:
+skip464:
+	SUB R10, R11, R20
+	CMP $4, R20
+	BNE apart468
+	SUB R11, R12, R20
+	CMP $4, R20
+	BNE apart468
+	SUB R12, R13, R20
+	CMP $4, R20
+	BNE apart468
+	SUB R13, R14, R20
+	CMP $4, R20
+	BNE apart468
 	PCALIGN $32
 
-scattered447:
+interleaved469:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xbc7469dd // ldr s29, [x14, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xbc7569dd // ldr s29, [x14, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap470
+	CMP R1, R19
+	BNE interleaved469
+	B done471
+
+wrap470:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE interleaved469
+
+done471:
+	B rest463
+
+apart468:
+	PCALIGN $32
+
+scattered472:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -11281,34 +13636,33 @@ scattered447:
 	WORD $0xbc7569dc // ldr s28, [x14, x21]
 	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap448
+	BHS wrap473
 	CMP R1, R19
-	BNE scattered447
-	B done449
+	BNE scattered472
+	B done474
 
-wrap448:
+wrap473:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered447
+	BNE scattered472
 
-done449:
+done474:
 
-rest442:
+rest463:
 
-skip441:
+skip462:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip450
+	CBZ R20, skip475
 
-single451:
+single476:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -11322,120 +13676,89 @@ single451:
 	WORD $0xbc7569dc // ldr s28, [x14, x21]
 	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
 	SUBS $1, R20, R20
-	BGT single451
+	BGT single476
 
-skip450:
-	ADD R15, R7, R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip452
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip454
+skip475:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip478
+	MOVD sweep_outRow(R0), R17
 	MOVD sweep_lanes(R0), R19
 	LSL $2, R19, R19
-	MOVD R17, R20
-	MOVD sweep_outRow(R0), R21
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip479
+	ADD R15, R7, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10787
+	TBZ $3, R19, part13051
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10787
-	ADD $8, R20, R22
-	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
+	TBZ $2, R19, part13051
+	ADD $8, R20, R21
+	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part10787:
+part13051:
+	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R21, R20, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10796
+	TBZ $3, R19, part13060
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10796
-	ADD $8, R20, R22
-	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
+	TBZ $2, R19, part13060
+	ADD $8, R20, R21
+	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part10796:
+part13060:
+	ADD R17, R20, R20
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	ADD R21, R20, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10805
+	TBZ $3, R19, part13069
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10805
-	ADD $8, R20, R22
-	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
+	TBZ $2, R19, part13069
+	ADD $8, R20, R21
+	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part10805:
+part13069:
+	ADD R17, R20, R20
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	ADD R21, R20, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10814
+	TBZ $3, R19, part13078
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10814
-	ADD $8, R20, R22
-	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
+	TBZ $2, R19, part13078
+	ADD $8, R20, R21
+	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part10814:
+part13078:
+	ADD R17, R20, R20
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	ADD R21, R20, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part10823
+	TBZ $3, R19, part13087
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part10823
-	ADD $8, R20, R19
-	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
+	TBZ $2, R19, part13087
+	ADD $8, R20, R21
+	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part10823:
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	B done453
-
-skip454:
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R20, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	ADD R20, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	ADD R20, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	ADD R20, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
+part13087:
+	ADD R17, R20, R20
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 
-done453:
+skip479:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip480
+	ADD R15, R20, R20
+	WORD $0xbd400298 // ldr s24, [x20, #0]
+	TBZ $3, R19, part13100
+	WORD $0xfd400298 // ldr d24, [x20, #0]
+	TBZ $2, R19, part13100
+	ADD $8, R20, R20
+	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-skip452:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip455
-	ADD R15, R19, R19
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip457
-	MOVD sweep_lanes(R0), R20
-	LSL $2, R20, R20
-	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R20, part10858
-	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R20, part10858
-	ADD $8, R19, R19
-	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
-
-part10858:
-	B done456
-
-skip457:
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-
-done456:
+part13100:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 
-skip455:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip458
+skip480:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip481
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -11454,95 +13777,136 @@ skip455:
 	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
 	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
 
-skip458:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip460
-	MOVD sweep_lanes(R0), R19
-	LSL $2, R19, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xbd000220 // str s0, [x17, #0]
-	TBZ $3, R19, part10901
-	WORD $0xfd000220 // str d0, [x17, #0]
-	TBZ $2, R19, part10901
-	ADD $8, R17, R21
+skip481:
+	ADD R15, R7, R20
+	WORD $0xbd000280 // str s0, [x20, #0]
+	TBZ $3, R19, part13134
+	WORD $0xfd000280 // str d0, [x20, #0]
+	TBZ $2, R19, part13134
+	ADD $8, R20, R21
 	WORD $0x4d0082a0 // st1 {v0.s}[2], [x21]
 
-part10901:
-	ADD R20, R17, R17
-	WORD $0xbd000221 // str s1, [x17, #0]
-	TBZ $3, R19, part10909
-	WORD $0xfd000221 // str d1, [x17, #0]
-	TBZ $2, R19, part10909
-	ADD $8, R17, R21
+part13134:
+	ADD R17, R20, R20
+	WORD $0xbd000281 // str s1, [x20, #0]
+	TBZ $3, R19, part13142
+	WORD $0xfd000281 // str d1, [x20, #0]
+	TBZ $2, R19, part13142
+	ADD $8, R20, R21
 	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
 
-part10909:
-	ADD R20, R17, R17
-	WORD $0xbd000222 // str s2, [x17, #0]
-	TBZ $3, R19, part10917
-	WORD $0xfd000222 // str d2, [x17, #0]
-	TBZ $2, R19, part10917
-	ADD $8, R17, R21
+part13142:
+	ADD R17, R20, R20
+	WORD $0xbd000282 // str s2, [x20, #0]
+	TBZ $3, R19, part13150
+	WORD $0xfd000282 // str d2, [x20, #0]
+	TBZ $2, R19, part13150
+	ADD $8, R20, R21
 	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
 
-part10917:
-	ADD R20, R17, R17
-	WORD $0xbd000223 // str s3, [x17, #0]
-	TBZ $3, R19, part10925
-	WORD $0xfd000223 // str d3, [x17, #0]
-	TBZ $2, R19, part10925
-	ADD $8, R17, R21
+part13150:
+	ADD R17, R20, R20
+	WORD $0xbd000283 // str s3, [x20, #0]
+	TBZ $3, R19, part13158
+	WORD $0xfd000283 // str d3, [x20, #0]
+	TBZ $2, R19, part13158
+	ADD $8, R20, R21
 	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
 
-part10925:
-	ADD R20, R17, R17
-	WORD $0xbd000224 // str s4, [x17, #0]
-	TBZ $3, R19, part10933
-	WORD $0xfd000224 // str d4, [x17, #0]
-	TBZ $2, R19, part10933
-	ADD $8, R17, R17
-	WORD $0x4d008224 // st1 {v4.s}[2], [x17]
+part13158:
+	ADD R17, R20, R20
+	WORD $0xbd000284 // str s4, [x20, #0]
+	TBZ $3, R19, part13166
+	WORD $0xfd000284 // str d4, [x20, #0]
+	TBZ $2, R19, part13166
+	ADD $8, R20, R19
+	WORD $0x4d008264 // st1 {v4.s}[2], [x19]
 
-part10933:
-	B done459
+part13166:
+	ADD R17, R20, R20
+	B done477
 
-skip460:
-	MOVD sweep_outRow(R0), R19
-	WORD $0x3d800220 // str q0, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0x3d800221 // str q1, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0x3d800222 // str q2, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0x3d800223 // str q3, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0x3d800224 // str q4, [x17, #0]
+skip478:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip482
+	ADD R15, R7, R19
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 
-done459:
+skip482:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip483
+	ADD R15, R19, R19
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+
+skip483:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip484
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+
+skip484:
+	ADD R15, R7, R19
+	WORD $0x4c917260 // st1 {v0.16b}, [x19], x17
+	WORD $0x4c917261 // st1 {v1.16b}, [x19], x17
+	WORD $0x4c917262 // st1 {v2.16b}, [x19], x17
+	WORD $0x4c917263 // st1 {v3.16b}, [x19], x17
+	WORD $0x4c917264 // st1 {v4.16b}, [x19], x17
+
+done477:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $16, R15, R15
 	SUBS $1, R16, R16
-	BGT panel440
+	BGT panel461
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row439
+	BGT row460
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip438:
+skip459:
 	CMP $4, R6
-	BNE skip461
+	BNE skip485
 	// 4 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row462:
+row486:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -11556,16 +13920,14 @@ row462:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel463:
+panel487:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
+	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -11573,14 +13935,14 @@ panel463:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip464
+	BEQ skip488
 	MOVD sweep_leftStep(R0), R19
 	CMP $4, R19
-	BNE skip466
+	BNE skip490
 	MOVD 0(R17), R19
 	PCALIGN $32
 
-adjacent467:
+adjacent491:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -11633,31 +13995,116 @@ adjacent467:
 	WORD $0x4fbd1b03 // fmla v3.4s, v24.4s, v29.s[3]
 	ADD $128, R16, R16
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap468
+	BHS wrap492
 	CMP R1, R17
-	BNE adjacent467
-	B done469
+	BNE adjacent491
+	B done493
 
-wrap468:
+wrap492:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent467
+	BNE adjacent491
 
-done469:
-	B rest465
+done493:
+	B rest489
 
-skip466:
+skip490:
+	SUB R10, R11, R19
+	CMP $4, R19
+	BNE apart494
+	SUB R11, R12, R19
+	CMP $4, R19
+	BNE apart494
+	SUB R12, R13, R19
+	CMP $4, R19
+	BNE apart494
 	PCALIGN $32
 
-scattered470:
+interleaved495:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
+	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
+	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap496
+	CMP R1, R17
+	BNE interleaved495
+	B done497
+
+wrap496:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE interleaved495
+
+done497:
+	B rest489
+
+apart494:
+	PCALIGN $32
+
+scattered498:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -11735,34 +14182,33 @@ scattered470:
 	WORD $0xbc7469bf // ldr s31, [x13, x20]
 	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap471
+	BHS wrap499
 	CMP R1, R17
-	BNE scattered470
-	B done472
+	BNE scattered498
+	B done500
 
-wrap471:
+wrap499:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered470
+	BNE scattered498
 
-done472:
+done500:
 
-rest465:
+rest489:
 
-skip464:
+skip488:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip473
+	CBZ R19, skip501
 
-single474:
+single502:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -11774,106 +14220,78 @@ single474:
 	WORD $0xbc7469bf // ldr s31, [x13, x20]
 	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
 	SUBS $1, R19, R19
-	BGT single474
+	BGT single502
 
-skip473:
-	ADD R14, R7, R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip475
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip477
+skip501:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip504
+	MOVD sweep_outRow(R0), R16
 	MOVD sweep_lanes(R0), R17
 	LSL $2, R17, R17
-	MOVD R16, R19
-	MOVD sweep_outRow(R0), R20
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip505
+	ADD R14, R7, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part11208
+	TBZ $3, R17, part13558
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part11208
-	ADD $8, R19, R21
-	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
+	TBZ $2, R17, part13558
+	ADD $8, R19, R20
+	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part11208:
+part13558:
+	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R20, R19, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part11217
+	TBZ $3, R17, part13567
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part11217
-	ADD $8, R19, R21
-	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
+	TBZ $2, R17, part13567
+	ADD $8, R19, R20
+	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part11217:
+part13567:
+	ADD R16, R19, R19
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	ADD R20, R19, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part11226
+	TBZ $3, R17, part13576
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part11226
-	ADD $8, R19, R21
-	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
+	TBZ $2, R17, part13576
+	ADD $8, R19, R20
+	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part11226:
+part13576:
+	ADD R16, R19, R19
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	ADD R20, R19, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part11235
+	TBZ $3, R17, part13585
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part11235
-	ADD $8, R19, R17
-	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
+	TBZ $2, R17, part13585
+	ADD $8, R19, R20
+	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part11235:
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	B done476
-
-skip477:
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R19, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	ADD R19, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	ADD R19, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
+part13585:
+	ADD R16, R19, R19
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 
-done476:
+skip505:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip506
+	ADD R14, R19, R19
+	WORD $0xbd400278 // ldr s24, [x19, #0]
+	TBZ $3, R17, part13598
+	WORD $0xfd400278 // ldr d24, [x19, #0]
+	TBZ $2, R17, part13598
+	ADD $8, R19, R19
+	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-skip475:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip478
-	ADD R14, R17, R17
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip480
-	MOVD sweep_lanes(R0), R19
-	LSL $2, R19, R19
-	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R19, part11267
-	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R19, part11267
-	ADD $8, R17, R17
-	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
-
-part11267:
-	B done479
-
-skip480:
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-
-done479:
+part13598:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 
-skip478:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip481
+skip506:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip507
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -11889,84 +14307,120 @@ skip478:
 	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
 	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
-skip481:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip483
-	MOVD sweep_lanes(R0), R17
-	LSL $2, R17, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0xbd000200 // str s0, [x16, #0]
-	TBZ $3, R17, part11306
-	WORD $0xfd000200 // str d0, [x16, #0]
-	TBZ $2, R17, part11306
-	ADD $8, R16, R20
+skip507:
+	ADD R14, R7, R19
+	WORD $0xbd000260 // str s0, [x19, #0]
+	TBZ $3, R17, part13628
+	WORD $0xfd000260 // str d0, [x19, #0]
+	TBZ $2, R17, part13628
+	ADD $8, R19, R20
 	WORD $0x4d008280 // st1 {v0.s}[2], [x20]
 
-part11306:
-	ADD R19, R16, R16
-	WORD $0xbd000201 // str s1, [x16, #0]
-	TBZ $3, R17, part11314
-	WORD $0xfd000201 // str d1, [x16, #0]
-	TBZ $2, R17, part11314
-	ADD $8, R16, R20
+part13628:
+	ADD R16, R19, R19
+	WORD $0xbd000261 // str s1, [x19, #0]
+	TBZ $3, R17, part13636
+	WORD $0xfd000261 // str d1, [x19, #0]
+	TBZ $2, R17, part13636
+	ADD $8, R19, R20
 	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
 
-part11314:
-	ADD R19, R16, R16
-	WORD $0xbd000202 // str s2, [x16, #0]
-	TBZ $3, R17, part11322
-	WORD $0xfd000202 // str d2, [x16, #0]
-	TBZ $2, R17, part11322
-	ADD $8, R16, R20
+part13636:
+	ADD R16, R19, R19
+	WORD $0xbd000262 // str s2, [x19, #0]
+	TBZ $3, R17, part13644
+	WORD $0xfd000262 // str d2, [x19, #0]
+	TBZ $2, R17, part13644
+	ADD $8, R19, R20
 	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
 
-part11322:
-	ADD R19, R16, R16
-	WORD $0xbd000203 // str s3, [x16, #0]
-	TBZ $3, R17, part11330
-	WORD $0xfd000203 // str d3, [x16, #0]
-	TBZ $2, R17, part11330
-	ADD $8, R16, R16
-	WORD $0x4d008203 // st1 {v3.s}[2], [x16]
+part13644:
+	ADD R16, R19, R19
+	WORD $0xbd000263 // str s3, [x19, #0]
+	TBZ $3, R17, part13652
+	WORD $0xfd000263 // str d3, [x19, #0]
+	TBZ $2, R17, part13652
+	ADD $8, R19, R17
+	WORD $0x4d008223 // st1 {v3.s}[2], [x17]
 
-part11330:
-	B done482
+part13652:
+	ADD R16, R19, R19
+	B done503
 
-skip483:
-	MOVD sweep_outRow(R0), R17
-	WORD $0x3d800200 // str q0, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0x3d800201 // str q1, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0x3d800202 // str q2, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0x3d800203 // str q3, [x16, #0]
+skip504:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip508
+	ADD R14, R7, R17
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 
-done482:
+skip508:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip509
+	ADD R14, R17, R17
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+
+skip509:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip510
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip510:
+	ADD R14, R7, R17
+	WORD $0x4c907220 // st1 {v0.16b}, [x17], x16
+	WORD $0x4c907221 // st1 {v1.16b}, [x17], x16
+	WORD $0x4c907222 // st1 {v2.16b}, [x17], x16
+	WORD $0x4c907223 // st1 {v3.16b}, [x17], x16
+
+done503:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $16, R14, R14
 	SUBS $1, R15, R15
-	BGT panel463
+	BGT panel487
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row462
+	BGT row486
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip461:
+skip485:
 	CMP $3, R6
-	BNE skip484
+	BNE skip511
 	// 3 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row485:
+row512:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -11978,13 +14432,12 @@ row485:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel486:
+panel513:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
+	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
+	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -11992,14 +14445,14 @@ panel486:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip487
+	BEQ skip514
 	MOVD sweep_leftStep(R0), R17
 	CMP $4, R17
-	BNE skip489
+	BNE skip516
 	MOVD 0(R16), R17
 	PCALIGN $32
 
-adjacent490:
+adjacent517:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -12042,31 +14495,30 @@ adjacent490:
 	WORD $0x4fbc1b02 // fmla v2.4s, v24.4s, v28.s[3]
 	ADD $128, R15, R15
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap491
+	BHS wrap518
 	CMP R1, R16
-	BNE adjacent490
-	B done492
+	BNE adjacent517
+	B done519
 
-wrap491:
+wrap518:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent490
+	BNE adjacent517
 
-done492:
-	B rest488
+done519:
+	B rest515
 
-skip489:
+skip516:
 	PCALIGN $32
 
-scattered493:
+scattered520:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc271f8 // ld1 {v24.16b}, [x15], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -12128,34 +14580,33 @@ scattered493:
 	WORD $0xbc73699e // ldr s30, [x12, x19]
 	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap494
+	BHS wrap521
 	CMP R1, R16
-	BNE scattered493
-	B done495
+	BNE scattered520
+	B done522
 
-wrap494:
+wrap521:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered493
+	BNE scattered520
 
-done495:
+done522:
 
-rest488:
+rest515:
 
-skip487:
+skip514:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip496
+	CBZ R17, skip523
 
-single497:
+single524:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc271f8 // ld1 {v24.16b}, [x15], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -12165,92 +14616,67 @@ single497:
 	WORD $0xbc73699e // ldr s30, [x12, x19]
 	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
 	SUBS $1, R17, R17
-	BGT single497
+	BGT single524
 
-skip496:
-	ADD R13, R7, R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip498
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip500
+skip523:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip526
+	MOVD sweep_outRow(R0), R15
 	MOVD sweep_lanes(R0), R16
 	LSL $2, R16, R16
-	MOVD R15, R17
-	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip527
+	ADD R13, R7, R17
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part11570
+	TBZ $3, R16, part13923
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part11570
-	ADD $8, R17, R20
-	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
+	TBZ $2, R16, part13923
+	ADD $8, R17, R19
+	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part11570:
+part13923:
+	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R19, R17, R17
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part11579
+	TBZ $3, R16, part13932
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part11579
-	ADD $8, R17, R20
-	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
+	TBZ $2, R16, part13932
+	ADD $8, R17, R19
+	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part11579:
+part13932:
+	ADD R15, R17, R17
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	ADD R19, R17, R17
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part11588
+	TBZ $3, R16, part13941
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part11588
-	ADD $8, R17, R16
-	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
+	TBZ $2, R16, part13941
+	ADD $8, R17, R19
+	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part11588:
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	B done499
-
-skip500:
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R17, R16, R16
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	ADD R17, R16, R16
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
+part13941:
+	ADD R15, R17, R17
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 
-done499:
+skip527:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip528
+	ADD R13, R17, R17
+	WORD $0xbd400238 // ldr s24, [x17, #0]
+	TBZ $3, R16, part13954
+	WORD $0xfd400238 // ldr d24, [x17, #0]
+	TBZ $2, R16, part13954
+	ADD $8, R17, R17
+	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-skip498:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip501
-	ADD R13, R16, R16
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip503
-	MOVD sweep_lanes(R0), R17
-	LSL $2, R17, R17
-	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R17, part11617
-	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R17, part11617
-	ADD $8, R16, R16
-	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
-
-part11617:
-	B done502
-
-skip503:
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-
-done502:
+part13954:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 
-skip501:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip504
+skip528:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip529
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -12263,73 +14689,104 @@ skip501:
 	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
 	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
-skip504:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip506
-	MOVD sweep_lanes(R0), R16
-	LSL $2, R16, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0xbd0001e0 // str s0, [x15, #0]
-	TBZ $3, R16, part11652
-	WORD $0xfd0001e0 // str d0, [x15, #0]
-	TBZ $2, R16, part11652
-	ADD $8, R15, R19
+skip529:
+	ADD R13, R7, R17
+	WORD $0xbd000220 // str s0, [x17, #0]
+	TBZ $3, R16, part13980
+	WORD $0xfd000220 // str d0, [x17, #0]
+	TBZ $2, R16, part13980
+	ADD $8, R17, R19
 	WORD $0x4d008260 // st1 {v0.s}[2], [x19]
 
-part11652:
-	ADD R17, R15, R15
-	WORD $0xbd0001e1 // str s1, [x15, #0]
-	TBZ $3, R16, part11660
-	WORD $0xfd0001e1 // str d1, [x15, #0]
-	TBZ $2, R16, part11660
-	ADD $8, R15, R19
+part13980:
+	ADD R15, R17, R17
+	WORD $0xbd000221 // str s1, [x17, #0]
+	TBZ $3, R16, part13988
+	WORD $0xfd000221 // str d1, [x17, #0]
+	TBZ $2, R16, part13988
+	ADD $8, R17, R19
 	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
 
-part11660:
-	ADD R17, R15, R15
-	WORD $0xbd0001e2 // str s2, [x15, #0]
-	TBZ $3, R16, part11668
-	WORD $0xfd0001e2 // str d2, [x15, #0]
-	TBZ $2, R16, part11668
-	ADD $8, R15, R15
-	WORD $0x4d0081e2 // st1 {v2.s}[2], [x15]
+part13988:
+	ADD R15, R17, R17
+	WORD $0xbd000222 // str s2, [x17, #0]
+	TBZ $3, R16, part13996
+	WORD $0xfd000222 // str d2, [x17, #0]
+	TBZ $2, R16, part13996
+	ADD $8, R17, R16
+	WORD $0x4d008202 // st1 {v2.s}[2], [x16]
 
-part11668:
-	B done505
+part13996:
+	ADD R15, R17, R17
+	B done525
 
-skip506:
-	MOVD sweep_outRow(R0), R16
-	WORD $0x3d8001e0 // str q0, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0x3d8001e1 // str q1, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0x3d8001e2 // str q2, [x15, #0]
+skip526:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip530
+	ADD R13, R7, R16
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 
-done505:
+skip530:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip531
+	ADD R13, R16, R16
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+
+skip531:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip532
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+
+skip532:
+	ADD R13, R7, R16
+	WORD $0x4c8f7200 // st1 {v0.16b}, [x16], x15
+	WORD $0x4c8f7201 // st1 {v1.16b}, [x16], x15
+	WORD $0x4c8f7202 // st1 {v2.16b}, [x16], x15
+
+done525:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $16, R13, R13
 	SUBS $1, R14, R14
-	BGT panel486
+	BGT panel513
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row485
+	BGT row512
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip484:
+skip511:
 	CMP $2, R6
-	BNE skip507
+	BNE skip533
 	// 2 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row508:
+row534:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -12339,25 +14796,24 @@ row508:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel509:
+panel535:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
+	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip510
+	BEQ skip536
 	MOVD sweep_leftStep(R0), R16
 	CMP $4, R16
-	BNE skip512
+	BNE skip538
 	MOVD 0(R15), R16
 	PCALIGN $32
 
-adjacent513:
+adjacent539:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -12390,31 +14846,30 @@ adjacent513:
 	WORD $0x4fbb1b01 // fmla v1.4s, v24.4s, v27.s[3]
 	ADD $128, R14, R14
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap514
+	BHS wrap540
 	CMP R1, R15
-	BNE adjacent513
-	B done515
+	BNE adjacent539
+	B done541
 
-wrap514:
+wrap540:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent513
+	BNE adjacent539
 
-done515:
-	B rest511
+done541:
+	B rest537
 
-skip512:
+skip538:
 	PCALIGN $32
 
-scattered516:
+scattered542:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc271d8 // ld1 {v24.16b}, [x14], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -12460,34 +14915,33 @@ scattered516:
 	WORD $0xbc71697d // ldr s29, [x11, x17]
 	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap517
+	BHS wrap543
 	CMP R1, R15
-	BNE scattered516
-	B done518
+	BNE scattered542
+	B done544
 
-wrap517:
+wrap543:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered516
+	BNE scattered542
 
-done518:
+done544:
 
-rest511:
+rest537:
 
-skip510:
+skip536:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip519
+	CBZ R16, skip545
 
-single520:
+single546:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc271d8 // ld1 {v24.16b}, [x14], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -12495,78 +14949,56 @@ single520:
 	WORD $0xbc71697d // ldr s29, [x11, x17]
 	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
 	SUBS $1, R16, R16
-	BGT single520
+	BGT single546
 
-skip519:
-	ADD R12, R7, R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip521
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip523
+skip545:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip548
+	MOVD sweep_outRow(R0), R14
 	MOVD sweep_lanes(R0), R15
 	LSL $2, R15, R15
-	MOVD R14, R16
-	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip549
+	ADD R12, R7, R16
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part11873
+	TBZ $3, R15, part14227
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part11873
-	ADD $8, R16, R19
-	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
+	TBZ $2, R15, part14227
+	ADD $8, R16, R17
+	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-part11873:
+part14227:
+	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R17, R16, R16
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part11882
+	TBZ $3, R15, part14236
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part11882
-	ADD $8, R16, R15
-	WORD $0x4d4081f8 // ld1 {v24.s}[2], [x15]
+	TBZ $2, R15, part14236
+	ADD $8, R16, R17
+	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-part11882:
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	B done522
-
-skip523:
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	ADD R16, R15, R15
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+part14236:
+	ADD R14, R16, R16
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 
-done522:
+skip549:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip550
+	ADD R12, R16, R16
+	WORD $0xbd400218 // ldr s24, [x16, #0]
+	TBZ $3, R15, part14249
+	WORD $0xfd400218 // ldr d24, [x16, #0]
+	TBZ $2, R15, part14249
+	ADD $8, R16, R16
+	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
 
-skip521:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip524
-	ADD R12, R15, R15
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip526
-	MOVD sweep_lanes(R0), R16
-	LSL $2, R16, R16
-	WORD $0xbd4001f8 // ldr s24, [x15, #0]
-	TBZ $3, R16, part11908
-	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	TBZ $2, R16, part11908
-	ADD $8, R15, R15
-	WORD $0x4d4081f8 // ld1 {v24.s}[2], [x15]
-
-part11908:
-	B done525
-
-skip526:
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-
-done525:
+part14249:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 
-skip524:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip527
+skip550:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip551
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -12576,60 +15008,86 @@ skip524:
 	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
 	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
-skip527:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip529
-	MOVD sweep_lanes(R0), R15
-	LSL $2, R15, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0xbd0001c0 // str s0, [x14, #0]
-	TBZ $3, R15, part11939
-	WORD $0xfd0001c0 // str d0, [x14, #0]
-	TBZ $2, R15, part11939
-	ADD $8, R14, R17
+skip551:
+	ADD R12, R7, R16
+	WORD $0xbd000200 // str s0, [x16, #0]
+	TBZ $3, R15, part14271
+	WORD $0xfd000200 // str d0, [x16, #0]
+	TBZ $2, R15, part14271
+	ADD $8, R16, R17
 	WORD $0x4d008220 // st1 {v0.s}[2], [x17]
 
-part11939:
-	ADD R16, R14, R14
-	WORD $0xbd0001c1 // str s1, [x14, #0]
-	TBZ $3, R15, part11947
-	WORD $0xfd0001c1 // str d1, [x14, #0]
-	TBZ $2, R15, part11947
-	ADD $8, R14, R14
-	WORD $0x4d0081c1 // st1 {v1.s}[2], [x14]
+part14271:
+	ADD R14, R16, R16
+	WORD $0xbd000201 // str s1, [x16, #0]
+	TBZ $3, R15, part14279
+	WORD $0xfd000201 // str d1, [x16, #0]
+	TBZ $2, R15, part14279
+	ADD $8, R16, R15
+	WORD $0x4d0081e1 // st1 {v1.s}[2], [x15]
 
-part11947:
-	B done528
+part14279:
+	ADD R14, R16, R16
+	B done547
 
-skip529:
-	MOVD sweep_outRow(R0), R15
-	WORD $0x3d8001c0 // str q0, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0x3d8001c1 // str q1, [x14, #0]
+skip548:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip552
+	ADD R12, R7, R15
+	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 
-done528:
+skip552:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip553
+	ADD R12, R15, R15
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+
+skip553:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip554
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+
+skip554:
+	ADD R12, R7, R15
+	WORD $0x4c8e71e0 // st1 {v0.16b}, [x15], x14
+	WORD $0x4c8e71e1 // st1 {v1.16b}, [x15], x14
+
+done547:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $16, R12, R12
 	SUBS $1, R13, R13
-	BGT panel509
+	BGT panel535
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row508
+	BGT row534
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip507:
+skip533:
 	// 1 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row530:
+row555:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -12637,7 +15095,7 @@ row530:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel531:
+panel556:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -12645,14 +15103,14 @@ panel531:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip532
+	BEQ skip557
 	MOVD sweep_leftStep(R0), R15
 	CMP $4, R15
-	BNE skip534
+	BNE skip559
 	MOVD 0(R14), R15
 	PCALIGN $32
 
-adjacent535:
+adjacent560:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0x3dc001b8 // ldr q24, [x13, #0]
@@ -12675,31 +15133,30 @@ adjacent535:
 	WORD $0x4fba1b00 // fmla v0.4s, v24.4s, v26.s[3]
 	ADD $128, R13, R13
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap536
+	BHS wrap561
 	CMP R1, R14
-	BNE adjacent535
-	B done537
+	BNE adjacent560
+	B done562
 
-wrap536:
+wrap561:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent535
+	BNE adjacent560
 
-done537:
-	B rest533
+done562:
+	B rest558
 
-skip534:
+skip559:
 	PCALIGN $32
 
-scattered538:
+scattered563:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc271b8 // ld1 {v24.16b}, [x13], x2
 	WORD $0xbc6f695c // ldr s28, [x10, x15]
@@ -12729,133 +15186,136 @@ scattered538:
 	WORD $0xbc70695c // ldr s28, [x10, x16]
 	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap539
+	BHS wrap564
 	CMP R1, R14
-	BNE scattered538
-	B done540
+	BNE scattered563
+	B done565
 
-wrap539:
+wrap564:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered538
+	BNE scattered563
 
-done540:
+done565:
 
-rest533:
+rest558:
 
-skip532:
+skip557:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip541
+	CBZ R15, skip566
 
-single542:
+single567:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc271b8 // ld1 {v24.16b}, [x13], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
 	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
 	SUBS $1, R15, R15
-	BGT single542
+	BGT single567
 
-skip541:
-	ADD R11, R7, R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip543
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip545
+skip566:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip569
+	MOVD sweep_outRow(R0), R13
 	MOVD sweep_lanes(R0), R14
 	LSL $2, R14, R14
-	MOVD sweep_outRow(R0), R15
-	WORD $0xbd4001b8 // ldr s24, [x13, #0]
-	TBZ $3, R14, part12115
-	WORD $0xfd4001b8 // ldr d24, [x13, #0]
-	TBZ $2, R14, part12115
-	ADD $8, R13, R14
-	WORD $0x4d4081d8 // ld1 {v24.s}[2], [x14]
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip570
+	ADD R11, R7, R15
+	WORD $0xbd4001f8 // ldr s24, [x15, #0]
+	TBZ $3, R14, part14469
+	WORD $0xfd4001f8 // ldr d24, [x15, #0]
+	TBZ $2, R14, part14469
+	ADD $8, R15, R16
+	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
 
-part12115:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	B done544
-
-skip545:
-	MOVD sweep_outRow(R0), R14
-	WORD $0x3dc001b8 // ldr q24, [x13, #0]
+part14469:
+	ADD R13, R15, R15
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 
-done544:
+skip570:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip571
+	ADD R11, R15, R15
+	WORD $0xbd4001f8 // ldr s24, [x15, #0]
+	TBZ $3, R14, part14482
+	WORD $0xfd4001f8 // ldr d24, [x15, #0]
+	TBZ $2, R14, part14482
+	ADD $8, R15, R15
+	WORD $0x4d4081f8 // ld1 {v24.s}[2], [x15]
 
-skip543:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip546
-	ADD R11, R14, R14
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip548
-	MOVD sweep_lanes(R0), R15
-	LSL $2, R15, R15
-	WORD $0xbd4001d8 // ldr s24, [x14, #0]
-	TBZ $3, R15, part12138
-	WORD $0xfd4001d8 // ldr d24, [x14, #0]
-	TBZ $2, R15, part12138
-	ADD $8, R14, R14
-	WORD $0x4d4081d8 // ld1 {v24.s}[2], [x14]
-
-part12138:
-	B done547
-
-skip548:
-	WORD $0x3dc001d8 // ldr q24, [x14, #0]
-
-done547:
+part14482:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 
-skip546:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip549
+skip571:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip572
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
 	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
 	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
 
-skip549:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip551
-	MOVD sweep_lanes(R0), R14
-	LSL $2, R14, R14
-	MOVD sweep_outRow(R0), R15
-	WORD $0xbd0001a0 // str s0, [x13, #0]
-	TBZ $3, R14, part12165
-	WORD $0xfd0001a0 // str d0, [x13, #0]
-	TBZ $2, R14, part12165
-	ADD $8, R13, R13
-	WORD $0x4d0081a0 // st1 {v0.s}[2], [x13]
+skip572:
+	ADD R11, R7, R15
+	WORD $0xbd0001e0 // str s0, [x15, #0]
+	TBZ $3, R14, part14500
+	WORD $0xfd0001e0 // str d0, [x15, #0]
+	TBZ $2, R14, part14500
+	ADD $8, R15, R14
+	WORD $0x4d0081c0 // st1 {v0.s}[2], [x14]
 
-part12165:
-	B done550
+part14500:
+	ADD R13, R15, R15
+	B done568
 
-skip551:
-	MOVD sweep_outRow(R0), R14
-	WORD $0x3d8001a0 // str q0, [x13, #0]
+skip569:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip573
+	ADD R11, R7, R14
+	WORD $0x4ccd71d8 // ld1 {v24.16b}, [x14], x13
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 
-done550:
+skip573:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip574
+	ADD R11, R14, R14
+	WORD $0x3dc001d8 // ldr q24, [x14, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+
+skip574:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip575
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+
+skip575:
+	ADD R11, R7, R14
+	WORD $0x4c8d71c0 // st1 {v0.16b}, [x14], x13
+
+done568:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $16, R11, R11
 	SUBS $1, R12, R12
-	BGT panel531
+	BGT panel556
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row530
+	BGT row555
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
@@ -12904,16 +15364,13 @@ panel4:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -13187,9 +15644,8 @@ adjacent8:
 	WORD $0x4fdf1b37 // fmla v23.2d, v25.2d, v31.d[1]
 	ADD $512, R19, R19
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
 	BHS wrap9
@@ -13209,9 +15665,277 @@ done10:
 	B rest6
 
 skip7:
+	SUB R10, R11, R21
+	CMP $8, R21
+	BNE apart11
+	SUB R11, R12, R21
+	CMP $8, R21
+	BNE apart11
+	SUB R12, R13, R21
+	CMP $8, R21
+	BNE apart11
+	SUB R13, R14, R21
+	CMP $8, R21
+	BNE apart11
+	SUB R14, R15, R21
+	CMP $8, R21
+	BNE apart11
 	PCALIGN $32
 
-scattered11:
+interleaved12:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap13
+	CMP R1, R20
+	BNE interleaved12
+	B done14
+
+wrap13:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE interleaved12
+
+done14:
+	B rest6
+
+apart11:
+	PCALIGN $32
+
+scattered15:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -13465,34 +16189,33 @@ scattered11:
 	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
 	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap12
+	BHS wrap16
 	CMP R1, R20
-	BNE scattered11
-	B done13
+	BNE scattered15
+	B done17
 
-wrap12:
+wrap16:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered11
+	BNE scattered15
 
-done13:
+done17:
 
 rest6:
 
 skip5:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip14
+	CBZ R21, skip18
 
-single15:
+single19:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0xfc76695c // ldr d28, [x10, x22]
@@ -13526,128 +16249,71 @@ single15:
 	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
 	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
 	SUBS $1, R21, R21
-	BGT single15
-
-skip14:
-	ADD R16, R7, R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip16
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip18
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
-	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
-	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
-	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
-	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
-	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
-	B done17
+	BGT single19
 
 skip18:
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
-	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
-	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
-	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
-	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
-	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
-	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
-
-done17:
-
-skip16:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip19
-	ADD R16, R20, R20
-	MOVBU sweep_partial(R0), R21
-	CBZ R21, skip21
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip21
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip22
+	ADD R16, R7, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	B done20
-
-skip21:
+	ADD R19, R20, R20
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
+	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
+	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
+	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
 
-done20:
+skip22:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip23
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -13673,9 +16339,9 @@ done20:
 	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
 	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
 
-skip19:
+skip23:
 	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip22
+	CBZ R20, skip24
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -13751,56 +16417,189 @@ skip19:
 	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
 	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
 
-skip22:
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip24
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0x3d800a62 // str q2, [x19, #32]
-	WORD $0xfd001a63 // str d3, [x19, #48]
-	ADD R20, R19, R19
-	WORD $0xad001664 // stp q4, q5, [x19, #0]
-	WORD $0x3d800a66 // str q6, [x19, #32]
-	WORD $0xfd001a67 // str d7, [x19, #48]
-	ADD R20, R19, R19
-	WORD $0xad002668 // stp q8, q9, [x19, #0]
-	WORD $0x3d800a6a // str q10, [x19, #32]
-	WORD $0xfd001a6b // str d11, [x19, #48]
-	ADD R20, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0x3d800a6e // str q14, [x19, #32]
-	WORD $0xfd001a6f // str d15, [x19, #48]
-	ADD R20, R19, R19
-	WORD $0xad004670 // stp q16, q17, [x19, #0]
-	WORD $0x3d800a72 // str q18, [x19, #32]
-	WORD $0xfd001a73 // str d19, [x19, #48]
-	ADD R20, R19, R19
-	WORD $0xad005674 // stp q20, q21, [x19, #0]
-	WORD $0x3d800a76 // str q22, [x19, #32]
-	WORD $0xfd001a77 // str d23, [x19, #48]
-	B done23
-
 skip24:
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0xad010e62 // stp q2, q3, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad001664 // stp q4, q5, [x19, #0]
-	WORD $0xad011e66 // stp q6, q7, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad002668 // stp q8, q9, [x19, #0]
-	WORD $0xad012e6a // stp q10, q11, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0xad013e6e // stp q14, q15, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad004670 // stp q16, q17, [x19, #0]
-	WORD $0xad014e72 // stp q18, q19, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad005674 // stp q20, q21, [x19, #0]
-	WORD $0xad015e76 // stp q22, q23, [x19, #32]
+	ADD R16, R7, R20
+	WORD $0xad000680 // stp q0, q1, [x20, #0]
+	WORD $0x3d800a82 // str q2, [x20, #32]
+	WORD $0xfd001a83 // str d3, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad001684 // stp q4, q5, [x20, #0]
+	WORD $0x3d800a86 // str q6, [x20, #32]
+	WORD $0xfd001a87 // str d7, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad002688 // stp q8, q9, [x20, #0]
+	WORD $0x3d800a8a // str q10, [x20, #32]
+	WORD $0xfd001a8b // str d11, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad00368c // stp q12, q13, [x20, #0]
+	WORD $0x3d800a8e // str q14, [x20, #32]
+	WORD $0xfd001a8f // str d15, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad004690 // stp q16, q17, [x20, #0]
+	WORD $0x3d800a92 // str q18, [x20, #32]
+	WORD $0xfd001a93 // str d19, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad005694 // stp q20, q21, [x20, #0]
+	WORD $0x3d800a96 // str q22, [x20, #32]
+	WORD $0xfd001a97 // str d23, [x20, #48]
+	ADD R19, R20, R20
+	B done20
 
-done23:
+skip21:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip25
+	ADD R16, R7, R20
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
+	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
+	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
+	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
+
+skip25:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip26
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
+	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
+	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
+	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
+	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
+
+skip26:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip27
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6ef2e719 // fcmgt v25.2d, v24.2d, v18.2d
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6ef3e719 // fcmgt v25.2d, v24.2d, v19.2d
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+	WORD $0x6ef4e719 // fcmgt v25.2d, v24.2d, v20.2d
+	WORD $0x4e781e94 // bic v20.16b, v20.16b, v24.16b
+	WORD $0x6eb91f14 // bit v20.16b, v24.16b, v25.16b
+	WORD $0x6ef5e719 // fcmgt v25.2d, v24.2d, v21.2d
+	WORD $0x4e781eb5 // bic v21.16b, v21.16b, v24.16b
+	WORD $0x6eb91f15 // bit v21.16b, v24.16b, v25.16b
+	WORD $0x6ef6e719 // fcmgt v25.2d, v24.2d, v22.2d
+	WORD $0x4e781ed6 // bic v22.16b, v22.16b, v24.16b
+	WORD $0x6eb91f16 // bit v22.16b, v24.16b, v25.16b
+	WORD $0x6ef7e719 // fcmgt v25.2d, v24.2d, v23.2d
+	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
+	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
+
+skip27:
+	ADD R16, R7, R20
+	WORD $0x4c932280 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x20], x19
+	WORD $0x4c932284 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x20], x19
+	WORD $0x4c932288 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x20], x19
+	WORD $0x4c93228c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x20], x19
+	WORD $0x4c932290 // st1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x20], x19
+	WORD $0x4c932294 // st1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x20], x19
+
+done20:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $64, R16, R16
@@ -13818,13 +16617,13 @@ done23:
 
 skip2:
 	CMP $5, R6
-	BNE skip25
+	BNE skip28
 	// 5 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row26:
+row29:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -13840,17 +16639,15 @@ row26:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel27:
+panel30:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -13875,14 +16672,14 @@ panel27:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip28
+	BEQ skip31
 	MOVD sweep_leftStep(R0), R20
 	CMP $8, R20
-	BNE skip30
+	BNE skip33
 	MOVD 0(R19), R20
 	PCALIGN $32
 
-adjacent31:
+adjacent34:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -14085,31 +16882,263 @@ adjacent31:
 	WORD $0x4fde1b33 // fmla v19.2d, v25.2d, v30.d[1]
 	ADD $512, R17, R17
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap32
+	BHS wrap35
 	CMP R1, R19
-	BNE adjacent31
-	B done33
+	BNE adjacent34
+	B done36
 
-wrap32:
+wrap35:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent31
+	BNE adjacent34
 
-done33:
-	B rest29
+done36:
+	B rest32
 
-skip30:
+skip33:
+	SUB R10, R11, R20
+	CMP $8, R20
+	BNE apart37
+	SUB R11, R12, R20
+	CMP $8, R20
+	BNE apart37
+	SUB R12, R13, R20
+	CMP $8, R20
+	BNE apart37
+	SUB R13, R14, R20
+	CMP $8, R20
+	BNE apart37
 	PCALIGN $32
 
-scattered34:
+interleaved38:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap39
+	CMP R1, R19
+	BNE interleaved38
+	B done40
+
+wrap39:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE interleaved38
+
+done40:
+	B rest32
+
+apart37:
+	PCALIGN $32
+
+scattered41:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -14323,34 +17352,33 @@ scattered34:
 	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
 	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap35
+	BHS wrap42
 	CMP R1, R19
-	BNE scattered34
-	B done36
+	BNE scattered41
+	B done43
 
-wrap35:
+wrap42:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered34
+	BNE scattered41
 
-done36:
+done43:
 
-rest29:
+rest32:
 
-skip28:
+skip31:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip37
+	CBZ R20, skip44
 
-single38:
+single45:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -14379,113 +17407,63 @@ single38:
 	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
 	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
 	SUBS $1, R20, R20
-	BGT single38
-
-skip37:
-	ADD R15, R7, R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip39
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip41
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
-	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
-	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
-	B done40
-
-skip41:
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
-	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
-	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
-
-done40:
-
-skip39:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip42
-	ADD R15, R19, R19
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip44
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	B done43
+	BGT single45
 
 skip44:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip47
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip48
+	ADD R15, R7, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
 
-done43:
+skip48:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip49
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -14507,9 +17485,9 @@ done43:
 	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
 	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
 
-skip42:
+skip49:
 	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip45
+	CBZ R19, skip50
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -14573,73 +17551,187 @@ skip42:
 	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
 	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
 
-skip45:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip47
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0x3d800a22 // str q2, [x17, #32]
-	WORD $0xfd001a23 // str d3, [x17, #48]
-	ADD R19, R17, R17
-	WORD $0xad001624 // stp q4, q5, [x17, #0]
-	WORD $0x3d800a26 // str q6, [x17, #32]
-	WORD $0xfd001a27 // str d7, [x17, #48]
-	ADD R19, R17, R17
-	WORD $0xad002628 // stp q8, q9, [x17, #0]
-	WORD $0x3d800a2a // str q10, [x17, #32]
-	WORD $0xfd001a2b // str d11, [x17, #48]
-	ADD R19, R17, R17
-	WORD $0xad00362c // stp q12, q13, [x17, #0]
-	WORD $0x3d800a2e // str q14, [x17, #32]
-	WORD $0xfd001a2f // str d15, [x17, #48]
-	ADD R19, R17, R17
-	WORD $0xad004630 // stp q16, q17, [x17, #0]
-	WORD $0x3d800a32 // str q18, [x17, #32]
-	WORD $0xfd001a33 // str d19, [x17, #48]
+skip50:
+	ADD R15, R7, R19
+	WORD $0xad000660 // stp q0, q1, [x19, #0]
+	WORD $0x3d800a62 // str q2, [x19, #32]
+	WORD $0xfd001a63 // str d3, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0xad001664 // stp q4, q5, [x19, #0]
+	WORD $0x3d800a66 // str q6, [x19, #32]
+	WORD $0xfd001a67 // str d7, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0xad002668 // stp q8, q9, [x19, #0]
+	WORD $0x3d800a6a // str q10, [x19, #32]
+	WORD $0xfd001a6b // str d11, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0xad00366c // stp q12, q13, [x19, #0]
+	WORD $0x3d800a6e // str q14, [x19, #32]
+	WORD $0xfd001a6f // str d15, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0xad004670 // stp q16, q17, [x19, #0]
+	WORD $0x3d800a72 // str q18, [x19, #32]
+	WORD $0xfd001a73 // str d19, [x19, #48]
+	ADD R17, R19, R19
 	B done46
 
 skip47:
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0xad010e22 // stp q2, q3, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad001624 // stp q4, q5, [x17, #0]
-	WORD $0xad011e26 // stp q6, q7, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad002628 // stp q8, q9, [x17, #0]
-	WORD $0xad012e2a // stp q10, q11, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad00362c // stp q12, q13, [x17, #0]
-	WORD $0xad013e2e // stp q14, q15, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad004630 // stp q16, q17, [x17, #0]
-	WORD $0xad014e32 // stp q18, q19, [x17, #32]
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip51
+	ADD R15, R7, R19
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
+
+skip51:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip52
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
+
+skip52:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip53
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6ef2e719 // fcmgt v25.2d, v24.2d, v18.2d
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6ef3e719 // fcmgt v25.2d, v24.2d, v19.2d
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+
+skip53:
+	ADD R15, R7, R19
+	WORD $0x4c912260 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x19], x17
+	WORD $0x4c912264 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x19], x17
+	WORD $0x4c912268 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x19], x17
+	WORD $0x4c91226c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x19], x17
+	WORD $0x4c912270 // st1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x19], x17
 
 done46:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $64, R15, R15
 	SUBS $1, R16, R16
-	BGT panel27
+	BGT panel30
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row26
+	BGT row29
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip25:
+skip28:
 	CMP $4, R6
-	BNE skip48
+	BNE skip54
 	// 4 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row49:
+row55:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -14653,16 +17745,14 @@ row49:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel50:
+panel56:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
+	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -14682,14 +17772,14 @@ panel50:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip51
+	BEQ skip57
 	MOVD sweep_leftStep(R0), R19
 	CMP $8, R19
-	BNE skip53
+	BNE skip59
 	MOVD 0(R17), R19
 	PCALIGN $32
 
-adjacent54:
+adjacent60:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -14856,31 +17946,220 @@ adjacent54:
 	WORD $0x4fdd1b2f // fmla v15.2d, v25.2d, v29.d[1]
 	ADD $512, R16, R16
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap55
+	BHS wrap61
 	CMP R1, R17
-	BNE adjacent54
-	B done56
+	BNE adjacent60
+	B done62
 
-wrap55:
+wrap61:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent54
+	BNE adjacent60
 
-done56:
-	B rest52
+done62:
+	B rest58
 
-skip53:
+skip59:
+	SUB R10, R11, R19
+	CMP $8, R19
+	BNE apart63
+	SUB R11, R12, R19
+	CMP $8, R19
+	BNE apart63
+	SUB R12, R13, R19
+	CMP $8, R19
+	BNE apart63
 	PCALIGN $32
 
-scattered57:
+interleaved64:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap65
+	CMP R1, R17
+	BNE interleaved64
+	B done66
+
+wrap65:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE interleaved64
+
+done66:
+	B rest58
+
+apart63:
+	PCALIGN $32
+
+scattered67:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -15054,34 +18333,33 @@ scattered57:
 	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
 	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap58
+	BHS wrap68
 	CMP R1, R17
-	BNE scattered57
-	B done59
+	BNE scattered67
+	B done69
 
-wrap58:
+wrap68:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered57
+	BNE scattered67
 
-done59:
+done69:
 
-rest52:
+rest58:
 
-skip51:
+skip57:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip60
+	CBZ R19, skip70
 
-single61:
+single71:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -15105,98 +18383,55 @@ single61:
 	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
 	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
 	SUBS $1, R19, R19
-	BGT single61
+	BGT single71
 
-skip60:
-	ADD R14, R7, R16
+skip70:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip73
+	MOVD sweep_outRow(R0), R16
 	MOVBU sweep_add(R0), R17
-	CBZ R17, skip62
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip64
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
+	CBZ R17, skip74
+	ADD R14, R7, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
+	ADD R16, R17, R17
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
+	ADD R16, R17, R17
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
 	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
+	ADD R16, R17, R17
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
 	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	B done63
-
-skip64:
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
+	ADD R16, R17, R17
 	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
 	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
 
-done63:
-
-skip62:
+skip74:
 	MOVD sweep_bias(R0), R17
-	CBZ R17, skip65
+	CBZ R17, skip75
 	ADD R14, R17, R17
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip67
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	B done66
-
-skip67:
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
-
-done66:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -15214,9 +18449,9 @@ done66:
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
 	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
 
-skip65:
+skip75:
 	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip68
+	CBZ R17, skip76
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -15268,66 +18503,161 @@ skip65:
 	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
 	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
 
-skip68:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip70
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0x3d800a02 // str q2, [x16, #32]
-	WORD $0xfd001a03 // str d3, [x16, #48]
-	ADD R17, R16, R16
-	WORD $0xad001604 // stp q4, q5, [x16, #0]
-	WORD $0x3d800a06 // str q6, [x16, #32]
-	WORD $0xfd001a07 // str d7, [x16, #48]
-	ADD R17, R16, R16
-	WORD $0xad002608 // stp q8, q9, [x16, #0]
-	WORD $0x3d800a0a // str q10, [x16, #32]
-	WORD $0xfd001a0b // str d11, [x16, #48]
-	ADD R17, R16, R16
-	WORD $0xad00360c // stp q12, q13, [x16, #0]
-	WORD $0x3d800a0e // str q14, [x16, #32]
-	WORD $0xfd001a0f // str d15, [x16, #48]
-	B done69
+skip76:
+	ADD R14, R7, R17
+	WORD $0xad000620 // stp q0, q1, [x17, #0]
+	WORD $0x3d800a22 // str q2, [x17, #32]
+	WORD $0xfd001a23 // str d3, [x17, #48]
+	ADD R16, R17, R17
+	WORD $0xad001624 // stp q4, q5, [x17, #0]
+	WORD $0x3d800a26 // str q6, [x17, #32]
+	WORD $0xfd001a27 // str d7, [x17, #48]
+	ADD R16, R17, R17
+	WORD $0xad002628 // stp q8, q9, [x17, #0]
+	WORD $0x3d800a2a // str q10, [x17, #32]
+	WORD $0xfd001a2b // str d11, [x17, #48]
+	ADD R16, R17, R17
+	WORD $0xad00362c // stp q12, q13, [x17, #0]
+	WORD $0x3d800a2e // str q14, [x17, #32]
+	WORD $0xfd001a2f // str d15, [x17, #48]
+	ADD R16, R17, R17
+	B done72
 
-skip70:
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0xad010e02 // stp q2, q3, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad001604 // stp q4, q5, [x16, #0]
-	WORD $0xad011e06 // stp q6, q7, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad002608 // stp q8, q9, [x16, #0]
-	WORD $0xad012e0a // stp q10, q11, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad00360c // stp q12, q13, [x16, #0]
-	WORD $0xad013e0e // stp q14, q15, [x16, #32]
+skip73:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip77
+	ADD R14, R7, R17
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
 
-done69:
+skip77:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip78
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+
+skip78:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip79
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+
+skip79:
+	ADD R14, R7, R17
+	WORD $0x4c902220 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x17], x16
+	WORD $0x4c902224 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x17], x16
+	WORD $0x4c902228 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x17], x16
+	WORD $0x4c90222c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x17], x16
+
+done72:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $64, R14, R14
 	SUBS $1, R15, R15
-	BGT panel50
+	BGT panel56
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row49
+	BGT row55
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip48:
+skip54:
 	CMP $3, R6
-	BNE skip71
+	BNE skip80
 	// 3 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row72:
+row81:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -15339,13 +18669,12 @@ row72:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel73:
+panel82:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
+	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
+	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -15362,14 +18691,14 @@ panel73:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip74
+	BEQ skip83
 	MOVD sweep_leftStep(R0), R17
 	CMP $8, R17
-	BNE skip76
+	BNE skip85
 	MOVD 0(R16), R17
 	PCALIGN $32
 
-adjacent77:
+adjacent86:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -15500,31 +18829,30 @@ adjacent77:
 	WORD $0x4fdc1b2b // fmla v11.2d, v25.2d, v28.d[1]
 	ADD $512, R15, R15
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap78
+	BHS wrap87
 	CMP R1, R16
-	BNE adjacent77
-	B done79
+	BNE adjacent86
+	B done88
 
-wrap78:
+wrap87:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent77
+	BNE adjacent86
 
-done79:
-	B rest75
+done88:
+	B rest84
 
-skip76:
+skip85:
 	PCALIGN $32
 
-scattered80:
+scattered89:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc221f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -15658,34 +18986,33 @@ scattered80:
 	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
 	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap81
+	BHS wrap90
 	CMP R1, R16
-	BNE scattered80
-	B done82
+	BNE scattered89
+	B done91
 
-wrap81:
+wrap90:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered80
+	BNE scattered89
 
-done82:
+done91:
 
-rest75:
+rest84:
 
-skip74:
+skip83:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip83
+	CBZ R17, skip92
 
-single84:
+single93:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc221f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -15704,83 +19031,47 @@ single84:
 	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
 	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
 	SUBS $1, R17, R17
-	BGT single84
+	BGT single93
 
-skip83:
-	ADD R13, R7, R15
+skip92:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip95
+	MOVD sweep_outRow(R0), R15
 	MOVBU sweep_add(R0), R16
-	CBZ R16, skip85
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip87
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
+	CBZ R16, skip96
+	ADD R13, R7, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
+	ADD R15, R16, R16
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R17, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
+	ADD R15, R16, R16
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
 	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	ADD R17, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	B done86
-
-skip87:
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
+	ADD R15, R16, R16
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
 	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
 
-done86:
-
-skip85:
+skip96:
 	MOVD sweep_bias(R0), R16
-	CBZ R16, skip88
+	CBZ R16, skip97
 	ADD R13, R16, R16
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip90
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	B done89
-
-skip90:
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
-
-done89:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -15794,9 +19085,9 @@ done89:
 	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
 	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
 
-skip88:
+skip97:
 	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip91
+	CBZ R16, skip98
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -15836,59 +19127,135 @@ skip88:
 	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
 	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
-skip91:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip93
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0x3d8009e2 // str q2, [x15, #32]
-	WORD $0xfd0019e3 // str d3, [x15, #48]
-	ADD R16, R15, R15
-	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
-	WORD $0x3d8009e6 // str q6, [x15, #32]
-	WORD $0xfd0019e7 // str d7, [x15, #48]
-	ADD R16, R15, R15
-	WORD $0xad0025e8 // stp q8, q9, [x15, #0]
-	WORD $0x3d8009ea // str q10, [x15, #32]
-	WORD $0xfd0019eb // str d11, [x15, #48]
-	B done92
+skip98:
+	ADD R13, R7, R16
+	WORD $0xad000600 // stp q0, q1, [x16, #0]
+	WORD $0x3d800a02 // str q2, [x16, #32]
+	WORD $0xfd001a03 // str d3, [x16, #48]
+	ADD R15, R16, R16
+	WORD $0xad001604 // stp q4, q5, [x16, #0]
+	WORD $0x3d800a06 // str q6, [x16, #32]
+	WORD $0xfd001a07 // str d7, [x16, #48]
+	ADD R15, R16, R16
+	WORD $0xad002608 // stp q8, q9, [x16, #0]
+	WORD $0x3d800a0a // str q10, [x16, #32]
+	WORD $0xfd001a0b // str d11, [x16, #48]
+	ADD R15, R16, R16
+	B done94
 
-skip93:
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0xad010de2 // stp q2, q3, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
-	WORD $0xad011de6 // stp q6, q7, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad0025e8 // stp q8, q9, [x15, #0]
-	WORD $0xad012dea // stp q10, q11, [x15, #32]
+skip95:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip99
+	ADD R13, R7, R16
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
 
-done92:
+skip99:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip100
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+
+skip100:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip101
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip101:
+	ADD R13, R7, R16
+	WORD $0x4c8f2200 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x16], x15
+	WORD $0x4c8f2204 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x16], x15
+	WORD $0x4c8f2208 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x16], x15
+
+done94:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $64, R13, R13
 	SUBS $1, R14, R14
-	BGT panel73
+	BGT panel82
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row72
+	BGT row81
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip71:
+skip80:
 	CMP $2, R6
-	BNE skip94
+	BNE skip102
 	// 2 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row95:
+row103:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -15898,12 +19265,11 @@ row95:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel96:
+panel104:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
+	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -15915,14 +19281,14 @@ panel96:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip97
+	BEQ skip105
 	MOVD sweep_leftStep(R0), R16
 	CMP $8, R16
-	BNE skip99
+	BNE skip107
 	MOVD 0(R15), R16
 	PCALIGN $32
 
-adjacent100:
+adjacent108:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -16017,31 +19383,30 @@ adjacent100:
 	WORD $0x4fdb1b27 // fmla v7.2d, v25.2d, v27.d[1]
 	ADD $512, R14, R14
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap101
+	BHS wrap109
 	CMP R1, R15
-	BNE adjacent100
-	B done102
+	BNE adjacent108
+	B done110
 
-wrap101:
+wrap109:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent100
+	BNE adjacent108
 
-done102:
-	B rest98
+done110:
+	B rest106
 
-skip99:
+skip107:
 	PCALIGN $32
 
-scattered103:
+scattered111:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc221d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -16135,34 +19500,33 @@ scattered103:
 	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
 	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap104
+	BHS wrap112
 	CMP R1, R15
-	BNE scattered103
-	B done105
+	BNE scattered111
+	B done113
 
-wrap104:
+wrap112:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered103
+	BNE scattered111
 
-done105:
+done113:
 
-rest98:
+rest106:
 
-skip97:
+skip105:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip106
+	CBZ R16, skip114
 
-single107:
+single115:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc221d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -16176,68 +19540,39 @@ single107:
 	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
 	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
 	SUBS $1, R16, R16
-	BGT single107
+	BGT single115
 
-skip106:
-	ADD R12, R7, R14
+skip114:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip117
+	MOVD sweep_outRow(R0), R14
 	MOVBU sweep_add(R0), R15
-	CBZ R15, skip108
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip110
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
+	CBZ R15, skip118
+	ADD R12, R7, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0x3dc009fa // ldr q26, [x15, #32]
 	WORD $0xfd4019fb // ldr d27, [x15, #48]
+	ADD R14, R15, R15
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R16, R15, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0x3dc009fa // ldr q26, [x15, #32]
 	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	B done109
-
-skip110:
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	ADD R16, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
+	ADD R14, R15, R15
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
 	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
 
-done109:
-
-skip108:
+skip118:
 	MOVD sweep_bias(R0), R15
-	CBZ R15, skip111
+	CBZ R15, skip119
 	ADD R12, R15, R15
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip113
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0x3dc009fa // ldr q26, [x15, #32]
 	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	B done112
-
-skip113:
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
-
-done112:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -16247,9 +19582,9 @@ done112:
 	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
 	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
 
-skip111:
+skip119:
 	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip114
+	CBZ R15, skip120
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -16277,50 +19612,107 @@ skip111:
 	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
 	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
-skip114:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip116
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0x3d8009c2 // str q2, [x14, #32]
-	WORD $0xfd0019c3 // str d3, [x14, #48]
-	ADD R15, R14, R14
-	WORD $0xad0015c4 // stp q4, q5, [x14, #0]
-	WORD $0x3d8009c6 // str q6, [x14, #32]
-	WORD $0xfd0019c7 // str d7, [x14, #48]
-	B done115
+skip120:
+	ADD R12, R7, R15
+	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
+	WORD $0x3d8009e2 // str q2, [x15, #32]
+	WORD $0xfd0019e3 // str d3, [x15, #48]
+	ADD R14, R15, R15
+	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
+	WORD $0x3d8009e6 // str q6, [x15, #32]
+	WORD $0xfd0019e7 // str d7, [x15, #48]
+	ADD R14, R15, R15
+	B done116
 
-skip116:
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0xad010dc2 // stp q2, q3, [x14, #32]
-	ADD R15, R14, R14
-	WORD $0xad0015c4 // stp q4, q5, [x14, #0]
-	WORD $0xad011dc6 // stp q6, q7, [x14, #32]
+skip117:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip121
+	ADD R12, R7, R15
+	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
 
-done115:
+skip121:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip122
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+
+skip122:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip123
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+
+skip123:
+	ADD R12, R7, R15
+	WORD $0x4c8e21e0 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x15], x14
+	WORD $0x4c8e21e4 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x15], x14
+
+done116:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $64, R12, R12
 	SUBS $1, R13, R13
-	BGT panel96
+	BGT panel104
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row95
+	BGT row103
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip94:
+skip102:
 	// 1 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row117:
+row124:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -16328,7 +19720,7 @@ row117:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel118:
+panel125:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -16339,14 +19731,14 @@ panel118:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip119
+	BEQ skip126
 	MOVD sweep_leftStep(R0), R15
 	CMP $8, R15
-	BNE skip121
+	BNE skip128
 	MOVD 0(R14), R15
 	PCALIGN $32
 
-adjacent122:
+adjacent129:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -16405,31 +19797,30 @@ adjacent122:
 	WORD $0x4fda1b23 // fmla v3.2d, v25.2d, v26.d[1]
 	ADD $512, R13, R13
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap123
+	BHS wrap130
 	CMP R1, R14
-	BNE adjacent122
-	B done124
+	BNE adjacent129
+	B done131
 
-wrap123:
+wrap130:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent122
+	BNE adjacent129
 
-done124:
-	B rest120
+done131:
+	B rest127
 
-skip121:
+skip128:
 	PCALIGN $32
 
-scattered125:
+scattered132:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc221b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x2
 	WORD $0xfc6f695c // ldr d28, [x10, x15]
@@ -16483,34 +19874,33 @@ scattered125:
 	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
 	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap126
+	BHS wrap133
 	CMP R1, R14
-	BNE scattered125
-	B done127
+	BNE scattered132
+	B done134
 
-wrap126:
+wrap133:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered125
+	BNE scattered132
 
-done127:
+done134:
 
-rest120:
+rest127:
 
-skip119:
+skip126:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip128
+	CBZ R15, skip135
 
-single129:
+single136:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc221b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -16519,59 +19909,39 @@ single129:
 	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
 	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
 	SUBS $1, R15, R15
-	BGT single129
+	BGT single136
 
-skip128:
-	ADD R11, R7, R13
+skip135:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip138
+	MOVD sweep_outRow(R0), R13
 	MOVBU sweep_add(R0), R14
-	CBZ R14, skip130
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip132
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
-	WORD $0x3dc009ba // ldr q26, [x13, #32]
-	WORD $0xfd4019bb // ldr d27, [x13, #48]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	B done131
-
-skip132:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
-	WORD $0xad416dba // ldp q26, q27, [x13, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-
-done131:
-
-skip130:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip133
-	ADD R11, R14, R14
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip135
+	CBZ R14, skip139
+	ADD R11, R7, R14
 	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
 	WORD $0x3dc009da // ldr q26, [x14, #32]
 	WORD $0xfd4019db // ldr d27, [x14, #48]
-	B done134
-
-skip135:
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0xad416dda // ldp q26, q27, [x14, #32]
-
-done134:
+	ADD R13, R14, R14
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
 
-skip133:
+skip139:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip140
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x3dc009da // ldr q26, [x14, #32]
+	WORD $0xfd4019db // ldr d27, [x14, #48]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+
+skip140:
 	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip136
+	CBZ R14, skip141
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -16587,48 +19957,86 @@ skip133:
 	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
 	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
-skip136:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip138
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
-	WORD $0x3d8009a2 // str q2, [x13, #32]
-	WORD $0xfd0019a3 // str d3, [x13, #48]
+skip141:
+	ADD R11, R7, R14
+	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
+	WORD $0x3d8009c2 // str q2, [x14, #32]
+	WORD $0xfd0019c3 // str d3, [x14, #48]
+	ADD R13, R14, R14
 	B done137
 
 skip138:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
-	WORD $0xad010da2 // stp q2, q3, [x13, #32]
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip142
+	ADD R11, R7, R14
+	WORD $0x4ccd21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x13
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+
+skip142:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip143
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0xad416dda // ldp q26, q27, [x14, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+
+skip143:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip144
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip144:
+	ADD R11, R7, R14
+	WORD $0x4c8d21c0 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x14], x13
 
 done137:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $64, R11, R11
 	SUBS $1, R12, R12
-	BGT panel118
+	BGT panel125
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row117
+	BGT row124
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
 skip1:
 	CMP $3, R6
-	BNE skip139
+	BNE skip145
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip140
+	BNE skip146
 	// 6 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row141:
+row147:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -16646,20 +20054,17 @@ row141:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel142:
+panel148:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -16681,14 +20086,14 @@ panel142:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip143
+	BEQ skip149
 	MOVD sweep_leftStep(R0), R21
 	CMP $8, R21
-	BNE skip145
+	BNE skip151
 	MOVD 0(R20), R21
 	PCALIGN $32
 
-adjacent146:
+adjacent152:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -16879,31 +20284,250 @@ adjacent146:
 	WORD $0x4fdf1b11 // fmla v17.2d, v24.2d, v31.d[1]
 	ADD $384, R19, R19
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap147
+	BHS wrap153
 	CMP R1, R20
-	BNE adjacent146
-	B done148
+	BNE adjacent152
+	B done154
 
-wrap147:
+wrap153:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent146
+	BNE adjacent152
 
-done148:
-	B rest144
+done154:
+	B rest150
 
-skip145:
+skip151:
+	SUB R10, R11, R21
+	CMP $8, R21
+	BNE apart155
+	SUB R11, R12, R21
+	CMP $8, R21
+	BNE apart155
+	SUB R12, R13, R21
+	CMP $8, R21
+	BNE apart155
+	SUB R13, R14, R21
+	CMP $8, R21
+	BNE apart155
+	SUB R14, R15, R21
+	CMP $8, R21
+	BNE apart155
 	PCALIGN $32
 
-scattered149:
+interleaved156:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1b0f // fmla v15.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b30 // fmla v16.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b51 // fmla v17.2d, v26.2d, v30.d[1]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1b0f // fmla v15.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b30 // fmla v16.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b51 // fmla v17.2d, v26.2d, v30.d[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1b0f // fmla v15.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b30 // fmla v16.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b51 // fmla v17.2d, v26.2d, v30.d[1]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1b0f // fmla v15.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b30 // fmla v16.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b51 // fmla v17.2d, v26.2d, v30.d[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1b0f // fmla v15.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b30 // fmla v16.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b51 // fmla v17.2d, v26.2d, v30.d[1]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1b0f // fmla v15.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b30 // fmla v16.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b51 // fmla v17.2d, v26.2d, v30.d[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1b0f // fmla v15.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b30 // fmla v16.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b51 // fmla v17.2d, v26.2d, v30.d[1]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1b0f // fmla v15.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b30 // fmla v16.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b51 // fmla v17.2d, v26.2d, v30.d[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap157
+	CMP R1, R20
+	BNE interleaved156
+	B done158
+
+wrap157:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE interleaved156
+
+done158:
+	B rest150
+
+apart155:
+	PCALIGN $32
+
+scattered159:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -17109,34 +20733,33 @@ scattered149:
 	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
 	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap150
+	BHS wrap160
 	CMP R1, R20
-	BNE scattered149
-	B done151
+	BNE scattered159
+	B done161
 
-wrap150:
+wrap160:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered149
+	BNE scattered159
 
-done151:
+done161:
 
-rest144:
+rest150:
 
-skip143:
+skip149:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip152
+	CBZ R21, skip162
 
-single153:
+single163:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
 	WORD $0xfc76695c // ldr d28, [x10, x22]
@@ -17164,109 +20787,58 @@ single153:
 	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
 	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
 	SUBS $1, R21, R21
-	BGT single153
+	BGT single163
 
-skip152:
-	ADD R16, R7, R19
+skip162:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip165
+	MOVD sweep_outRow(R0), R19
 	MOVBU sweep_add(R0), R20
-	CBZ R20, skip154
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip156
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
+	CBZ R20, skip166
+	ADD R16, R7, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
 	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
 	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	ADD R21, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
-	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
-	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
-	B done155
-
-skip156:
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
-	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
 	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
 	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
 
-done155:
-
-skip154:
+skip166:
 	MOVD sweep_bias(R0), R20
-	CBZ R20, skip157
+	CBZ R20, skip167
 	ADD R16, R20, R20
-	MOVBU sweep_partial(R0), R21
-	CBZ R21, skip159
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	B done158
-
-skip159:
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-
-done158:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -17286,9 +20858,9 @@ done158:
 	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
 	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
 
-skip157:
+skip167:
 	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip160
+	CBZ R20, skip168
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -17346,74 +20918,177 @@ skip157:
 	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
 	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
 
-skip160:
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip162
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0xfd001262 // str d2, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad001263 // stp q3, q4, [x19, #0]
-	WORD $0xfd001265 // str d5, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad001e66 // stp q6, q7, [x19, #0]
-	WORD $0xfd001268 // str d8, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad002a69 // stp q9, q10, [x19, #0]
-	WORD $0xfd00126b // str d11, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0xfd00126e // str d14, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad00426f // stp q15, q16, [x19, #0]
-	WORD $0xfd001271 // str d17, [x19, #32]
-	B done161
+skip168:
+	ADD R16, R7, R20
+	WORD $0xad000680 // stp q0, q1, [x20, #0]
+	WORD $0xfd001282 // str d2, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad001283 // stp q3, q4, [x20, #0]
+	WORD $0xfd001285 // str d5, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad001e86 // stp q6, q7, [x20, #0]
+	WORD $0xfd001288 // str d8, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad002a89 // stp q9, q10, [x20, #0]
+	WORD $0xfd00128b // str d11, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad00368c // stp q12, q13, [x20, #0]
+	WORD $0xfd00128e // str d14, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad00428f // stp q15, q16, [x20, #0]
+	WORD $0xfd001291 // str d17, [x20, #32]
+	ADD R19, R20, R20
+	B done164
 
-skip162:
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0x3d800a62 // str q2, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad001263 // stp q3, q4, [x19, #0]
-	WORD $0x3d800a65 // str q5, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad001e66 // stp q6, q7, [x19, #0]
-	WORD $0x3d800a68 // str q8, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad002a69 // stp q9, q10, [x19, #0]
-	WORD $0x3d800a6b // str q11, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0x3d800a6e // str q14, [x19, #32]
-	ADD R20, R19, R19
-	WORD $0xad00426f // stp q15, q16, [x19, #0]
-	WORD $0x3d800a71 // str q17, [x19, #32]
+skip165:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip169
+	ADD R16, R7, R20
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
+	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
+	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
 
-done161:
+skip169:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip170
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
+	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
+	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
+
+skip170:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip171
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+
+skip171:
+	ADD R16, R7, R20
+	WORD $0x4c936280 // st1 {v0.16b, v1.16b, v2.16b}, [x20], x19
+	WORD $0x4c936283 // st1 {v3.16b, v4.16b, v5.16b}, [x20], x19
+	WORD $0x4c936286 // st1 {v6.16b, v7.16b, v8.16b}, [x20], x19
+	WORD $0x4c936289 // st1 {v9.16b, v10.16b, v11.16b}, [x20], x19
+	WORD $0x4c93628c // st1 {v12.16b, v13.16b, v14.16b}, [x20], x19
+	WORD $0x4c93628f // st1 {v15.16b, v16.16b, v17.16b}, [x20], x19
+
+done164:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $48, R16, R16
 	SUBS $1, R17, R17
-	BGT panel142
+	BGT panel148
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row141
+	BGT row147
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip140:
+skip146:
 	CMP $5, R6
-	BNE skip163
+	BNE skip172
 	// 5 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row164:
+row173:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -17429,17 +21104,15 @@ row164:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel165:
+panel174:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -17459,14 +21132,14 @@ panel165:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip166
+	BEQ skip175
 	MOVD sweep_leftStep(R0), R20
 	CMP $8, R20
-	BNE skip168
+	BNE skip177
 	MOVD 0(R19), R20
 	PCALIGN $32
 
-adjacent169:
+adjacent178:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -17629,31 +21302,223 @@ adjacent169:
 	WORD $0x4fde1b0e // fmla v14.2d, v24.2d, v30.d[1]
 	ADD $384, R17, R17
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap170
+	BHS wrap179
 	CMP R1, R19
-	BNE adjacent169
-	B done171
+	BNE adjacent178
+	B done180
 
-wrap170:
+wrap179:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent169
+	BNE adjacent178
 
-done171:
-	B rest167
+done180:
+	B rest176
 
-skip168:
+skip177:
+	SUB R10, R11, R20
+	CMP $8, R20
+	BNE apart181
+	SUB R11, R12, R20
+	CMP $8, R20
+	BNE apart181
+	SUB R12, R13, R20
+	CMP $8, R20
+	BNE apart181
+	SUB R13, R14, R20
+	CMP $8, R20
+	BNE apart181
 	PCALIGN $32
 
-scattered172:
+interleaved182:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
+	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap183
+	CMP R1, R19
+	BNE interleaved182
+	B done184
+
+wrap183:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE interleaved182
+
+done184:
+	B rest176
+
+apart181:
+	PCALIGN $32
+
+scattered185:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -17827,34 +21692,33 @@ scattered172:
 	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
 	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap173
+	BHS wrap186
 	CMP R1, R19
-	BNE scattered172
-	B done174
+	BNE scattered185
+	B done187
 
-wrap173:
+wrap186:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered172
+	BNE scattered185
 
-done174:
+done187:
 
-rest167:
+rest176:
 
-skip166:
+skip175:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip175
+	CBZ R20, skip188
 
-single176:
+single189:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -17878,97 +21742,52 @@ single176:
 	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
 	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
 	SUBS $1, R20, R20
-	BGT single176
+	BGT single189
 
-skip175:
-	ADD R15, R7, R17
+skip188:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip191
+	MOVD sweep_outRow(R0), R17
 	MOVBU sweep_add(R0), R19
-	CBZ R19, skip177
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip179
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
+	CBZ R19, skip192
+	ADD R15, R7, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xfd40127a // ldr d26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xfd40127a // ldr d26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xfd40127a // ldr d26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xfd40127a // ldr d26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
 	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
 	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	ADD R20, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	B done178
-
-skip179:
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
-	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
 
-done178:
-
-skip177:
+skip192:
 	MOVD sweep_bias(R0), R19
-	CBZ R19, skip180
+	CBZ R19, skip193
 	ADD R15, R19, R19
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip182
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	B done181
-
-skip182:
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-
-done181:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -17985,9 +21804,9 @@ done181:
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
 
-skip180:
+skip193:
 	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip183
+	CBZ R19, skip194
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -18036,68 +21855,157 @@ skip180:
 	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
 	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
 
-skip183:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip185
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0xfd001222 // str d2, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad001223 // stp q3, q4, [x17, #0]
-	WORD $0xfd001225 // str d5, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad001e26 // stp q6, q7, [x17, #0]
-	WORD $0xfd001228 // str d8, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad002a29 // stp q9, q10, [x17, #0]
-	WORD $0xfd00122b // str d11, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad00362c // stp q12, q13, [x17, #0]
-	WORD $0xfd00122e // str d14, [x17, #32]
-	B done184
+skip194:
+	ADD R15, R7, R19
+	WORD $0xad000660 // stp q0, q1, [x19, #0]
+	WORD $0xfd001262 // str d2, [x19, #32]
+	ADD R17, R19, R19
+	WORD $0xad001263 // stp q3, q4, [x19, #0]
+	WORD $0xfd001265 // str d5, [x19, #32]
+	ADD R17, R19, R19
+	WORD $0xad001e66 // stp q6, q7, [x19, #0]
+	WORD $0xfd001268 // str d8, [x19, #32]
+	ADD R17, R19, R19
+	WORD $0xad002a69 // stp q9, q10, [x19, #0]
+	WORD $0xfd00126b // str d11, [x19, #32]
+	ADD R17, R19, R19
+	WORD $0xad00366c // stp q12, q13, [x19, #0]
+	WORD $0xfd00126e // str d14, [x19, #32]
+	ADD R17, R19, R19
+	B done190
 
-skip185:
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0x3d800a22 // str q2, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad001223 // stp q3, q4, [x17, #0]
-	WORD $0x3d800a25 // str q5, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad001e26 // stp q6, q7, [x17, #0]
-	WORD $0x3d800a28 // str q8, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad002a29 // stp q9, q10, [x17, #0]
-	WORD $0x3d800a2b // str q11, [x17, #32]
-	ADD R19, R17, R17
-	WORD $0xad00362c // stp q12, q13, [x17, #0]
-	WORD $0x3d800a2e // str q14, [x17, #32]
+skip191:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip195
+	ADD R15, R7, R19
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
 
-done184:
+skip195:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip196
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+
+skip196:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip197
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+
+skip197:
+	ADD R15, R7, R19
+	WORD $0x4c916260 // st1 {v0.16b, v1.16b, v2.16b}, [x19], x17
+	WORD $0x4c916263 // st1 {v3.16b, v4.16b, v5.16b}, [x19], x17
+	WORD $0x4c916266 // st1 {v6.16b, v7.16b, v8.16b}, [x19], x17
+	WORD $0x4c916269 // st1 {v9.16b, v10.16b, v11.16b}, [x19], x17
+	WORD $0x4c91626c // st1 {v12.16b, v13.16b, v14.16b}, [x19], x17
+
+done190:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $48, R15, R15
 	SUBS $1, R16, R16
-	BGT panel165
+	BGT panel174
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row164
+	BGT row173
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip163:
+skip172:
 	CMP $4, R6
-	BNE skip186
+	BNE skip198
 	// 4 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row187:
+row199:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -18111,16 +22019,14 @@ row187:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel188:
+panel200:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
+	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -18136,14 +22042,14 @@ panel188:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip189
+	BEQ skip201
 	MOVD sweep_leftStep(R0), R19
 	CMP $8, R19
-	BNE skip191
+	BNE skip203
 	MOVD 0(R17), R19
 	PCALIGN $32
 
-adjacent192:
+adjacent204:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -18278,31 +22184,188 @@ adjacent192:
 	WORD $0x4fdd1b0b // fmla v11.2d, v24.2d, v29.d[1]
 	ADD $384, R16, R16
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap193
+	BHS wrap205
 	CMP R1, R17
-	BNE adjacent192
-	B done194
+	BNE adjacent204
+	B done206
 
-wrap193:
+wrap205:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent192
+	BNE adjacent204
 
-done194:
-	B rest190
+done206:
+	B rest202
 
-skip191:
+skip203:
+	SUB R10, R11, R19
+	CMP $8, R19
+	BNE apart207
+	SUB R11, R12, R19
+	CMP $8, R19
+	BNE apart207
+	SUB R12, R13, R19
+	CMP $8, R19
+	BNE apart207
 	PCALIGN $32
 
-scattered195:
+interleaved208:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1b03 // fmla v3.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b24 // fmla v4.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b45 // fmla v5.2d, v26.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1306 // fmla v6.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1327 // fmla v7.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1348 // fmla v8.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap209
+	CMP R1, R17
+	BNE interleaved208
+	B done210
+
+wrap209:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE interleaved208
+
+done210:
+	B rest202
+
+apart207:
+	PCALIGN $32
+
+scattered211:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -18444,34 +22507,33 @@ scattered195:
 	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
 	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap196
+	BHS wrap212
 	CMP R1, R17
-	BNE scattered195
-	B done197
+	BNE scattered211
+	B done213
 
-wrap196:
+wrap212:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered195
+	BNE scattered211
 
-done197:
+done213:
 
-rest190:
+rest202:
 
-skip189:
+skip201:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip198
+	CBZ R19, skip214
 
-single199:
+single215:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -18491,85 +22553,46 @@ single199:
 	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
 	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
 	SUBS $1, R19, R19
-	BGT single199
+	BGT single215
 
-skip198:
-	ADD R14, R7, R16
+skip214:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip217
+	MOVD sweep_outRow(R0), R16
 	MOVBU sweep_add(R0), R17
-	CBZ R17, skip200
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip202
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
+	CBZ R17, skip218
+	ADD R14, R7, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xfd40123a // ldr d26, [x17, #32]
+	ADD R16, R17, R17
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xfd40123a // ldr d26, [x17, #32]
+	ADD R16, R17, R17
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xfd40123a // ldr d26, [x17, #32]
+	ADD R16, R17, R17
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	ADD R19, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
-	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	B done201
-
-skip202:
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	ADD R16, R17, R17
 	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
 	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
 	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
 
-done201:
-
-skip200:
+skip218:
 	MOVD sweep_bias(R0), R17
-	CBZ R17, skip203
+	CBZ R17, skip219
 	ADD R14, R17, R17
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip205
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	B done204
-
-skip205:
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-
-done204:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -18583,9 +22606,9 @@ done204:
 	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
 	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
 
-skip203:
+skip219:
 	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip206
+	CBZ R17, skip220
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -18625,62 +22648,137 @@ skip203:
 	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
 	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
-skip206:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip208
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0xfd001202 // str d2, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad001203 // stp q3, q4, [x16, #0]
-	WORD $0xfd001205 // str d5, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad001e06 // stp q6, q7, [x16, #0]
-	WORD $0xfd001208 // str d8, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad002a09 // stp q9, q10, [x16, #0]
-	WORD $0xfd00120b // str d11, [x16, #32]
-	B done207
+skip220:
+	ADD R14, R7, R17
+	WORD $0xad000620 // stp q0, q1, [x17, #0]
+	WORD $0xfd001222 // str d2, [x17, #32]
+	ADD R16, R17, R17
+	WORD $0xad001223 // stp q3, q4, [x17, #0]
+	WORD $0xfd001225 // str d5, [x17, #32]
+	ADD R16, R17, R17
+	WORD $0xad001e26 // stp q6, q7, [x17, #0]
+	WORD $0xfd001228 // str d8, [x17, #32]
+	ADD R16, R17, R17
+	WORD $0xad002a29 // stp q9, q10, [x17, #0]
+	WORD $0xfd00122b // str d11, [x17, #32]
+	ADD R16, R17, R17
+	B done216
 
-skip208:
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0x3d800a02 // str q2, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad001203 // stp q3, q4, [x16, #0]
-	WORD $0x3d800a05 // str q5, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad001e06 // stp q6, q7, [x16, #0]
-	WORD $0x3d800a08 // str q8, [x16, #32]
-	ADD R17, R16, R16
-	WORD $0xad002a09 // stp q9, q10, [x16, #0]
-	WORD $0x3d800a0b // str q11, [x16, #32]
+skip217:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip221
+	ADD R14, R7, R17
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
 
-done207:
+skip221:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip222
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+
+skip222:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip223
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip223:
+	ADD R14, R7, R17
+	WORD $0x4c906220 // st1 {v0.16b, v1.16b, v2.16b}, [x17], x16
+	WORD $0x4c906223 // st1 {v3.16b, v4.16b, v5.16b}, [x17], x16
+	WORD $0x4c906226 // st1 {v6.16b, v7.16b, v8.16b}, [x17], x16
+	WORD $0x4c906229 // st1 {v9.16b, v10.16b, v11.16b}, [x17], x16
+
+done216:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $48, R14, R14
 	SUBS $1, R15, R15
-	BGT panel188
+	BGT panel200
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row187
+	BGT row199
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip186:
+skip198:
 	CMP $3, R6
-	BNE skip209
+	BNE skip224
 	// 3 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row210:
+row225:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -18692,13 +22790,12 @@ row210:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel211:
+panel226:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
+	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
+	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -18712,14 +22809,14 @@ panel211:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip212
+	BEQ skip227
 	MOVD sweep_leftStep(R0), R17
 	CMP $8, R17
-	BNE skip214
+	BNE skip229
 	MOVD 0(R16), R17
 	PCALIGN $32
 
-adjacent215:
+adjacent230:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -18826,31 +22923,30 @@ adjacent215:
 	WORD $0x4fdc1b08 // fmla v8.2d, v24.2d, v28.d[1]
 	ADD $384, R15, R15
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap216
+	BHS wrap231
 	CMP R1, R16
-	BNE adjacent215
-	B done217
+	BNE adjacent230
+	B done232
 
-wrap216:
+wrap231:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent215
+	BNE adjacent230
 
-done217:
-	B rest213
+done232:
+	B rest228
 
-skip214:
+skip229:
 	PCALIGN $32
 
-scattered218:
+scattered233:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc261f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -18960,34 +23056,33 @@ scattered218:
 	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
 	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap219
+	BHS wrap234
 	CMP R1, R16
-	BNE scattered218
-	B done220
+	BNE scattered233
+	B done235
 
-wrap219:
+wrap234:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered218
+	BNE scattered233
 
-done220:
+done235:
 
-rest213:
+rest228:
 
-skip212:
+skip227:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip221
+	CBZ R17, skip236
 
-single222:
+single237:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc261f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -19003,73 +23098,40 @@ single222:
 	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
 	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
 	SUBS $1, R17, R17
-	BGT single222
+	BGT single237
 
-skip221:
-	ADD R13, R7, R15
+skip236:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip239
+	MOVD sweep_outRow(R0), R15
 	MOVBU sweep_add(R0), R16
-	CBZ R16, skip223
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip225
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
+	CBZ R16, skip240
+	ADD R13, R7, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xfd40121a // ldr d26, [x16, #32]
+	ADD R15, R16, R16
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R17, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xfd40121a // ldr d26, [x16, #32]
+	ADD R15, R16, R16
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	ADD R17, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	B done224
-
-skip225:
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	ADD R15, R16, R16
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
 
-done224:
-
-skip223:
+skip240:
 	MOVD sweep_bias(R0), R16
-	CBZ R16, skip226
+	CBZ R16, skip241
 	ADD R13, R16, R16
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip228
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	B done227
-
-skip228:
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-
-done227:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -19080,9 +23142,9 @@ done227:
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
 
-skip226:
+skip241:
 	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip229
+	CBZ R16, skip242
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -19113,56 +23175,117 @@ skip226:
 	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
 	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
 
-skip229:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip231
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0xfd0011e2 // str d2, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad0011e3 // stp q3, q4, [x15, #0]
-	WORD $0xfd0011e5 // str d5, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad001de6 // stp q6, q7, [x15, #0]
-	WORD $0xfd0011e8 // str d8, [x15, #32]
-	B done230
+skip242:
+	ADD R13, R7, R16
+	WORD $0xad000600 // stp q0, q1, [x16, #0]
+	WORD $0xfd001202 // str d2, [x16, #32]
+	ADD R15, R16, R16
+	WORD $0xad001203 // stp q3, q4, [x16, #0]
+	WORD $0xfd001205 // str d5, [x16, #32]
+	ADD R15, R16, R16
+	WORD $0xad001e06 // stp q6, q7, [x16, #0]
+	WORD $0xfd001208 // str d8, [x16, #32]
+	ADD R15, R16, R16
+	B done238
 
-skip231:
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0x3d8009e2 // str q2, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad0011e3 // stp q3, q4, [x15, #0]
-	WORD $0x3d8009e5 // str q5, [x15, #32]
-	ADD R16, R15, R15
-	WORD $0xad001de6 // stp q6, q7, [x15, #0]
-	WORD $0x3d8009e8 // str q8, [x15, #32]
+skip239:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip243
+	ADD R13, R7, R16
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
 
-done230:
+skip243:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip244
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+
+skip244:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip245
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+
+skip245:
+	ADD R13, R7, R16
+	WORD $0x4c8f6200 // st1 {v0.16b, v1.16b, v2.16b}, [x16], x15
+	WORD $0x4c8f6203 // st1 {v3.16b, v4.16b, v5.16b}, [x16], x15
+	WORD $0x4c8f6206 // st1 {v6.16b, v7.16b, v8.16b}, [x16], x15
+
+done238:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $48, R13, R13
 	SUBS $1, R14, R14
-	BGT panel211
+	BGT panel226
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row210
+	BGT row225
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip209:
+skip224:
 	CMP $2, R6
-	BNE skip232
+	BNE skip246
 	// 2 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row233:
+row247:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -19172,12 +23295,11 @@ row233:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel234:
+panel248:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
+	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -19187,14 +23309,14 @@ panel234:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip235
+	BEQ skip249
 	MOVD sweep_leftStep(R0), R16
 	CMP $8, R16
-	BNE skip237
+	BNE skip251
 	MOVD 0(R15), R16
 	PCALIGN $32
 
-adjacent238:
+adjacent252:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -19273,31 +23395,30 @@ adjacent238:
 	WORD $0x4fdb1b05 // fmla v5.2d, v24.2d, v27.d[1]
 	ADD $384, R14, R14
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap239
+	BHS wrap253
 	CMP R1, R15
-	BNE adjacent238
-	B done240
+	BNE adjacent252
+	B done254
 
-wrap239:
+wrap253:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent238
+	BNE adjacent252
 
-done240:
-	B rest236
+done254:
+	B rest250
 
-skip237:
+skip251:
 	PCALIGN $32
 
-scattered241:
+scattered255:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc261d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -19375,34 +23496,33 @@ scattered241:
 	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
 	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap242
+	BHS wrap256
 	CMP R1, R15
-	BNE scattered241
-	B done243
+	BNE scattered255
+	B done257
 
-wrap242:
+wrap256:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered241
+	BNE scattered255
 
-done243:
+done257:
 
-rest236:
+rest250:
 
-skip235:
+skip249:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip244
+	CBZ R16, skip258
 
-single245:
+single259:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc261d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -19414,61 +23534,34 @@ single245:
 	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
 	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
 	SUBS $1, R16, R16
-	BGT single245
+	BGT single259
 
-skip244:
-	ADD R12, R7, R14
+skip258:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip261
+	MOVD sweep_outRow(R0), R14
 	MOVBU sweep_add(R0), R15
-	CBZ R15, skip246
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip248
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
+	CBZ R15, skip262
+	ADD R12, R7, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0xfd4011fa // ldr d26, [x15, #32]
+	ADD R14, R15, R15
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R16, R15, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	B done247
-
-skip248:
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	ADD R16, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	ADD R14, R15, R15
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
 
-done247:
-
-skip246:
+skip262:
 	MOVD sweep_bias(R0), R15
-	CBZ R15, skip249
+	CBZ R15, skip263
 	ADD R12, R15, R15
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip251
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	B done250
-
-skip251:
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
-
-done250:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -19476,9 +23569,9 @@ done250:
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
 
-skip249:
+skip263:
 	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip252
+	CBZ R15, skip264
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -19500,48 +23593,95 @@ skip249:
 	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
 	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
-skip252:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip254
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0xfd0011c2 // str d2, [x14, #32]
-	ADD R15, R14, R14
-	WORD $0xad0011c3 // stp q3, q4, [x14, #0]
-	WORD $0xfd0011c5 // str d5, [x14, #32]
-	B done253
+skip264:
+	ADD R12, R7, R15
+	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
+	WORD $0xfd0011e2 // str d2, [x15, #32]
+	ADD R14, R15, R15
+	WORD $0xad0011e3 // stp q3, q4, [x15, #0]
+	WORD $0xfd0011e5 // str d5, [x15, #32]
+	ADD R14, R15, R15
+	B done260
 
-skip254:
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0x3d8009c2 // str q2, [x14, #32]
-	ADD R15, R14, R14
-	WORD $0xad0011c3 // stp q3, q4, [x14, #0]
-	WORD $0x3d8009c5 // str q5, [x14, #32]
+skip261:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip265
+	ADD R12, R7, R15
+	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
 
-done253:
+skip265:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip266
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+
+skip266:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip267
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip267:
+	ADD R12, R7, R15
+	WORD $0x4c8e61e0 // st1 {v0.16b, v1.16b, v2.16b}, [x15], x14
+	WORD $0x4c8e61e3 // st1 {v3.16b, v4.16b, v5.16b}, [x15], x14
+
+done260:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $48, R12, R12
 	SUBS $1, R13, R13
-	BGT panel234
+	BGT panel248
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row233
+	BGT row247
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip232:
+skip246:
 	// 1 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row255:
+row268:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -19549,7 +23689,7 @@ row255:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel256:
+panel269:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -19559,14 +23699,14 @@ panel256:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip257
+	BEQ skip270
 	MOVD sweep_leftStep(R0), R15
 	CMP $8, R15
-	BNE skip259
+	BNE skip272
 	MOVD 0(R14), R15
 	PCALIGN $32
 
-adjacent260:
+adjacent273:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -19617,31 +23757,30 @@ adjacent260:
 	WORD $0x4fda1b02 // fmla v2.2d, v24.2d, v26.d[1]
 	ADD $384, R13, R13
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap261
+	BHS wrap274
 	CMP R1, R14
-	BNE adjacent260
-	B done262
+	BNE adjacent273
+	B done275
 
-wrap261:
+wrap274:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent260
+	BNE adjacent273
 
-done262:
-	B rest258
+done275:
+	B rest271
 
-skip259:
+skip272:
 	PCALIGN $32
 
-scattered263:
+scattered276:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc261b8 // ld1 {v24.16b, v25.16b, v26.16b}, [x13], x2
 	WORD $0xfc6f695c // ldr d28, [x10, x15]
@@ -19687,34 +23826,33 @@ scattered263:
 	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
 	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap264
+	BHS wrap277
 	CMP R1, R14
-	BNE scattered263
-	B done265
+	BNE scattered276
+	B done278
 
-wrap264:
+wrap277:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered263
+	BNE scattered276
 
-done265:
+done278:
 
-rest258:
+rest271:
 
-skip257:
+skip270:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip266
+	CBZ R15, skip279
 
-single267:
+single280:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc261b8 // ld1 {v24.16b, v25.16b, v26.16b}, [x13], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -19722,54 +23860,35 @@ single267:
 	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
 	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
 	SUBS $1, R15, R15
-	BGT single267
+	BGT single280
 
-skip266:
-	ADD R11, R7, R13
+skip279:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip282
+	MOVD sweep_outRow(R0), R13
 	MOVBU sweep_add(R0), R14
-	CBZ R14, skip268
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip270
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
-	WORD $0xfd4011ba // ldr d26, [x13, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	B done269
-
-skip270:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
-	WORD $0x3dc009ba // ldr q26, [x13, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-
-done269:
-
-skip268:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip271
-	ADD R11, R14, R14
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip273
+	CBZ R14, skip283
+	ADD R11, R7, R14
 	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
 	WORD $0xfd4011da // ldr d26, [x14, #32]
-	B done272
-
-skip273:
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0x3dc009da // ldr q26, [x14, #32]
-
-done272:
+	ADD R13, R14, R14
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 
-skip271:
+skip283:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip284
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0xfd4011da // ldr d26, [x14, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+
+skip284:
 	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip274
+	CBZ R14, skip285
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -19782,47 +23901,80 @@ skip271:
 	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
 	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
-skip274:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip276
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
-	WORD $0xfd0011a2 // str d2, [x13, #32]
-	B done275
+skip285:
+	ADD R11, R7, R14
+	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
+	WORD $0xfd0011c2 // str d2, [x14, #32]
+	ADD R13, R14, R14
+	B done281
 
-skip276:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
-	WORD $0x3d8009a2 // str q2, [x13, #32]
+skip282:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip286
+	ADD R11, R7, R14
+	WORD $0x4ccd61d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x13
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 
-done275:
+skip286:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip287
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x3dc009da // ldr q26, [x14, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+
+skip287:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip288
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+
+skip288:
+	ADD R11, R7, R14
+	WORD $0x4c8d61c0 // st1 {v0.16b, v1.16b, v2.16b}, [x14], x13
+
+done281:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $48, R11, R11
 	SUBS $1, R12, R12
-	BGT panel256
+	BGT panel269
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row255
+	BGT row268
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip139:
+skip145:
 	CMP $2, R6
-	BNE skip277
+	BNE skip289
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip278
+	BNE skip290
 	// 6 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row279:
+row291:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -19840,20 +23992,17 @@ row279:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel280:
+panel292:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -19869,14 +24018,14 @@ panel280:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip281
+	BEQ skip293
 	MOVD sweep_leftStep(R0), R21
 	CMP $8, R21
-	BNE skip283
+	BNE skip295
 	MOVD 0(R20), R21
 	PCALIGN $32
 
-adjacent284:
+adjacent296:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -20011,31 +24160,202 @@ adjacent284:
 	WORD $0x4fdf1b2b // fmla v11.2d, v25.2d, v31.d[1]
 	ADD $256, R19, R19
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap285
+	BHS wrap297
 	CMP R1, R20
-	BNE adjacent284
-	B done286
+	BNE adjacent296
+	B done298
 
-wrap285:
+wrap297:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent284
+	BNE adjacent296
 
-done286:
-	B rest282
+done298:
+	B rest294
 
-skip283:
+skip295:
+	SUB R10, R11, R21
+	CMP $8, R21
+	BNE apart299
+	SUB R11, R12, R21
+	CMP $8, R21
+	BNE apart299
+	SUB R12, R13, R21
+	CMP $8, R21
+	BNE apart299
+	SUB R13, R14, R21
+	CMP $8, R21
+	BNE apart299
+	SUB R14, R15, R21
+	CMP $8, R21
+	BNE apart299
 	PCALIGN $32
 
-scattered287:
+interleaved300:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1b0a // fmla v10.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b2b // fmla v11.2d, v25.2d, v30.d[1]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1b0a // fmla v10.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b2b // fmla v11.2d, v25.2d, v30.d[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1b0a // fmla v10.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b2b // fmla v11.2d, v25.2d, v30.d[1]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1b0a // fmla v10.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b2b // fmla v11.2d, v25.2d, v30.d[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1b0a // fmla v10.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b2b // fmla v11.2d, v25.2d, v30.d[1]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1b0a // fmla v10.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b2b // fmla v11.2d, v25.2d, v30.d[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1b0a // fmla v10.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b2b // fmla v11.2d, v25.2d, v30.d[1]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1b0a // fmla v10.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b2b // fmla v11.2d, v25.2d, v30.d[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap301
+	CMP R1, R20
+	BNE interleaved300
+	B done302
+
+wrap301:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE interleaved300
+
+done302:
+	B rest294
+
+apart299:
+	PCALIGN $32
+
+scattered303:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -20193,34 +24513,33 @@ scattered287:
 	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
 	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap288
+	BHS wrap304
 	CMP R1, R20
-	BNE scattered287
-	B done289
+	BNE scattered303
+	B done305
 
-wrap288:
+wrap304:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered287
+	BNE scattered303
 
-done289:
+done305:
 
-rest282:
+rest294:
 
-skip281:
+skip293:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip290
+	CBZ R21, skip306
 
-single291:
+single307:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
 	WORD $0xfc76695c // ldr d28, [x10, x22]
@@ -20242,90 +24561,52 @@ single291:
 	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
 	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
 	SUBS $1, R21, R21
-	BGT single291
+	BGT single307
 
-skip290:
-	ADD R16, R7, R19
+skip306:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip309
+	MOVD sweep_outRow(R0), R19
 	MOVBU sweep_add(R0), R20
-	CBZ R20, skip292
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip294
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
+	CBZ R20, skip310
+	ADD R16, R7, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	ADD R21, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
-	B done293
-
-skip294:
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	ADD R21, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
 	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
 
-done293:
-
-skip292:
+skip310:
 	MOVD sweep_bias(R0), R20
-	CBZ R20, skip295
+	CBZ R20, skip311
 	ADD R16, R20, R20
-	MOVBU sweep_partial(R0), R21
-	CBZ R21, skip297
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	B done296
-
-skip297:
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-
-done296:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -20339,9 +24620,9 @@ done296:
 	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
 	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
 
-skip295:
+skip311:
 	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip298
+	CBZ R20, skip312
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -20381,68 +24662,146 @@ skip295:
 	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
 	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
-skip298:
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip300
-	MOVD sweep_outRow(R0), R20
-	WORD $0x3d800260 // str q0, [x19, #0]
-	WORD $0xfd000a61 // str d1, [x19, #16]
-	ADD R20, R19, R19
-	WORD $0x3d800262 // str q2, [x19, #0]
-	WORD $0xfd000a63 // str d3, [x19, #16]
-	ADD R20, R19, R19
-	WORD $0x3d800264 // str q4, [x19, #0]
-	WORD $0xfd000a65 // str d5, [x19, #16]
-	ADD R20, R19, R19
-	WORD $0x3d800266 // str q6, [x19, #0]
-	WORD $0xfd000a67 // str d7, [x19, #16]
-	ADD R20, R19, R19
-	WORD $0x3d800268 // str q8, [x19, #0]
-	WORD $0xfd000a69 // str d9, [x19, #16]
-	ADD R20, R19, R19
-	WORD $0x3d80026a // str q10, [x19, #0]
-	WORD $0xfd000a6b // str d11, [x19, #16]
-	B done299
+skip312:
+	ADD R16, R7, R20
+	WORD $0x3d800280 // str q0, [x20, #0]
+	WORD $0xfd000a81 // str d1, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d800282 // str q2, [x20, #0]
+	WORD $0xfd000a83 // str d3, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d800284 // str q4, [x20, #0]
+	WORD $0xfd000a85 // str d5, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d800286 // str q6, [x20, #0]
+	WORD $0xfd000a87 // str d7, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d800288 // str q8, [x20, #0]
+	WORD $0xfd000a89 // str d9, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d80028a // str q10, [x20, #0]
+	WORD $0xfd000a8b // str d11, [x20, #16]
+	ADD R19, R20, R20
+	B done308
 
-skip300:
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad000e62 // stp q2, q3, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad001664 // stp q4, q5, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad001e66 // stp q6, q7, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad002668 // stp q8, q9, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xad002e6a // stp q10, q11, [x19, #0]
+skip309:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip313
+	ADD R16, R7, R20
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
+	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
 
-done299:
+skip313:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip314
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
+	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
+
+skip314:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip315
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip315:
+	ADD R16, R7, R20
+	WORD $0x4c93a280 // st1 {v0.16b, v1.16b}, [x20], x19
+	WORD $0x4c93a282 // st1 {v2.16b, v3.16b}, [x20], x19
+	WORD $0x4c93a284 // st1 {v4.16b, v5.16b}, [x20], x19
+	WORD $0x4c93a286 // st1 {v6.16b, v7.16b}, [x20], x19
+	WORD $0x4c93a288 // st1 {v8.16b, v9.16b}, [x20], x19
+	WORD $0x4c93a28a // st1 {v10.16b, v11.16b}, [x20], x19
+
+done308:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $32, R16, R16
 	SUBS $1, R17, R17
-	BGT panel280
+	BGT panel292
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row279
+	BGT row291
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip278:
+skip290:
 	CMP $5, R6
-	BNE skip301
+	BNE skip316
 	// 5 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row302:
+row317:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -20458,17 +24817,15 @@ row302:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel303:
+panel318:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -20483,14 +24840,14 @@ panel303:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip304
+	BEQ skip319
 	MOVD sweep_leftStep(R0), R20
 	CMP $8, R20
-	BNE skip306
+	BNE skip321
 	MOVD 0(R19), R20
 	PCALIGN $32
 
-adjacent307:
+adjacent322:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -20605,31 +24962,183 @@ adjacent307:
 	WORD $0x4fde1b29 // fmla v9.2d, v25.2d, v30.d[1]
 	ADD $256, R17, R17
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap308
+	BHS wrap323
 	CMP R1, R19
-	BNE adjacent307
-	B done309
+	BNE adjacent322
+	B done324
 
-wrap308:
+wrap323:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent307
+	BNE adjacent322
 
-done309:
-	B rest305
+done324:
+	B rest320
 
-skip306:
+skip321:
+	SUB R10, R11, R20
+	CMP $8, R20
+	BNE apart325
+	SUB R11, R12, R20
+	CMP $8, R20
+	BNE apart325
+	SUB R12, R13, R20
+	CMP $8, R20
+	BNE apart325
+	SUB R13, R14, R20
+	CMP $8, R20
+	BNE apart325
 	PCALIGN $32
 
-scattered310:
+interleaved326:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap327
+	CMP R1, R19
+	BNE interleaved326
+	B done328
+
+wrap327:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE interleaved326
+
+done328:
+	B rest320
+
+apart325:
+	PCALIGN $32
+
+scattered329:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -20763,34 +25272,33 @@ scattered310:
 	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
 	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap311
+	BHS wrap330
 	CMP R1, R19
-	BNE scattered310
-	B done312
+	BNE scattered329
+	B done331
 
-wrap311:
+wrap330:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered310
+	BNE scattered329
 
-done312:
+done331:
 
-rest305:
+rest320:
 
-skip304:
+skip319:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip313
+	CBZ R20, skip332
 
-single314:
+single333:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -20809,81 +25317,47 @@ single314:
 	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
 	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
 	SUBS $1, R20, R20
-	BGT single314
+	BGT single333
 
-skip313:
-	ADD R15, R7, R17
+skip332:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip335
+	MOVD sweep_outRow(R0), R17
 	MOVBU sweep_add(R0), R19
-	CBZ R19, skip315
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip317
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
+	CBZ R19, skip336
+	ADD R15, R7, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	ADD R17, R19, R19
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	ADD R17, R19, R19
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	ADD R17, R19, R19
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	ADD R17, R19, R19
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	ADD R20, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	B done316
-
-skip317:
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	ADD R20, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 
-done316:
-
-skip315:
+skip336:
 	MOVD sweep_bias(R0), R19
-	CBZ R19, skip318
+	CBZ R19, skip337
 	ADD R15, R19, R19
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip320
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	B done319
-
-skip320:
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-
-done319:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -20895,9 +25369,9 @@ done319:
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 
-skip318:
+skip337:
 	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip321
+	CBZ R19, skip338
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -20931,63 +25405,131 @@ skip318:
 	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
 	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
 
-skip321:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip323
-	MOVD sweep_outRow(R0), R19
-	WORD $0x3d800220 // str q0, [x17, #0]
-	WORD $0xfd000a21 // str d1, [x17, #16]
-	ADD R19, R17, R17
-	WORD $0x3d800222 // str q2, [x17, #0]
-	WORD $0xfd000a23 // str d3, [x17, #16]
-	ADD R19, R17, R17
-	WORD $0x3d800224 // str q4, [x17, #0]
-	WORD $0xfd000a25 // str d5, [x17, #16]
-	ADD R19, R17, R17
-	WORD $0x3d800226 // str q6, [x17, #0]
-	WORD $0xfd000a27 // str d7, [x17, #16]
-	ADD R19, R17, R17
-	WORD $0x3d800228 // str q8, [x17, #0]
-	WORD $0xfd000a29 // str d9, [x17, #16]
-	B done322
+skip338:
+	ADD R15, R7, R19
+	WORD $0x3d800260 // str q0, [x19, #0]
+	WORD $0xfd000a61 // str d1, [x19, #16]
+	ADD R17, R19, R19
+	WORD $0x3d800262 // str q2, [x19, #0]
+	WORD $0xfd000a63 // str d3, [x19, #16]
+	ADD R17, R19, R19
+	WORD $0x3d800264 // str q4, [x19, #0]
+	WORD $0xfd000a65 // str d5, [x19, #16]
+	ADD R17, R19, R19
+	WORD $0x3d800266 // str q6, [x19, #0]
+	WORD $0xfd000a67 // str d7, [x19, #16]
+	ADD R17, R19, R19
+	WORD $0x3d800268 // str q8, [x19, #0]
+	WORD $0xfd000a69 // str d9, [x19, #16]
+	ADD R17, R19, R19
+	B done334
 
-skip323:
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xad000e22 // stp q2, q3, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xad001624 // stp q4, q5, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xad001e26 // stp q6, q7, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xad002628 // stp q8, q9, [x17, #0]
+skip335:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip339
+	ADD R15, R7, R19
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 
-done322:
+skip339:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip340
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+
+skip340:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip341
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+
+skip341:
+	ADD R15, R7, R19
+	WORD $0x4c91a260 // st1 {v0.16b, v1.16b}, [x19], x17
+	WORD $0x4c91a262 // st1 {v2.16b, v3.16b}, [x19], x17
+	WORD $0x4c91a264 // st1 {v4.16b, v5.16b}, [x19], x17
+	WORD $0x4c91a266 // st1 {v6.16b, v7.16b}, [x19], x17
+	WORD $0x4c91a268 // st1 {v8.16b, v9.16b}, [x19], x17
+
+done334:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $32, R15, R15
 	SUBS $1, R16, R16
-	BGT panel303
+	BGT panel318
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row302
+	BGT row317
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip301:
+skip316:
 	CMP $4, R6
-	BNE skip324
+	BNE skip342
 	// 4 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row325:
+row343:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -21001,16 +25543,14 @@ row325:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel326:
+panel344:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
+	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -21022,14 +25562,14 @@ panel326:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip327
+	BEQ skip345
 	MOVD sweep_leftStep(R0), R19
 	CMP $8, R19
-	BNE skip329
+	BNE skip347
 	MOVD 0(R17), R19
 	PCALIGN $32
 
-adjacent330:
+adjacent348:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -21124,31 +25664,156 @@ adjacent330:
 	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
 	ADD $256, R16, R16
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap331
+	BHS wrap349
 	CMP R1, R17
-	BNE adjacent330
-	B done332
+	BNE adjacent348
+	B done350
 
-wrap331:
+wrap349:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent330
+	BNE adjacent348
 
-done332:
-	B rest328
+done350:
+	B rest346
 
-skip329:
+skip347:
+	SUB R10, R11, R19
+	CMP $8, R19
+	BNE apart351
+	SUB R11, R12, R19
+	CMP $8, R19
+	BNE apart351
+	SUB R12, R13, R19
+	CMP $8, R19
+	BNE apart351
 	PCALIGN $32
 
-scattered333:
+interleaved352:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b23 // fmla v3.2d, v25.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap353
+	CMP R1, R17
+	BNE interleaved352
+	B done354
+
+wrap353:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE interleaved352
+
+done354:
+	B rest346
+
+apart351:
+	PCALIGN $32
+
+scattered355:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -21258,34 +25923,33 @@ scattered333:
 	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
 	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap334
+	BHS wrap356
 	CMP R1, R17
-	BNE scattered333
-	B done335
+	BNE scattered355
+	B done357
 
-wrap334:
+wrap356:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered333
+	BNE scattered355
 
-done335:
+done357:
 
-rest328:
+rest346:
 
-skip327:
+skip345:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip336
+	CBZ R19, skip358
 
-single337:
+single359:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -21301,72 +25965,42 @@ single337:
 	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
 	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
 	SUBS $1, R19, R19
-	BGT single337
+	BGT single359
 
-skip336:
-	ADD R14, R7, R16
+skip358:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip361
+	MOVD sweep_outRow(R0), R16
 	MOVBU sweep_add(R0), R17
-	CBZ R17, skip338
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip340
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
+	CBZ R17, skip362
+	ADD R14, R7, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
+	ADD R16, R17, R17
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R19, R17, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
+	ADD R16, R17, R17
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	ADD R19, R17, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
+	ADD R16, R17, R17
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	ADD R19, R17, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	B done339
-
-skip340:
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	ADD R19, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	ADD R16, R17, R17
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 
-done339:
-
-skip338:
+skip362:
 	MOVD sweep_bias(R0), R17
-	CBZ R17, skip341
+	CBZ R17, skip363
 	ADD R14, R17, R17
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip343
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	B done342
-
-skip343:
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-
-done342:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -21376,9 +26010,9 @@ done342:
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 
-skip341:
+skip363:
 	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip344
+	CBZ R17, skip364
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -21406,58 +26040,116 @@ skip341:
 	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
 	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
-skip344:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip346
-	MOVD sweep_outRow(R0), R17
-	WORD $0x3d800200 // str q0, [x16, #0]
-	WORD $0xfd000a01 // str d1, [x16, #16]
-	ADD R17, R16, R16
-	WORD $0x3d800202 // str q2, [x16, #0]
-	WORD $0xfd000a03 // str d3, [x16, #16]
-	ADD R17, R16, R16
-	WORD $0x3d800204 // str q4, [x16, #0]
-	WORD $0xfd000a05 // str d5, [x16, #16]
-	ADD R17, R16, R16
-	WORD $0x3d800206 // str q6, [x16, #0]
-	WORD $0xfd000a07 // str d7, [x16, #16]
-	B done345
+skip364:
+	ADD R14, R7, R17
+	WORD $0x3d800220 // str q0, [x17, #0]
+	WORD $0xfd000a21 // str d1, [x17, #16]
+	ADD R16, R17, R17
+	WORD $0x3d800222 // str q2, [x17, #0]
+	WORD $0xfd000a23 // str d3, [x17, #16]
+	ADD R16, R17, R17
+	WORD $0x3d800224 // str q4, [x17, #0]
+	WORD $0xfd000a25 // str d5, [x17, #16]
+	ADD R16, R17, R17
+	WORD $0x3d800226 // str q6, [x17, #0]
+	WORD $0xfd000a27 // str d7, [x17, #16]
+	ADD R16, R17, R17
+	B done360
 
-skip346:
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xad000e02 // stp q2, q3, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xad001604 // stp q4, q5, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xad001e06 // stp q6, q7, [x16, #0]
+skip361:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip365
+	ADD R14, R7, R17
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 
-done345:
+skip365:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip366
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+
+skip366:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip367
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+
+skip367:
+	ADD R14, R7, R17
+	WORD $0x4c90a220 // st1 {v0.16b, v1.16b}, [x17], x16
+	WORD $0x4c90a222 // st1 {v2.16b, v3.16b}, [x17], x16
+	WORD $0x4c90a224 // st1 {v4.16b, v5.16b}, [x17], x16
+	WORD $0x4c90a226 // st1 {v6.16b, v7.16b}, [x17], x16
+
+done360:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $32, R14, R14
 	SUBS $1, R15, R15
-	BGT panel326
+	BGT panel344
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row325
+	BGT row343
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip324:
+skip342:
 	CMP $3, R6
-	BNE skip347
+	BNE skip368
 	// 3 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row348:
+row369:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -21469,13 +26161,12 @@ row348:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel349:
+panel370:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
+	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
+	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -21486,14 +26177,14 @@ panel349:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip350
+	BEQ skip371
 	MOVD sweep_leftStep(R0), R17
 	CMP $8, R17
-	BNE skip352
+	BNE skip373
 	MOVD 0(R16), R17
 	PCALIGN $32
 
-adjacent353:
+adjacent374:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -21568,31 +26259,30 @@ adjacent353:
 	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
 	ADD $256, R15, R15
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap354
+	BHS wrap375
 	CMP R1, R16
-	BNE adjacent353
-	B done355
+	BNE adjacent374
+	B done376
 
-wrap354:
+wrap375:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent353
+	BNE adjacent374
 
-done355:
-	B rest351
+done376:
+	B rest372
 
-skip352:
+skip373:
 	PCALIGN $32
 
-scattered356:
+scattered377:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc2a1f8 // ld1 {v24.16b, v25.16b}, [x15], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -21678,34 +26368,33 @@ scattered356:
 	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
 	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap357
+	BHS wrap378
 	CMP R1, R16
-	BNE scattered356
-	B done358
+	BNE scattered377
+	B done379
 
-wrap357:
+wrap378:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered356
+	BNE scattered377
 
-done358:
+done379:
 
-rest351:
+rest372:
 
-skip350:
+skip371:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip359
+	CBZ R17, skip380
 
-single360:
+single381:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc2a1f8 // ld1 {v24.16b, v25.16b}, [x15], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -21718,63 +26407,37 @@ single360:
 	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
 	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
 	SUBS $1, R17, R17
-	BGT single360
+	BGT single381
 
-skip359:
-	ADD R13, R7, R15
+skip380:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip383
+	MOVD sweep_outRow(R0), R15
 	MOVBU sweep_add(R0), R16
-	CBZ R16, skip361
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip363
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
+	CBZ R16, skip384
+	ADD R13, R7, R16
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
+	ADD R15, R16, R16
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R17, R16, R16
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
+	ADD R15, R16, R16
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	ADD R17, R16, R16
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	B done362
-
-skip363:
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	ADD R17, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	ADD R15, R16, R16
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 
-done362:
-
-skip361:
+skip384:
 	MOVD sweep_bias(R0), R16
-	CBZ R16, skip364
+	CBZ R16, skip385
 	ADD R13, R16, R16
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip366
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	B done365
-
-skip366:
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-
-done365:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -21782,9 +26445,9 @@ done365:
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 
-skip364:
+skip385:
 	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip367
+	CBZ R16, skip386
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -21806,53 +26469,101 @@ skip364:
 	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
 	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
-skip367:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip369
-	MOVD sweep_outRow(R0), R16
-	WORD $0x3d8001e0 // str q0, [x15, #0]
-	WORD $0xfd0009e1 // str d1, [x15, #16]
-	ADD R16, R15, R15
-	WORD $0x3d8001e2 // str q2, [x15, #0]
-	WORD $0xfd0009e3 // str d3, [x15, #16]
-	ADD R16, R15, R15
-	WORD $0x3d8001e4 // str q4, [x15, #0]
-	WORD $0xfd0009e5 // str d5, [x15, #16]
-	B done368
+skip386:
+	ADD R13, R7, R16
+	WORD $0x3d800200 // str q0, [x16, #0]
+	WORD $0xfd000a01 // str d1, [x16, #16]
+	ADD R15, R16, R16
+	WORD $0x3d800202 // str q2, [x16, #0]
+	WORD $0xfd000a03 // str d3, [x16, #16]
+	ADD R15, R16, R16
+	WORD $0x3d800204 // str q4, [x16, #0]
+	WORD $0xfd000a05 // str d5, [x16, #16]
+	ADD R15, R16, R16
+	B done382
 
-skip369:
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xad000de2 // stp q2, q3, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
+skip383:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip387
+	ADD R13, R7, R16
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 
-done368:
+skip387:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip388
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+
+skip388:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip389
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip389:
+	ADD R13, R7, R16
+	WORD $0x4c8fa200 // st1 {v0.16b, v1.16b}, [x16], x15
+	WORD $0x4c8fa202 // st1 {v2.16b, v3.16b}, [x16], x15
+	WORD $0x4c8fa204 // st1 {v4.16b, v5.16b}, [x16], x15
+
+done382:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $32, R13, R13
 	SUBS $1, R14, R14
-	BGT panel349
+	BGT panel370
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row348
+	BGT row369
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip347:
+skip368:
 	CMP $2, R6
-	BNE skip370
+	BNE skip390
 	// 2 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row371:
+row391:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -21862,12 +26573,11 @@ row371:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel372:
+panel392:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
+	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -21875,14 +26585,14 @@ panel372:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip373
+	BEQ skip393
 	MOVD sweep_leftStep(R0), R16
 	CMP $8, R16
-	BNE skip375
+	BNE skip395
 	MOVD 0(R15), R16
 	PCALIGN $32
 
-adjacent376:
+adjacent396:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -21937,31 +26647,30 @@ adjacent376:
 	WORD $0x4fdb1b23 // fmla v3.2d, v25.2d, v27.d[1]
 	ADD $256, R14, R14
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap377
+	BHS wrap397
 	CMP R1, R15
-	BNE adjacent376
-	B done378
+	BNE adjacent396
+	B done398
 
-wrap377:
+wrap397:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent376
+	BNE adjacent396
 
-done378:
-	B rest374
+done398:
+	B rest394
 
-skip375:
+skip395:
 	PCALIGN $32
 
-scattered379:
+scattered399:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc2a1d8 // ld1 {v24.16b, v25.16b}, [x14], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -22023,34 +26732,33 @@ scattered379:
 	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
 	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap380
+	BHS wrap400
 	CMP R1, R15
-	BNE scattered379
-	B done381
+	BNE scattered399
+	B done401
 
-wrap380:
+wrap400:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered379
+	BNE scattered399
 
-done381:
+done401:
 
-rest374:
+rest394:
 
-skip373:
+skip393:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip382
+	CBZ R16, skip402
 
-single383:
+single403:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc2a1d8 // ld1 {v24.16b, v25.16b}, [x14], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -22060,62 +26768,40 @@ single383:
 	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
 	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
 	SUBS $1, R16, R16
-	BGT single383
+	BGT single403
 
-skip382:
-	ADD R12, R7, R14
+skip402:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip405
+	MOVD sweep_outRow(R0), R14
 	MOVBU sweep_add(R0), R15
-	CBZ R15, skip384
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip386
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
+	CBZ R15, skip406
+	ADD R12, R7, R15
 	WORD $0x3dc001f8 // ldr q24, [x15, #0]
 	WORD $0xfd4009f9 // ldr d25, [x15, #16]
+	ADD R14, R15, R15
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R16, R15, R15
 	WORD $0x3dc001f8 // ldr q24, [x15, #0]
 	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	B done385
-
-skip386:
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	ADD R16, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	ADD R14, R15, R15
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
 
-done385:
-
-skip384:
+skip406:
 	MOVD sweep_bias(R0), R15
-	CBZ R15, skip387
+	CBZ R15, skip407
 	ADD R12, R15, R15
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip389
 	WORD $0x3dc001f8 // ldr q24, [x15, #0]
 	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	B done388
-
-skip389:
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-
-done388:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
 
-skip387:
+skip407:
 	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip390
+	CBZ R15, skip408
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -22131,46 +26817,84 @@ skip387:
 	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
 	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
-skip390:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip392
-	MOVD sweep_outRow(R0), R15
-	WORD $0x3d8001c0 // str q0, [x14, #0]
-	WORD $0xfd0009c1 // str d1, [x14, #16]
-	ADD R15, R14, R14
-	WORD $0x3d8001c2 // str q2, [x14, #0]
-	WORD $0xfd0009c3 // str d3, [x14, #16]
-	B done391
+skip408:
+	ADD R12, R7, R15
+	WORD $0x3d8001e0 // str q0, [x15, #0]
+	WORD $0xfd0009e1 // str d1, [x15, #16]
+	ADD R14, R15, R15
+	WORD $0x3d8001e2 // str q2, [x15, #0]
+	WORD $0xfd0009e3 // str d3, [x15, #16]
+	ADD R14, R15, R15
+	B done404
 
-skip392:
-	MOVD sweep_outRow(R0), R15
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xad000dc2 // stp q2, q3, [x14, #0]
+skip405:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip409
+	ADD R12, R7, R15
+	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
 
-done391:
+skip409:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip410
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+
+skip410:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip411
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip411:
+	ADD R12, R7, R15
+	WORD $0x4c8ea1e0 // st1 {v0.16b, v1.16b}, [x15], x14
+	WORD $0x4c8ea1e2 // st1 {v2.16b, v3.16b}, [x15], x14
+
+done404:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $32, R12, R12
 	SUBS $1, R13, R13
-	BGT panel372
+	BGT panel392
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row371
+	BGT row391
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip370:
+skip390:
 	// 1 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row393:
+row412:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -22178,7 +26902,7 @@ row393:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel394:
+panel413:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -22187,14 +26911,14 @@ panel394:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip395
+	BEQ skip414
 	MOVD sweep_leftStep(R0), R15
 	CMP $8, R15
-	BNE skip397
+	BNE skip416
 	MOVD 0(R14), R15
 	PCALIGN $32
 
-adjacent398:
+adjacent417:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -22229,31 +26953,30 @@ adjacent398:
 	WORD $0x4fda1b21 // fmla v1.2d, v25.2d, v26.d[1]
 	ADD $256, R13, R13
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap399
+	BHS wrap418
 	CMP R1, R14
-	BNE adjacent398
-	B done400
+	BNE adjacent417
+	B done419
 
-wrap399:
+wrap418:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent398
+	BNE adjacent417
 
-done400:
-	B rest396
+done419:
+	B rest415
 
-skip397:
+skip416:
 	PCALIGN $32
 
-scattered401:
+scattered420:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc2a1b8 // ld1 {v24.16b, v25.16b}, [x13], x2
 	WORD $0xfc6f695c // ldr d28, [x10, x15]
@@ -22291,83 +27014,66 @@ scattered401:
 	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
 	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap402
+	BHS wrap421
 	CMP R1, R14
-	BNE scattered401
-	B done403
+	BNE scattered420
+	B done422
 
-wrap402:
+wrap421:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered401
+	BNE scattered420
 
-done403:
+done422:
 
-rest396:
+rest415:
 
-skip395:
+skip414:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip404
+	CBZ R15, skip423
 
-single405:
+single424:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc2a1b8 // ld1 {v24.16b, v25.16b}, [x13], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
 	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
 	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
 	SUBS $1, R15, R15
-	BGT single405
+	BGT single424
 
-skip404:
-	ADD R11, R7, R13
+skip423:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip426
+	MOVD sweep_outRow(R0), R13
 	MOVBU sweep_add(R0), R14
-	CBZ R14, skip406
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip408
-	MOVD sweep_outRow(R0), R14
-	WORD $0x3dc001b8 // ldr q24, [x13, #0]
-	WORD $0xfd4009b9 // ldr d25, [x13, #16]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	B done407
-
-skip408:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-
-done407:
-
-skip406:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip409
-	ADD R11, R14, R14
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip411
+	CBZ R14, skip427
+	ADD R11, R7, R14
 	WORD $0x3dc001d8 // ldr q24, [x14, #0]
 	WORD $0xfd4009d9 // ldr d25, [x14, #16]
-	B done410
-
-skip411:
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-
-done410:
+	ADD R13, R14, R14
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 
-skip409:
+skip427:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip428
+	ADD R11, R14, R14
+	WORD $0x3dc001d8 // ldr q24, [x14, #0]
+	WORD $0xfd4009d9 // ldr d25, [x14, #16]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+
+skip428:
 	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip412
+	CBZ R14, skip429
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -22377,44 +27083,72 @@ skip409:
 	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
 	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
-skip412:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip414
-	MOVD sweep_outRow(R0), R14
-	WORD $0x3d8001a0 // str q0, [x13, #0]
-	WORD $0xfd0009a1 // str d1, [x13, #16]
-	B done413
+skip429:
+	ADD R11, R7, R14
+	WORD $0x3d8001c0 // str q0, [x14, #0]
+	WORD $0xfd0009c1 // str d1, [x14, #16]
+	ADD R13, R14, R14
+	B done425
 
-skip414:
-	MOVD sweep_outRow(R0), R14
-	WORD $0xad0005a0 // stp q0, q1, [x13, #0]
+skip426:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip430
+	ADD R11, R7, R14
+	WORD $0x4ccda1d8 // ld1 {v24.16b, v25.16b}, [x14], x13
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 
-done413:
+skip430:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip431
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+
+skip431:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip432
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+
+skip432:
+	ADD R11, R7, R14
+	WORD $0x4c8da1c0 // st1 {v0.16b, v1.16b}, [x14], x13
+
+done425:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $32, R11, R11
 	SUBS $1, R12, R12
-	BGT panel394
+	BGT panel413
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row393
+	BGT row412
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip277:
+skip289:
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip415
+	BNE skip433
 	// 6 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row416:
+row434:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -22432,20 +27166,17 @@ row416:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel417:
+panel435:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
+	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
+	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -22455,14 +27186,14 @@ panel417:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip418
+	BEQ skip436
 	MOVD sweep_leftStep(R0), R21
 	CMP $8, R21
-	BNE skip420
+	BNE skip438
 	MOVD 0(R20), R21
 	PCALIGN $32
 
-adjacent421:
+adjacent439:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -22549,31 +27280,154 @@ adjacent421:
 	WORD $0x4fdf1b05 // fmla v5.2d, v24.2d, v31.d[1]
 	ADD $128, R19, R19
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap422
+	BHS wrap440
 	CMP R1, R20
-	BNE adjacent421
-	B done423
+	BNE adjacent439
+	B done441
 
-wrap422:
+wrap440:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent421
+	BNE adjacent439
 
-done423:
-	B rest419
+done441:
+	B rest437
 
-skip420:
+skip438:
+	SUB R10, R11, R21
+	CMP $8, R21
+	BNE apart442
+	SUB R11, R12, R21
+	CMP $8, R21
+	BNE apart442
+	SUB R12, R13, R21
+	CMP $8, R21
+	BNE apart442
+	SUB R13, R14, R21
+	CMP $8, R21
+	BNE apart442
+	SUB R14, R15, R21
+	CMP $8, R21
+	BNE apart442
 	PCALIGN $32
 
-scattered424:
+interleaved443:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1b05 // fmla v5.2d, v24.2d, v30.d[1]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1b05 // fmla v5.2d, v24.2d, v30.d[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1b05 // fmla v5.2d, v24.2d, v30.d[1]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1b05 // fmla v5.2d, v24.2d, v30.d[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1b05 // fmla v5.2d, v24.2d, v30.d[1]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1b05 // fmla v5.2d, v24.2d, v30.d[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1b05 // fmla v5.2d, v24.2d, v30.d[1]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1b05 // fmla v5.2d, v24.2d, v30.d[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap444
+	CMP R1, R20
+	BNE interleaved443
+	B done445
+
+wrap444:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE interleaved443
+
+done445:
+	B rest437
+
+apart442:
+	PCALIGN $32
+
+scattered446:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -22683,34 +27537,33 @@ scattered424:
 	WORD $0xfc7669fd // ldr d29, [x15, x22]
 	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap425
+	BHS wrap447
 	CMP R1, R20
-	BNE scattered424
-	B done426
+	BNE scattered446
+	B done448
 
-wrap425:
+wrap447:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered424
+	BNE scattered446
 
-done426:
+done448:
 
-rest419:
+rest437:
 
-skip418:
+skip436:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip427
+	CBZ R21, skip449
 
-single428:
+single450:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
 	WORD $0xfc76695c // ldr d28, [x10, x22]
@@ -22726,71 +27579,39 @@ single428:
 	WORD $0xfc7669fd // ldr d29, [x15, x22]
 	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
 	SUBS $1, R21, R21
-	BGT single428
+	BGT single450
 
-skip427:
-	ADD R16, R7, R19
+skip449:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip452
+	MOVD sweep_outRow(R0), R19
 	MOVBU sweep_add(R0), R20
-	CBZ R20, skip429
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip431
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
+	CBZ R20, skip453
+	ADD R16, R7, R20
 	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R21, R20, R20
 	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	ADD R21, R20, R20
 	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	ADD R21, R20, R20
 	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	ADD R21, R20, R20
 	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	ADD R21, R20, R20
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-	B done430
-
-skip431:
-	MOVD R19, R20
-	MOVD sweep_outRow(R0), R21
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	ADD R21, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
 
-done430:
-
-skip429:
+skip453:
 	MOVD sweep_bias(R0), R20
-	CBZ R20, skip432
+	CBZ R20, skip454
 	ADD R16, R20, R20
-	MOVBU sweep_partial(R0), R21
-	CBZ R21, skip434
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	B done433
-
-skip434:
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-
-done433:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -22798,9 +27619,9 @@ done433:
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
 
-skip432:
+skip454:
 	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip435
+	CBZ R20, skip455
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -22822,62 +27643,110 @@ skip432:
 	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
 	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
-skip435:
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip437
-	MOVD sweep_outRow(R0), R20
-	WORD $0xfd000260 // str d0, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xfd000261 // str d1, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xfd000262 // str d2, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xfd000263 // str d3, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xfd000264 // str d4, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0xfd000265 // str d5, [x19, #0]
-	B done436
+skip455:
+	ADD R16, R7, R20
+	WORD $0xfd000280 // str d0, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000281 // str d1, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000282 // str d2, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000283 // str d3, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000284 // str d4, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000285 // str d5, [x20, #0]
+	ADD R19, R20, R20
+	B done451
 
-skip437:
-	MOVD sweep_outRow(R0), R20
-	WORD $0x3d800260 // str q0, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800261 // str q1, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800262 // str q2, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800263 // str q3, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800264 // str q4, [x19, #0]
-	ADD R20, R19, R19
-	WORD $0x3d800265 // str q5, [x19, #0]
+skip452:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip456
+	ADD R16, R7, R20
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
 
-done436:
+skip456:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip457
+	ADD R16, R20, R20
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
+
+skip457:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip458
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip458:
+	ADD R16, R7, R20
+	WORD $0x4c937280 // st1 {v0.16b}, [x20], x19
+	WORD $0x4c937281 // st1 {v1.16b}, [x20], x19
+	WORD $0x4c937282 // st1 {v2.16b}, [x20], x19
+	WORD $0x4c937283 // st1 {v3.16b}, [x20], x19
+	WORD $0x4c937284 // st1 {v4.16b}, [x20], x19
+	WORD $0x4c937285 // st1 {v5.16b}, [x20], x19
+
+done451:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $16, R16, R16
 	SUBS $1, R17, R17
-	BGT panel417
+	BGT panel435
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row416
+	BGT row434
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip415:
+skip433:
 	CMP $5, R6
-	BNE skip438
+	BNE skip459
 	// 5 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row439:
+row460:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -22893,17 +27762,15 @@ row439:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel440:
+panel461:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	ADD R19, R17, R17
+	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
+	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -22913,14 +27780,14 @@ panel440:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip441
+	BEQ skip462
 	MOVD sweep_leftStep(R0), R20
 	CMP $8, R20
-	BNE skip443
+	BNE skip464
 	MOVD 0(R19), R20
 	PCALIGN $32
 
-adjacent444:
+adjacent465:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -22995,31 +27862,143 @@ adjacent444:
 	WORD $0x4fde1b04 // fmla v4.2d, v24.2d, v30.d[1]
 	ADD $128, R17, R17
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap445
+	BHS wrap466
 	CMP R1, R19
-	BNE adjacent444
-	B done446
+	BNE adjacent465
+	B done467
 
-wrap445:
+wrap466:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent444
+	BNE adjacent465
 
-done446:
-	B rest442
+done467:
+	B rest463
 
-skip443:
+skip464:
+	SUB R10, R11, R20
+	CMP $8, R20
+	BNE apart468
+	SUB R11, R12, R20
+	CMP $8, R20
+	BNE apart468
+	SUB R12, R13, R20
+	CMP $8, R20
+	BNE apart468
+	SUB R13, R14, R20
+	CMP $8, R20
+	BNE apart468
 	PCALIGN $32
 
-scattered447:
+interleaved469:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0xfc7469de // ldr d30, [x14, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0xfc7569de // ldr d30, [x14, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap470
+	CMP R1, R19
+	BNE interleaved469
+	B done471
+
+wrap470:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE interleaved469
+
+done471:
+	B rest463
+
+apart468:
+	PCALIGN $32
+
+scattered472:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -23113,34 +28092,33 @@ scattered447:
 	WORD $0xfc7569dc // ldr d28, [x14, x21]
 	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap448
+	BHS wrap473
 	CMP R1, R19
-	BNE scattered447
-	B done449
+	BNE scattered472
+	B done474
 
-wrap448:
+wrap473:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered447
+	BNE scattered472
 
-done449:
+done474:
 
-rest442:
+rest463:
 
-skip441:
+skip462:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip450
+	CBZ R20, skip475
 
-single451:
+single476:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -23154,74 +28132,45 @@ single451:
 	WORD $0xfc7569dc // ldr d28, [x14, x21]
 	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
 	SUBS $1, R20, R20
-	BGT single451
+	BGT single476
 
-skip450:
-	ADD R15, R7, R17
+skip475:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip478
+	MOVD sweep_outRow(R0), R17
 	MOVBU sweep_add(R0), R19
-	CBZ R19, skip452
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip454
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
+	CBZ R19, skip479
+	ADD R15, R7, R19
 	WORD $0xfd400278 // ldr d24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R20, R19, R19
 	WORD $0xfd400278 // ldr d24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	ADD R20, R19, R19
 	WORD $0xfd400278 // ldr d24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	ADD R20, R19, R19
 	WORD $0xfd400278 // ldr d24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	ADD R20, R19, R19
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	B done453
-
-skip454:
-	MOVD R17, R19
-	MOVD sweep_outRow(R0), R20
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R20, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	ADD R20, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	ADD R20, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	ADD R20, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 
-done453:
-
-skip452:
+skip479:
 	MOVD sweep_bias(R0), R19
-	CBZ R19, skip455
+	CBZ R19, skip480
 	ADD R15, R19, R19
-	MOVBU sweep_partial(R0), R20
-	CBZ R20, skip457
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	B done456
-
-skip457:
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-
-done456:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 
-skip455:
+skip480:
 	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip458
+	CBZ R19, skip481
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -23240,58 +28189,101 @@ skip455:
 	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
 	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
 
-skip458:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip460
-	MOVD sweep_outRow(R0), R19
-	WORD $0xfd000220 // str d0, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xfd000221 // str d1, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xfd000222 // str d2, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xfd000223 // str d3, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0xfd000224 // str d4, [x17, #0]
-	B done459
+skip481:
+	ADD R15, R7, R19
+	WORD $0xfd000260 // str d0, [x19, #0]
+	ADD R17, R19, R19
+	WORD $0xfd000261 // str d1, [x19, #0]
+	ADD R17, R19, R19
+	WORD $0xfd000262 // str d2, [x19, #0]
+	ADD R17, R19, R19
+	WORD $0xfd000263 // str d3, [x19, #0]
+	ADD R17, R19, R19
+	WORD $0xfd000264 // str d4, [x19, #0]
+	ADD R17, R19, R19
+	B done477
 
-skip460:
-	MOVD sweep_outRow(R0), R19
-	WORD $0x3d800220 // str q0, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0x3d800221 // str q1, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0x3d800222 // str q2, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0x3d800223 // str q3, [x17, #0]
-	ADD R19, R17, R17
-	WORD $0x3d800224 // str q4, [x17, #0]
+skip478:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip482
+	ADD R15, R7, R19
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 
-done459:
+skip482:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip483
+	ADD R15, R19, R19
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+
+skip483:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip484
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+
+skip484:
+	ADD R15, R7, R19
+	WORD $0x4c917260 // st1 {v0.16b}, [x19], x17
+	WORD $0x4c917261 // st1 {v1.16b}, [x19], x17
+	WORD $0x4c917262 // st1 {v2.16b}, [x19], x17
+	WORD $0x4c917263 // st1 {v3.16b}, [x19], x17
+	WORD $0x4c917264 // st1 {v4.16b}, [x19], x17
+
+done477:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $16, R15, R15
 	SUBS $1, R16, R16
-	BGT panel440
+	BGT panel461
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row439
+	BGT row460
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip438:
+skip459:
 	CMP $4, R6
-	BNE skip461
+	BNE skip485
 	// 4 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row462:
+row486:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -23305,16 +28297,14 @@ row462:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel463:
+panel487:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
+	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
+	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	WORD $0x6f00e402 // movi v2.2d, #0
@@ -23322,14 +28312,14 @@ panel463:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip464
+	BEQ skip488
 	MOVD sweep_leftStep(R0), R19
 	CMP $8, R19
-	BNE skip466
+	BNE skip490
 	MOVD 0(R17), R19
 	PCALIGN $32
 
-adjacent467:
+adjacent491:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -23392,31 +28382,124 @@ adjacent467:
 	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
 	ADD $128, R16, R16
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap468
+	BHS wrap492
 	CMP R1, R17
-	BNE adjacent467
-	B done469
+	BNE adjacent491
+	B done493
 
-wrap468:
+wrap492:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent467
+	BNE adjacent491
 
-done469:
-	B rest465
+done493:
+	B rest489
 
-skip466:
+skip490:
+	SUB R10, R11, R19
+	CMP $8, R19
+	BNE apart494
+	SUB R11, R12, R19
+	CMP $8, R19
+	BNE apart494
+	SUB R12, R13, R19
+	CMP $8, R19
+	BNE apart494
 	PCALIGN $32
 
-scattered470:
+interleaved495:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf3695c // ldr q28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf3699d // ldr q29, [x12, x19]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0x3cf4695c // ldr q28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1b01 // fmla v1.2d, v24.2d, v28.d[1]
+	WORD $0x3cf4699d // ldr q29, [x12, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap496
+	CMP R1, R17
+	BNE interleaved495
+	B done497
+
+wrap496:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE interleaved495
+
+done497:
+	B rest489
+
+apart494:
+	PCALIGN $32
+
+scattered498:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -23494,34 +28577,33 @@ scattered470:
 	WORD $0xfc7469bf // ldr d31, [x13, x20]
 	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap471
+	BHS wrap499
 	CMP R1, R17
-	BNE scattered470
-	B done472
+	BNE scattered498
+	B done500
 
-wrap471:
+wrap499:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered470
+	BNE scattered498
 
-done472:
+done500:
 
-rest465:
+rest489:
 
-skip464:
+skip488:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip473
+	CBZ R19, skip501
 
-single474:
+single502:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -23533,67 +28615,41 @@ single474:
 	WORD $0xfc7469bf // ldr d31, [x13, x20]
 	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
 	SUBS $1, R19, R19
-	BGT single474
+	BGT single502
 
-skip473:
-	ADD R14, R7, R16
+skip501:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip504
+	MOVD sweep_outRow(R0), R16
 	MOVBU sweep_add(R0), R17
-	CBZ R17, skip475
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip477
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
+	CBZ R17, skip505
+	ADD R14, R7, R17
 	WORD $0xfd400238 // ldr d24, [x17, #0]
+	ADD R16, R17, R17
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R19, R17, R17
 	WORD $0xfd400238 // ldr d24, [x17, #0]
+	ADD R16, R17, R17
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	ADD R19, R17, R17
 	WORD $0xfd400238 // ldr d24, [x17, #0]
+	ADD R16, R17, R17
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	ADD R19, R17, R17
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	B done476
-
-skip477:
-	MOVD R16, R17
-	MOVD sweep_outRow(R0), R19
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R19, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	ADD R19, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	ADD R19, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	ADD R16, R17, R17
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 
-done476:
-
-skip475:
+skip505:
 	MOVD sweep_bias(R0), R17
-	CBZ R17, skip478
+	CBZ R17, skip506
 	ADD R14, R17, R17
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip480
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	B done479
-
-skip480:
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-
-done479:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 
-skip478:
+skip506:
 	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip481
+	CBZ R17, skip507
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -23609,54 +28665,92 @@ skip478:
 	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
 	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
-skip481:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip483
-	MOVD sweep_outRow(R0), R17
-	WORD $0xfd000200 // str d0, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xfd000201 // str d1, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xfd000202 // str d2, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0xfd000203 // str d3, [x16, #0]
-	B done482
+skip507:
+	ADD R14, R7, R17
+	WORD $0xfd000220 // str d0, [x17, #0]
+	ADD R16, R17, R17
+	WORD $0xfd000221 // str d1, [x17, #0]
+	ADD R16, R17, R17
+	WORD $0xfd000222 // str d2, [x17, #0]
+	ADD R16, R17, R17
+	WORD $0xfd000223 // str d3, [x17, #0]
+	ADD R16, R17, R17
+	B done503
 
-skip483:
-	MOVD sweep_outRow(R0), R17
-	WORD $0x3d800200 // str q0, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0x3d800201 // str q1, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0x3d800202 // str q2, [x16, #0]
-	ADD R17, R16, R16
-	WORD $0x3d800203 // str q3, [x16, #0]
+skip504:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip508
+	ADD R14, R7, R17
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 
-done482:
+skip508:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip509
+	ADD R14, R17, R17
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+
+skip509:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip510
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip510:
+	ADD R14, R7, R17
+	WORD $0x4c907220 // st1 {v0.16b}, [x17], x16
+	WORD $0x4c907221 // st1 {v1.16b}, [x17], x16
+	WORD $0x4c907222 // st1 {v2.16b}, [x17], x16
+	WORD $0x4c907223 // st1 {v3.16b}, [x17], x16
+
+done503:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $16, R14, R14
 	SUBS $1, R15, R15
-	BGT panel463
+	BGT panel487
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row462
+	BGT row486
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip461:
+skip485:
 	CMP $3, R6
-	BNE skip484
+	BNE skip511
 	// 3 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row485:
+row512:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -23668,13 +28762,12 @@ row485:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel486:
+panel513:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	ADD R16, R15, R15
+	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
+	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
@@ -23682,14 +28775,14 @@ panel486:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip487
+	BEQ skip514
 	MOVD sweep_leftStep(R0), R17
 	CMP $8, R17
-	BNE skip489
+	BNE skip516
 	MOVD 0(R16), R17
 	PCALIGN $32
 
-adjacent490:
+adjacent517:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -23740,31 +28833,30 @@ adjacent490:
 	WORD $0x4fdc1b02 // fmla v2.2d, v24.2d, v28.d[1]
 	ADD $128, R15, R15
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap491
+	BHS wrap518
 	CMP R1, R16
-	BNE adjacent490
-	B done492
+	BNE adjacent517
+	B done519
 
-wrap491:
+wrap518:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent490
+	BNE adjacent517
 
-done492:
-	B rest488
+done519:
+	B rest515
 
-skip489:
+skip516:
 	PCALIGN $32
 
-scattered493:
+scattered520:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc271f8 // ld1 {v24.16b}, [x15], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -23826,34 +28918,33 @@ scattered493:
 	WORD $0xfc73699e // ldr d30, [x12, x19]
 	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap494
+	BHS wrap521
 	CMP R1, R16
-	BNE scattered493
-	B done495
+	BNE scattered520
+	B done522
 
-wrap494:
+wrap521:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered493
+	BNE scattered520
 
-done495:
+done522:
 
-rest488:
+rest515:
 
-skip487:
+skip514:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip496
+	CBZ R17, skip523
 
-single497:
+single524:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc271f8 // ld1 {v24.16b}, [x15], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -23863,60 +28954,37 @@ single497:
 	WORD $0xfc73699e // ldr d30, [x12, x19]
 	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
 	SUBS $1, R17, R17
-	BGT single497
+	BGT single524
 
-skip496:
-	ADD R13, R7, R15
+skip523:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip526
+	MOVD sweep_outRow(R0), R15
 	MOVBU sweep_add(R0), R16
-	CBZ R16, skip498
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip500
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
+	CBZ R16, skip527
+	ADD R13, R7, R16
 	WORD $0xfd400218 // ldr d24, [x16, #0]
+	ADD R15, R16, R16
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R17, R16, R16
 	WORD $0xfd400218 // ldr d24, [x16, #0]
+	ADD R15, R16, R16
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	ADD R17, R16, R16
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	B done499
-
-skip500:
-	MOVD R15, R16
-	MOVD sweep_outRow(R0), R17
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R17, R16, R16
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	ADD R17, R16, R16
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	ADD R15, R16, R16
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 
-done499:
-
-skip498:
+skip527:
 	MOVD sweep_bias(R0), R16
-	CBZ R16, skip501
+	CBZ R16, skip528
 	ADD R13, R16, R16
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip503
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	B done502
-
-skip503:
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-
-done502:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 
-skip501:
+skip528:
 	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip504
+	CBZ R16, skip529
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -23929,50 +28997,83 @@ skip501:
 	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
 	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
-skip504:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip506
-	MOVD sweep_outRow(R0), R16
-	WORD $0xfd0001e0 // str d0, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xfd0001e1 // str d1, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0xfd0001e2 // str d2, [x15, #0]
-	B done505
+skip529:
+	ADD R13, R7, R16
+	WORD $0xfd000200 // str d0, [x16, #0]
+	ADD R15, R16, R16
+	WORD $0xfd000201 // str d1, [x16, #0]
+	ADD R15, R16, R16
+	WORD $0xfd000202 // str d2, [x16, #0]
+	ADD R15, R16, R16
+	B done525
 
-skip506:
-	MOVD sweep_outRow(R0), R16
-	WORD $0x3d8001e0 // str q0, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0x3d8001e1 // str q1, [x15, #0]
-	ADD R16, R15, R15
-	WORD $0x3d8001e2 // str q2, [x15, #0]
+skip526:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip530
+	ADD R13, R7, R16
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 
-done505:
+skip530:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip531
+	ADD R13, R16, R16
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+
+skip531:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip532
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+
+skip532:
+	ADD R13, R7, R16
+	WORD $0x4c8f7200 // st1 {v0.16b}, [x16], x15
+	WORD $0x4c8f7201 // st1 {v1.16b}, [x16], x15
+	WORD $0x4c8f7202 // st1 {v2.16b}, [x16], x15
+
+done525:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $16, R13, R13
 	SUBS $1, R14, R14
-	BGT panel486
+	BGT panel513
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row485
+	BGT row512
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip484:
+skip511:
 	CMP $2, R6
-	BNE skip507
+	BNE skip533
 	// 2 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row508:
+row534:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -23982,25 +29083,24 @@ row508:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel509:
+panel535:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
+	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
 	WORD $0x6f00e400 // movi v0.2d, #0
 	WORD $0x6f00e401 // movi v1.2d, #0
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip510
+	BEQ skip536
 	MOVD sweep_leftStep(R0), R16
 	CMP $8, R16
-	BNE skip512
+	BNE skip538
 	MOVD 0(R15), R16
 	PCALIGN $32
 
-adjacent513:
+adjacent539:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -24039,31 +29139,30 @@ adjacent513:
 	WORD $0x4fdb1b01 // fmla v1.2d, v24.2d, v27.d[1]
 	ADD $128, R14, R14
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap514
+	BHS wrap540
 	CMP R1, R15
-	BNE adjacent513
-	B done515
+	BNE adjacent539
+	B done541
 
-wrap514:
+wrap540:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent513
+	BNE adjacent539
 
-done515:
-	B rest511
+done541:
+	B rest537
 
-skip512:
+skip538:
 	PCALIGN $32
 
-scattered516:
+scattered542:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc271d8 // ld1 {v24.16b}, [x14], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -24109,34 +29208,33 @@ scattered516:
 	WORD $0xfc71697d // ldr d29, [x11, x17]
 	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap517
+	BHS wrap543
 	CMP R1, R15
-	BNE scattered516
-	B done518
+	BNE scattered542
+	B done544
 
-wrap517:
+wrap543:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered516
+	BNE scattered542
 
-done518:
+done544:
 
-rest511:
+rest537:
 
-skip510:
+skip536:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip519
+	CBZ R16, skip545
 
-single520:
+single546:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc271d8 // ld1 {v24.16b}, [x14], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -24144,53 +29242,33 @@ single520:
 	WORD $0xfc71697d // ldr d29, [x11, x17]
 	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
 	SUBS $1, R16, R16
-	BGT single520
+	BGT single546
 
-skip519:
-	ADD R12, R7, R14
+skip545:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip548
+	MOVD sweep_outRow(R0), R14
 	MOVBU sweep_add(R0), R15
-	CBZ R15, skip521
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip523
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
+	CBZ R15, skip549
+	ADD R12, R7, R15
 	WORD $0xfd4001f8 // ldr d24, [x15, #0]
+	ADD R14, R15, R15
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R16, R15, R15
 	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	B done522
-
-skip523:
-	MOVD R14, R15
-	MOVD sweep_outRow(R0), R16
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	ADD R16, R15, R15
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	ADD R14, R15, R15
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 
-done522:
-
-skip521:
+skip549:
 	MOVD sweep_bias(R0), R15
-	CBZ R15, skip524
+	CBZ R15, skip550
 	ADD R12, R15, R15
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip526
 	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	B done525
-
-skip526:
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-
-done525:
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 
-skip524:
+skip550:
 	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip527
+	CBZ R15, skip551
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
@@ -24200,44 +29278,72 @@ skip524:
 	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
 	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
-skip527:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip529
-	MOVD sweep_outRow(R0), R15
-	WORD $0xfd0001c0 // str d0, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0xfd0001c1 // str d1, [x14, #0]
-	B done528
+skip551:
+	ADD R12, R7, R15
+	WORD $0xfd0001e0 // str d0, [x15, #0]
+	ADD R14, R15, R15
+	WORD $0xfd0001e1 // str d1, [x15, #0]
+	ADD R14, R15, R15
+	B done547
 
-skip529:
-	MOVD sweep_outRow(R0), R15
-	WORD $0x3d8001c0 // str q0, [x14, #0]
-	ADD R15, R14, R14
-	WORD $0x3d8001c1 // str q1, [x14, #0]
+skip548:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip552
+	ADD R12, R7, R15
+	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 
-done528:
+skip552:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip553
+	ADD R12, R15, R15
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+
+skip553:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip554
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+
+skip554:
+	ADD R12, R7, R15
+	WORD $0x4c8e71e0 // st1 {v0.16b}, [x15], x14
+	WORD $0x4c8e71e1 // st1 {v1.16b}, [x15], x14
+
+done547:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $16, R12, R12
 	SUBS $1, R13, R13
-	BGT panel509
+	BGT panel535
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row508
+	BGT row534
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip507:
+skip533:
 	// 1 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row530:
+row555:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -24245,7 +29351,7 @@ row530:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel531:
+panel556:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -24253,14 +29359,14 @@ panel531:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip532
+	BEQ skip557
 	MOVD sweep_leftStep(R0), R15
 	CMP $8, R15
-	BNE skip534
+	BNE skip559
 	MOVD 0(R14), R15
 	PCALIGN $32
 
-adjacent535:
+adjacent560:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0x3dc001b8 // ldr q24, [x13, #0]
@@ -24287,31 +29393,30 @@ adjacent535:
 	WORD $0x4fda1b00 // fmla v0.2d, v24.2d, v26.d[1]
 	ADD $128, R13, R13
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap536
+	BHS wrap561
 	CMP R1, R14
-	BNE adjacent535
-	B done537
+	BNE adjacent560
+	B done562
 
-wrap536:
+wrap561:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent535
+	BNE adjacent560
 
-done537:
-	B rest533
+done562:
+	B rest558
 
-skip534:
+skip559:
 	PCALIGN $32
 
-scattered538:
+scattered563:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc271b8 // ld1 {v24.16b}, [x13], x2
 	WORD $0xfc6f695c // ldr d28, [x10, x15]
@@ -24341,106 +29446,113 @@ scattered538:
 	WORD $0xfc70695c // ldr d28, [x10, x16]
 	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	ADD R5, R3, R3
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap539
+	BHS wrap564
 	CMP R1, R14
-	BNE scattered538
-	B done540
+	BNE scattered563
+	B done565
 
-wrap539:
+wrap564:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered538
+	BNE scattered563
 
-done540:
+done565:
 
-rest533:
+rest558:
 
-skip532:
+skip557:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip541
+	CBZ R15, skip566
 
-single542:
+single567:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc271b8 // ld1 {v24.16b}, [x13], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
 	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
 	SUBS $1, R15, R15
-	BGT single542
+	BGT single567
 
-skip541:
-	ADD R11, R7, R13
+skip566:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip569
+	MOVD sweep_outRow(R0), R13
 	MOVBU sweep_add(R0), R14
-	CBZ R14, skip543
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip545
-	MOVD sweep_outRow(R0), R14
-	WORD $0xfd4001b8 // ldr d24, [x13, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	B done544
-
-skip545:
-	MOVD sweep_outRow(R0), R14
-	WORD $0x3dc001b8 // ldr q24, [x13, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-
-done544:
-
-skip543:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip546
-	ADD R11, R14, R14
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip548
+	CBZ R14, skip570
+	ADD R11, R7, R14
 	WORD $0xfd4001d8 // ldr d24, [x14, #0]
-	B done547
-
-skip548:
-	WORD $0x3dc001d8 // ldr q24, [x14, #0]
-
-done547:
+	ADD R13, R14, R14
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 
-skip546:
+skip570:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip571
+	ADD R11, R14, R14
+	WORD $0xfd4001d8 // ldr d24, [x14, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+
+skip571:
 	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip549
+	CBZ R14, skip572
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
 	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
 	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
 	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
 
-skip549:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip551
-	MOVD sweep_outRow(R0), R14
-	WORD $0xfd0001a0 // str d0, [x13, #0]
-	B done550
+skip572:
+	ADD R11, R7, R14
+	WORD $0xfd0001c0 // str d0, [x14, #0]
+	ADD R13, R14, R14
+	B done568
 
-skip551:
-	MOVD sweep_outRow(R0), R14
-	WORD $0x3d8001a0 // str q0, [x13, #0]
+skip569:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip573
+	ADD R11, R7, R14
+	WORD $0x4ccd71d8 // ld1 {v24.16b}, [x14], x13
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 
-done550:
+skip573:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip574
+	ADD R11, R14, R14
+	WORD $0x3dc001d8 // ldr q24, [x14, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+
+skip574:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip575
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+
+skip575:
+	ADD R11, R7, R14
+	WORD $0x4c8d71c0 // st1 {v0.16b}, [x14], x13
+
+done568:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $16, R11, R11
 	SUBS $1, R12, R12
-	BGT panel531
+	BGT panel556
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row530
+	BGT row555
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET

@@ -13,11 +13,33 @@ TEXT ·tileCopyVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -26,23 +48,23 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -51,22 +73,22 @@ rest5:
 	WORD $0x3dc000c0 // ldr q0, [x6, #0]
 	ADD R4, R2, R6
 	WORD $0xbd4000c0 // ldr s0, [x6, #0]
-	TBZ $3, R5, part42
+	TBZ $3, R5, part62
 	WORD $0xfd4000c0 // ldr d0, [x6, #0]
-	TBZ $2, R5, part42
+	TBZ $2, R5, part62
 	ADD $8, R6, R6
 	WORD $0x4d4080c0 // ld1 {v0.s}[2], [x6]
 
-part42:
+part62:
 	ADD R4, R1, R4
 	WORD $0xbd000080 // str s0, [x4, #0]
-	TBZ $3, R5, part50
+	TBZ $3, R5, part70
 	WORD $0xfd000080 // str d0, [x4, #0]
-	TBZ $2, R5, part50
+	TBZ $2, R5, part70
 	ADD $8, R4, R4
 	WORD $0x4d008080 // st1 {v0.s}[2], [x4]
 
-part50:
+part70:
 
 done2:
 	MOVD dst_Step+8(FP), R4
@@ -89,7 +111,7 @@ TEXT ·tileCopySNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
@@ -97,24 +119,41 @@ loop4:
 	ADD R4, R1, R6
 	WORD $0xad0000c0 // stp q0, q0, [x6, #0]
 	WORD $0xad0100c0 // stp q0, q0, [x6, #32]
-	ADD $64, R4, R4
+	WORD $0xad0200c0 // stp q0, q0, [x6, #64]
+	WORD $0xad0300c0 // stp q0, q0, [x6, #96]
+	ADD $128, R4, R4
 	CMP R5, R4
 	BLE loop4
 
 rest3:
 	CMP R0, R4
 	BEQ done2
-	ADD $-16, R0, R5
+	ADD $-64, R0, R5
 	CMP R5, R4
 	BGT rest5
 
 loop6:
-	WORD $0x3ca46820 // str q0, [x1, x4]
-	ADD $16, R4, R4
+	ADD R4, R1, R6
+	WORD $0xad0000c0 // stp q0, q0, [x6, #0]
+	WORD $0xad0100c0 // stp q0, q0, [x6, #32]
+	ADD $64, R4, R4
 	CMP R5, R4
 	BLE loop6
 
 rest5:
+	CMP R0, R4
+	BEQ done2
+	ADD $-16, R0, R5
+	CMP R5, R4
+	BGT rest7
+
+loop8:
+	WORD $0x3ca46820 // str q0, [x1, x4]
+	ADD $16, R4, R4
+	CMP R5, R4
+	BLE loop8
+
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -123,13 +162,13 @@ rest5:
 	WORD $0x3dc000c1 // ldr q1, [x6, #0]
 	ADD R4, R1, R4
 	WORD $0xbd000080 // str s0, [x4, #0]
-	TBZ $3, R5, part40
+	TBZ $3, R5, part55
 	WORD $0xfd000080 // str d0, [x4, #0]
-	TBZ $2, R5, part40
+	TBZ $2, R5, part55
 	ADD $8, R4, R4
 	WORD $0x4d008080 // st1 {v0.s}[2], [x4]
 
-part40:
+part55:
 
 done2:
 	MOVD dst_Step+8(FP), R4
@@ -151,11 +190,42 @@ TEXT ·tileNegVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x3dc008e8 // ldr q8, [x7, #32]
+	WORD $0x6e201d00 // eor v0.16b, v8.16b, v0.16b
+	WORD $0x6e211d01 // eor v1.16b, v8.16b, v1.16b
+	WORD $0x6e221d02 // eor v2.16b, v8.16b, v2.16b
+	WORD $0x6e231d03 // eor v3.16b, v8.16b, v3.16b
+	WORD $0x6e241d04 // eor v4.16b, v8.16b, v4.16b
+	WORD $0x6e251d05 // eor v5.16b, v8.16b, v5.16b
+	WORD $0x6e261d06 // eor v6.16b, v8.16b, v6.16b
+	WORD $0x6e271d07 // eor v7.16b, v8.16b, v7.16b
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -169,25 +239,25 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x3dc008e1 // ldr q1, [x7, #32]
 	WORD $0x6e201c20 // eor v0.16b, v1.16b, v0.16b
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -196,24 +266,24 @@ rest5:
 	WORD $0x3dc000c0 // ldr q0, [x6, #0]
 	ADD R4, R2, R6
 	WORD $0xbd4000c0 // ldr s0, [x6, #0]
-	TBZ $3, R5, part49
+	TBZ $3, R5, part78
 	WORD $0xfd4000c0 // ldr d0, [x6, #0]
-	TBZ $2, R5, part49
+	TBZ $2, R5, part78
 	ADD $8, R6, R6
 	WORD $0x4d4080c0 // ld1 {v0.s}[2], [x6]
 
-part49:
+part78:
 	WORD $0x3dc008e1 // ldr q1, [x7, #32]
 	WORD $0x6e201c20 // eor v0.16b, v1.16b, v0.16b
 	ADD R4, R1, R4
 	WORD $0xbd000080 // str s0, [x4, #0]
-	TBZ $3, R5, part59
+	TBZ $3, R5, part88
 	WORD $0xfd000080 // str d0, [x4, #0]
-	TBZ $2, R5, part59
+	TBZ $2, R5, part88
 	ADD $8, R4, R4
 	WORD $0x4d008080 // st1 {v0.s}[2], [x4]
 
-part59:
+part88:
 
 done2:
 	MOVD dst_Step+8(FP), R4
@@ -235,11 +305,42 @@ TEXT ·tileAbsVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x3dc008e8 // ldr q8, [x7, #32]
+	WORD $0x4e681c00 // bic v0.16b, v0.16b, v8.16b
+	WORD $0x4e681c21 // bic v1.16b, v1.16b, v8.16b
+	WORD $0x4e681c42 // bic v2.16b, v2.16b, v8.16b
+	WORD $0x4e681c63 // bic v3.16b, v3.16b, v8.16b
+	WORD $0x4e681c84 // bic v4.16b, v4.16b, v8.16b
+	WORD $0x4e681ca5 // bic v5.16b, v5.16b, v8.16b
+	WORD $0x4e681cc6 // bic v6.16b, v6.16b, v8.16b
+	WORD $0x4e681ce7 // bic v7.16b, v7.16b, v8.16b
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -253,25 +354,25 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x3dc008e1 // ldr q1, [x7, #32]
 	WORD $0x4e611c00 // bic v0.16b, v0.16b, v1.16b
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -280,24 +381,24 @@ rest5:
 	WORD $0x3dc000c0 // ldr q0, [x6, #0]
 	ADD R4, R2, R6
 	WORD $0xbd4000c0 // ldr s0, [x6, #0]
-	TBZ $3, R5, part49
+	TBZ $3, R5, part78
 	WORD $0xfd4000c0 // ldr d0, [x6, #0]
-	TBZ $2, R5, part49
+	TBZ $2, R5, part78
 	ADD $8, R6, R6
 	WORD $0x4d4080c0 // ld1 {v0.s}[2], [x6]
 
-part49:
+part78:
 	WORD $0x3dc008e1 // ldr q1, [x7, #32]
 	WORD $0x4e611c00 // bic v0.16b, v0.16b, v1.16b
 	ADD R4, R1, R4
 	WORD $0xbd000080 // str s0, [x4, #0]
-	TBZ $3, R5, part59
+	TBZ $3, R5, part88
 	WORD $0xfd000080 // str d0, [x4, #0]
-	TBZ $2, R5, part59
+	TBZ $2, R5, part88
 	ADD $8, R4, R4
 	WORD $0x4d008080 // st1 {v0.s}[2], [x4]
 
-part59:
+part88:
 
 done2:
 	MOVD dst_Step+8(FP), R4
@@ -319,30 +420,42 @@ TEXT ·tileSignVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-32, R0, R5
+	ADD $-64, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
-	WORD $0x3dc004e2 // ldr q2, [x7, #16]
-	WORD $0x6ea2e403 // fcmgt v3.4s, v0.4s, v2.4s
-	WORD $0x6ea2e422 // fcmgt v2.4s, v1.4s, v2.4s
-	WORD $0x3dc00ce4 // ldr q4, [x7, #48]
-	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
-	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
 	WORD $0x3dc004e4 // ldr q4, [x7, #16]
-	WORD $0x6ea0e480 // fcmgt v0.4s, v4.4s, v0.4s
-	WORD $0x6ea1e481 // fcmgt v1.4s, v4.4s, v1.4s
-	WORD $0x3dc00ce4 // ldr q4, [x7, #48]
-	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
-	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
-	WORD $0x4ea0d460 // fsub v0.4s, v3.4s, v0.4s
-	WORD $0x4ea1d441 // fsub v1.4s, v2.4s, v1.4s
+	WORD $0x6ea4e405 // fcmgt v5.4s, v0.4s, v4.4s
+	WORD $0x6ea4e426 // fcmgt v6.4s, v1.4s, v4.4s
+	WORD $0x6ea4e447 // fcmgt v7.4s, v2.4s, v4.4s
+	WORD $0x6ea4e464 // fcmgt v4.4s, v3.4s, v4.4s
+	WORD $0x3dc00ce8 // ldr q8, [x7, #48]
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x3dc004e8 // ldr q8, [x7, #16]
+	WORD $0x6ea0e500 // fcmgt v0.4s, v8.4s, v0.4s
+	WORD $0x6ea1e501 // fcmgt v1.4s, v8.4s, v1.4s
+	WORD $0x6ea2e502 // fcmgt v2.4s, v8.4s, v2.4s
+	WORD $0x6ea3e503 // fcmgt v3.4s, v8.4s, v3.4s
+	WORD $0x3dc00ce8 // ldr q8, [x7, #48]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4ea0d4a0 // fsub v0.4s, v5.4s, v0.4s
+	WORD $0x4ea1d4c1 // fsub v1.4s, v6.4s, v1.4s
+	WORD $0x4ea2d4e2 // fsub v2.4s, v7.4s, v2.4s
+	WORD $0x4ea3d483 // fsub v3.4s, v4.4s, v3.4s
 	ADD R4, R1, R6
 	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
-	ADD $32, R4, R4
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	ADD $64, R4, R4
 	CMP R5, R4
 	BLE loop4
 
@@ -378,13 +491,13 @@ rest5:
 	WORD $0x3dc000c0 // ldr q0, [x6, #0]
 	ADD R4, R2, R6
 	WORD $0xbd4000c0 // ldr s0, [x6, #0]
-	TBZ $3, R5, part63
+	TBZ $3, R5, part75
 	WORD $0xfd4000c0 // ldr d0, [x6, #0]
-	TBZ $2, R5, part63
+	TBZ $2, R5, part75
 	ADD $8, R6, R6
 	WORD $0x4d4080c0 // ld1 {v0.s}[2], [x6]
 
-part63:
+part75:
 	WORD $0x3dc004e1 // ldr q1, [x7, #16]
 	WORD $0x6ea1e401 // fcmgt v1.4s, v0.4s, v1.4s
 	WORD $0x3dc00ce2 // ldr q2, [x7, #48]
@@ -396,13 +509,13 @@ part63:
 	WORD $0x4ea0d420 // fsub v0.4s, v1.4s, v0.4s
 	ADD R4, R1, R4
 	WORD $0xbd000080 // str s0, [x4, #0]
-	TBZ $3, R5, part80
+	TBZ $3, R5, part92
 	WORD $0xfd000080 // str d0, [x4, #0]
-	TBZ $2, R5, part80
+	TBZ $2, R5, part92
 	ADD $8, R4, R4
 	WORD $0x4d008080 // st1 {v0.s}[2], [x4]
 
-part80:
+part92:
 
 done2:
 	MOVD dst_Step+8(FP), R4
@@ -424,11 +537,41 @@ TEXT ·tileFloorVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x4e219800 // frintm v0.4s, v0.4s
+	WORD $0x4e219821 // frintm v1.4s, v1.4s
+	WORD $0x4e219842 // frintm v2.4s, v2.4s
+	WORD $0x4e219863 // frintm v3.4s, v3.4s
+	WORD $0x4e219884 // frintm v4.4s, v4.4s
+	WORD $0x4e2198a5 // frintm v5.4s, v5.4s
+	WORD $0x4e2198c6 // frintm v6.4s, v6.4s
+	WORD $0x4e2198e7 // frintm v7.4s, v7.4s
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -441,24 +584,24 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x4e219800 // frintm v0.4s, v0.4s
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -467,23 +610,23 @@ rest5:
 	WORD $0x3dc000c0 // ldr q0, [x6, #0]
 	ADD R4, R2, R6
 	WORD $0xbd4000c0 // ldr s0, [x6, #0]
-	TBZ $3, R5, part47
+	TBZ $3, R5, part75
 	WORD $0xfd4000c0 // ldr d0, [x6, #0]
-	TBZ $2, R5, part47
+	TBZ $2, R5, part75
 	ADD $8, R6, R6
 	WORD $0x4d4080c0 // ld1 {v0.s}[2], [x6]
 
-part47:
+part75:
 	WORD $0x4e219800 // frintm v0.4s, v0.4s
 	ADD R4, R1, R4
 	WORD $0xbd000080 // str s0, [x4, #0]
-	TBZ $3, R5, part56
+	TBZ $3, R5, part84
 	WORD $0xfd000080 // str d0, [x4, #0]
-	TBZ $2, R5, part56
+	TBZ $2, R5, part84
 	ADD $8, R4, R4
 	WORD $0x4d008080 // st1 {v0.s}[2], [x4]
 
-part56:
+part84:
 
 done2:
 	MOVD dst_Step+8(FP), R4
@@ -505,11 +648,41 @@ TEXT ·tileCeilVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x4ea18800 // frintp v0.4s, v0.4s
+	WORD $0x4ea18821 // frintp v1.4s, v1.4s
+	WORD $0x4ea18842 // frintp v2.4s, v2.4s
+	WORD $0x4ea18863 // frintp v3.4s, v3.4s
+	WORD $0x4ea18884 // frintp v4.4s, v4.4s
+	WORD $0x4ea188a5 // frintp v5.4s, v5.4s
+	WORD $0x4ea188c6 // frintp v6.4s, v6.4s
+	WORD $0x4ea188e7 // frintp v7.4s, v7.4s
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -522,24 +695,24 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x4ea18800 // frintp v0.4s, v0.4s
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -548,23 +721,23 @@ rest5:
 	WORD $0x3dc000c0 // ldr q0, [x6, #0]
 	ADD R4, R2, R6
 	WORD $0xbd4000c0 // ldr s0, [x6, #0]
-	TBZ $3, R5, part47
+	TBZ $3, R5, part75
 	WORD $0xfd4000c0 // ldr d0, [x6, #0]
-	TBZ $2, R5, part47
+	TBZ $2, R5, part75
 	ADD $8, R6, R6
 	WORD $0x4d4080c0 // ld1 {v0.s}[2], [x6]
 
-part47:
+part75:
 	WORD $0x4ea18800 // frintp v0.4s, v0.4s
 	ADD R4, R1, R4
 	WORD $0xbd000080 // str s0, [x4, #0]
-	TBZ $3, R5, part56
+	TBZ $3, R5, part84
 	WORD $0xfd000080 // str d0, [x4, #0]
-	TBZ $2, R5, part56
+	TBZ $2, R5, part84
 	ADD $8, R4, R4
 	WORD $0x4d008080 // st1 {v0.s}[2], [x4]
 
-part56:
+part84:
 
 done2:
 	MOVD dst_Step+8(FP), R4
@@ -586,18 +759,22 @@ TEXT ·tileSqrtVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-32, R0, R5
+	ADD $-64, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
 	WORD $0x6ea1f800 // fsqrt v0.4s, v0.4s
 	WORD $0x6ea1f821 // fsqrt v1.4s, v1.4s
+	WORD $0x6ea1f842 // fsqrt v2.4s, v2.4s
+	WORD $0x6ea1f863 // fsqrt v3.4s, v3.4s
 	ADD R4, R1, R6
 	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
-	ADD $32, R4, R4
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	ADD $64, R4, R4
 	CMP R5, R4
 	BLE loop4
 
@@ -625,23 +802,23 @@ rest5:
 	WORD $0x3dc000c0 // ldr q0, [x6, #0]
 	ADD R4, R2, R6
 	WORD $0xbd4000c0 // ldr s0, [x6, #0]
-	TBZ $3, R5, part43
+	TBZ $3, R5, part47
 	WORD $0xfd4000c0 // ldr d0, [x6, #0]
-	TBZ $2, R5, part43
+	TBZ $2, R5, part47
 	ADD $8, R6, R6
 	WORD $0x4d4080c0 // ld1 {v0.s}[2], [x6]
 
-part43:
+part47:
 	WORD $0x6ea1f800 // fsqrt v0.4s, v0.4s
 	ADD R4, R1, R4
 	WORD $0xbd000080 // str s0, [x4, #0]
-	TBZ $3, R5, part52
+	TBZ $3, R5, part56
 	WORD $0xfd000080 // str d0, [x4, #0]
-	TBZ $2, R5, part52
+	TBZ $2, R5, part56
 	ADD $8, R4, R4
 	WORD $0x4d008080 // st1 {v0.s}[2], [x4]
 
-part52:
+part56:
 
 done2:
 	MOVD dst_Step+8(FP), R4
@@ -663,11 +840,60 @@ TEXT ·tileReLUVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x3dc004e8 // ldr q8, [x7, #16]
+	WORD $0x6ea0e509 // fcmgt v9.4s, v8.4s, v0.4s
+	WORD $0x6ea1e50a // fcmgt v10.4s, v8.4s, v1.4s
+	WORD $0x6ea2e50b // fcmgt v11.4s, v8.4s, v2.4s
+	WORD $0x6ea3e50c // fcmgt v12.4s, v8.4s, v3.4s
+	WORD $0x6ea4e50d // fcmgt v13.4s, v8.4s, v4.4s
+	WORD $0x6ea5e50e // fcmgt v14.4s, v8.4s, v5.4s
+	WORD $0x6ea6e50f // fcmgt v15.4s, v8.4s, v6.4s
+	WORD $0x6ea7e508 // fcmgt v8.4s, v8.4s, v7.4s
+	WORD $0x3dc008f0 // ldr q16, [x7, #32]
+	WORD $0x4e701c00 // bic v0.16b, v0.16b, v16.16b
+	WORD $0x4e701c21 // bic v1.16b, v1.16b, v16.16b
+	WORD $0x4e701c42 // bic v2.16b, v2.16b, v16.16b
+	WORD $0x4e701c63 // bic v3.16b, v3.16b, v16.16b
+	WORD $0x4e701c84 // bic v4.16b, v4.16b, v16.16b
+	WORD $0x4e701ca5 // bic v5.16b, v5.16b, v16.16b
+	WORD $0x4e701cc6 // bic v6.16b, v6.16b, v16.16b
+	WORD $0x4e701ce7 // bic v7.16b, v7.16b, v16.16b
+	WORD $0x3dc008f0 // ldr q16, [x7, #32]
+	WORD $0x6e601e09 // bsl v9.16b, v16.16b, v0.16b
+	WORD $0x6e611e0a // bsl v10.16b, v16.16b, v1.16b
+	WORD $0x6e621e0b // bsl v11.16b, v16.16b, v2.16b
+	WORD $0x6e631e0c // bsl v12.16b, v16.16b, v3.16b
+	WORD $0x6e641e0d // bsl v13.16b, v16.16b, v4.16b
+	WORD $0x6e651e0e // bsl v14.16b, v16.16b, v5.16b
+	WORD $0x6e661e0f // bsl v15.16b, v16.16b, v6.16b
+	WORD $0x6e671e08 // bsl v8.16b, v16.16b, v7.16b
+	ADD R4, R1, R6
+	WORD $0xad0028c9 // stp q9, q10, [x6, #0]
+	WORD $0xad0130cb // stp q11, q12, [x6, #32]
+	WORD $0xad0238cd // stp q13, q14, [x6, #64]
+	WORD $0xad0320cf // stp q15, q8, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -691,16 +917,16 @@ loop4:
 	WORD $0xad0110c7 // stp q7, q4, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x3dc004e1 // ldr q1, [x7, #16]
 	WORD $0x6ea0e421 // fcmgt v1.4s, v1.4s, v0.4s
@@ -711,9 +937,9 @@ loop6:
 	WORD $0x3ca46821 // str q1, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -722,13 +948,13 @@ rest5:
 	WORD $0x3dc000c0 // ldr q0, [x6, #0]
 	ADD R4, R2, R6
 	WORD $0xbd4000c0 // ldr s0, [x6, #0]
-	TBZ $3, R5, part68
+	TBZ $3, R5, part123
 	WORD $0xfd4000c0 // ldr d0, [x6, #0]
-	TBZ $2, R5, part68
+	TBZ $2, R5, part123
 	ADD $8, R6, R6
 	WORD $0x4d4080c0 // ld1 {v0.s}[2], [x6]
 
-part68:
+part123:
 	WORD $0x3dc004e1 // ldr q1, [x7, #16]
 	WORD $0x6ea0e421 // fcmgt v1.4s, v1.4s, v0.4s
 	WORD $0x3dc008e2 // ldr q2, [x7, #32]
@@ -737,13 +963,13 @@ part68:
 	WORD $0x6e601c41 // bsl v1.16b, v2.16b, v0.16b
 	ADD R4, R1, R4
 	WORD $0xbd000081 // str s1, [x4, #0]
-	TBZ $3, R5, part83
+	TBZ $3, R5, part138
 	WORD $0xfd000081 // str d1, [x4, #0]
-	TBZ $2, R5, part83
+	TBZ $2, R5, part138
 	ADD $8, R4, R4
 	WORD $0x4d008081 // st1 {v1.s}[2], [x4]
 
-part83:
+part138:
 
 done2:
 	MOVD dst_Step+8(FP), R4
@@ -766,11 +992,46 @@ TEXT ·tileAddVVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	WORD $0x4e29d421 // fadd v1.4s, v1.4s, v9.4s
+	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
+	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -786,25 +1047,25 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -813,32 +1074,32 @@ rest5:
 	WORD $0x3dc000e0 // ldr q0, [x7, #0]
 	ADD R5, R2, R7
 	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part52
+	TBZ $3, R6, part85
 	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part52
+	TBZ $2, R6, part85
 	ADD $8, R7, R7
 	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
 
-part52:
+part85:
 	ADD R5, R3, R7
 	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part60
+	TBZ $3, R6, part93
 	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part60
+	TBZ $2, R6, part93
 	ADD $8, R7, R7
 	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
 
-part60:
+part93:
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	ADD R5, R1, R5
 	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part69
+	TBZ $3, R6, part102
 	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part69
+	TBZ $2, R6, part102
 	ADD $8, R5, R5
 	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
 
-part69:
+part102:
 
 done2:
 	MOVD dst_Step+8(FP), R5
@@ -864,11 +1125,41 @@ TEXT ·tileAddVSNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4e20d421 // fadd v1.4s, v1.4s, v0.4s
+	WORD $0x4e20d442 // fadd v2.4s, v2.4s, v0.4s
+	WORD $0x4e20d463 // fadd v3.4s, v3.4s, v0.4s
+	WORD $0x4e20d484 // fadd v4.4s, v4.4s, v0.4s
+	WORD $0x4e20d4a5 // fadd v5.4s, v5.4s, v0.4s
+	WORD $0x4e20d4c6 // fadd v6.4s, v6.4s, v0.4s
+	WORD $0x4e20d4e7 // fadd v7.4s, v7.4s, v0.4s
+	WORD $0x4e20d508 // fadd v8.4s, v8.4s, v0.4s
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -881,24 +1172,24 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x4e20d421 // fadd v1.4s, v1.4s, v0.4s
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -907,23 +1198,23 @@ rest5:
 	WORD $0x3dc000e1 // ldr q1, [x7, #0]
 	ADD R5, R2, R7
 	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part50
+	TBZ $3, R6, part78
 	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part50
+	TBZ $2, R6, part78
 	ADD $8, R7, R7
 	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
 
-part50:
+part78:
 	WORD $0x4e20d420 // fadd v0.4s, v1.4s, v0.4s
 	ADD R5, R1, R5
 	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part59
+	TBZ $3, R6, part87
 	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part59
+	TBZ $2, R6, part87
 	ADD $8, R5, R5
 	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
 
-part59:
+part87:
 
 done2:
 	MOVD dst_Step+8(FP), R5
@@ -948,11 +1239,46 @@ TEXT ·tileSubVVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	WORD $0x4eacd484 // fsub v4.4s, v4.4s, v12.4s
+	WORD $0x4eadd4a5 // fsub v5.4s, v5.4s, v13.4s
+	WORD $0x4eaed4c6 // fsub v6.4s, v6.4s, v14.4s
+	WORD $0x4eafd4e7 // fsub v7.4s, v7.4s, v15.4s
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -968,25 +1294,25 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4ea1d400 // fsub v0.4s, v0.4s, v1.4s
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -995,32 +1321,32 @@ rest5:
 	WORD $0x3dc000e0 // ldr q0, [x7, #0]
 	ADD R5, R2, R7
 	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part52
+	TBZ $3, R6, part85
 	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part52
+	TBZ $2, R6, part85
 	ADD $8, R7, R7
 	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
 
-part52:
+part85:
 	ADD R5, R3, R7
 	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part60
+	TBZ $3, R6, part93
 	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part60
+	TBZ $2, R6, part93
 	ADD $8, R7, R7
 	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
 
-part60:
+part93:
 	WORD $0x4ea1d400 // fsub v0.4s, v0.4s, v1.4s
 	ADD R5, R1, R5
 	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part69
+	TBZ $3, R6, part102
 	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part69
+	TBZ $2, R6, part102
 	ADD $8, R5, R5
 	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
 
-part69:
+part102:
 
 done2:
 	MOVD dst_Step+8(FP), R5
@@ -1046,11 +1372,41 @@ TEXT ·tileSubVSNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4ea0d421 // fsub v1.4s, v1.4s, v0.4s
+	WORD $0x4ea0d442 // fsub v2.4s, v2.4s, v0.4s
+	WORD $0x4ea0d463 // fsub v3.4s, v3.4s, v0.4s
+	WORD $0x4ea0d484 // fsub v4.4s, v4.4s, v0.4s
+	WORD $0x4ea0d4a5 // fsub v5.4s, v5.4s, v0.4s
+	WORD $0x4ea0d4c6 // fsub v6.4s, v6.4s, v0.4s
+	WORD $0x4ea0d4e7 // fsub v7.4s, v7.4s, v0.4s
+	WORD $0x4ea0d508 // fsub v8.4s, v8.4s, v0.4s
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -1063,24 +1419,24 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x4ea0d421 // fsub v1.4s, v1.4s, v0.4s
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -1089,23 +1445,23 @@ rest5:
 	WORD $0x3dc000e1 // ldr q1, [x7, #0]
 	ADD R5, R2, R7
 	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part50
+	TBZ $3, R6, part78
 	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part50
+	TBZ $2, R6, part78
 	ADD $8, R7, R7
 	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
 
-part50:
+part78:
 	WORD $0x4ea0d420 // fsub v0.4s, v1.4s, v0.4s
 	ADD R5, R1, R5
 	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part59
+	TBZ $3, R6, part87
 	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part59
+	TBZ $2, R6, part87
 	ADD $8, R5, R5
 	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
 
-part59:
+part87:
 
 done2:
 	MOVD dst_Step+8(FP), R5
@@ -1131,11 +1487,41 @@ TEXT ·tileSubSVNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4ea1d401 // fsub v1.4s, v0.4s, v1.4s
+	WORD $0x4ea2d402 // fsub v2.4s, v0.4s, v2.4s
+	WORD $0x4ea3d403 // fsub v3.4s, v0.4s, v3.4s
+	WORD $0x4ea4d404 // fsub v4.4s, v0.4s, v4.4s
+	WORD $0x4ea5d405 // fsub v5.4s, v0.4s, v5.4s
+	WORD $0x4ea6d406 // fsub v6.4s, v0.4s, v6.4s
+	WORD $0x4ea7d407 // fsub v7.4s, v0.4s, v7.4s
+	WORD $0x4ea8d408 // fsub v8.4s, v0.4s, v8.4s
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R3, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -1148,24 +1534,24 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4ea1d401 // fsub v1.4s, v0.4s, v1.4s
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -1174,23 +1560,23 @@ rest5:
 	WORD $0x3dc000e1 // ldr q1, [x7, #0]
 	ADD R5, R3, R7
 	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part50
+	TBZ $3, R6, part78
 	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part50
+	TBZ $2, R6, part78
 	ADD $8, R7, R7
 	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
 
-part50:
+part78:
 	WORD $0x4ea1d400 // fsub v0.4s, v0.4s, v1.4s
 	ADD R5, R1, R5
 	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part59
+	TBZ $3, R6, part87
 	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part59
+	TBZ $2, R6, part87
 	ADD $8, R5, R5
 	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
 
-part59:
+part87:
 
 done2:
 	MOVD dst_Step+8(FP), R5
@@ -1215,20 +1601,25 @@ TEXT ·tileDivVVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-32, R0, R6
+	ADD $-64, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
 	ADD R5, R3, R7
-	WORD $0xad400ce2 // ldp q2, q3, [x7, #0]
-	WORD $0x6e22fc00 // fdiv v0.4s, v0.4s, v2.4s
-	WORD $0x6e23fc21 // fdiv v1.4s, v1.4s, v3.4s
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x6e24fc00 // fdiv v0.4s, v0.4s, v4.4s
+	WORD $0x6e25fc21 // fdiv v1.4s, v1.4s, v5.4s
+	WORD $0x6e26fc42 // fdiv v2.4s, v2.4s, v6.4s
+	WORD $0x6e27fc63 // fdiv v3.4s, v3.4s, v7.4s
 	ADD R5, R1, R7
 	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	ADD $32, R5, R5
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop4
 
@@ -1243,1893 +1634,6 @@ loop6:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x6e21fc00 // fdiv v0.4s, v0.4s, v1.4s
-	WORD $0x3ca56820 // str q0, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e0 // ldr q0, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part47
-	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part47
-	ADD $8, R7, R7
-	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
-
-part47:
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part55
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part55
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part55:
-	WORD $0x6e21fc00 // fdiv v0.4s, v0.4s, v1.4s
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part64
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part64
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part64:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileDivVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileDivVSNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
-	MOVD ZR, R5
-	ADD $-32, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0x6e20fc21 // fdiv v1.4s, v1.4s, v0.4s
-	WORD $0x6e20fc42 // fdiv v2.4s, v2.4s, v0.4s
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	ADD $32, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56841 // ldr q1, [x2, x5]
-	WORD $0x6e20fc21 // fdiv v1.4s, v1.4s, v0.4s
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part46
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part46
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part46:
-	WORD $0x6e20fc20 // fdiv v0.4s, v1.4s, v0.4s
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part55
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part55
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part55:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileDivSVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileDivSVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
-	MOVD ZR, R5
-	ADD $-32, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R3, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0x6e21fc01 // fdiv v1.4s, v0.4s, v1.4s
-	WORD $0x6e22fc02 // fdiv v2.4s, v0.4s, v2.4s
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	ADD $32, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x6e21fc01 // fdiv v1.4s, v0.4s, v1.4s
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part46
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part46
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part46:
-	WORD $0x6e21fc00 // fdiv v0.4s, v0.4s, v1.4s
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part55
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part55
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part55:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileMaxVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileMaxVVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	MOVD ZR, R5
-	ADD $-32, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
-	ADD R5, R3, R7
-	WORD $0xad400ce2 // ldp q2, q3, [x7, #0]
-	WORD $0x4e22f400 // fmax v0.4s, v0.4s, v2.4s
-	WORD $0x4e23f421 // fmax v1.4s, v1.4s, v3.4s
-	ADD R5, R1, R7
-	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	ADD $32, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56840 // ldr q0, [x2, x5]
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
-	WORD $0x3ca56820 // str q0, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e0 // ldr q0, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part47
-	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part47
-	ADD $8, R7, R7
-	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
-
-part47:
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part55
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part55
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part55:
-	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part64
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part64
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part64:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileMaxVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileMaxVSNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
-	MOVD ZR, R5
-	ADD $-32, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0x4e20f421 // fmax v1.4s, v1.4s, v0.4s
-	WORD $0x4e20f442 // fmax v2.4s, v2.4s, v0.4s
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	ADD $32, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56841 // ldr q1, [x2, x5]
-	WORD $0x4e20f421 // fmax v1.4s, v1.4s, v0.4s
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part46
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part46
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part46:
-	WORD $0x4e20f420 // fmax v0.4s, v1.4s, v0.4s
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part55
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part55
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part55:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileMinVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileMinVVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	MOVD ZR, R5
-	ADD $-32, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
-	ADD R5, R3, R7
-	WORD $0xad400ce2 // ldp q2, q3, [x7, #0]
-	WORD $0x4ea2f400 // fmin v0.4s, v0.4s, v2.4s
-	WORD $0x4ea3f421 // fmin v1.4s, v1.4s, v3.4s
-	ADD R5, R1, R7
-	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	ADD $32, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56840 // ldr q0, [x2, x5]
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
-	WORD $0x3ca56820 // str q0, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e0 // ldr q0, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part47
-	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part47
-	ADD $8, R7, R7
-	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
-
-part47:
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part55
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part55
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part55:
-	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part64
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part64
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part64:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileMinVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileMinVSNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
-	MOVD ZR, R5
-	ADD $-32, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0x4ea0f421 // fmin v1.4s, v1.4s, v0.4s
-	WORD $0x4ea0f442 // fmin v2.4s, v2.4s, v0.4s
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	ADD $32, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56841 // ldr q1, [x2, x5]
-	WORD $0x4ea0f421 // fmin v1.4s, v1.4s, v0.4s
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part46
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part46
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part46:
-	WORD $0x4ea0f420 // fmin v0.4s, v1.4s, v0.4s
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part55
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part55
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part55:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileLessVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileLessVVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
-	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
-	ADD R5, R3, R7
-	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
-	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
-	WORD $0x6ea0e480 // fcmgt v0.4s, v4.4s, v0.4s
-	WORD $0x6ea1e4a1 // fcmgt v1.4s, v5.4s, v1.4s
-	WORD $0x6ea2e4c2 // fcmgt v2.4s, v6.4s, v2.4s
-	WORD $0x6ea3e4e3 // fcmgt v3.4s, v7.4s, v3.4s
-	WORD $0x3dc00d04 // ldr q4, [x8, #48]
-	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
-	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
-	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
-	ADD R5, R1, R7
-	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56840 // ldr q0, [x2, x5]
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x6ea0e420 // fcmgt v0.4s, v1.4s, v0.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	WORD $0x3ca56820 // str q0, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e0 // ldr q0, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part59
-	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part59
-	ADD $8, R7, R7
-	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
-
-part59:
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part67
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part67
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part67:
-	WORD $0x6ea0e420 // fcmgt v0.4s, v1.4s, v0.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part78
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part78
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part78:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileLessVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileLessVSNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
-	WORD $0x6ea1e401 // fcmgt v1.4s, v0.4s, v1.4s
-	WORD $0x6ea2e402 // fcmgt v2.4s, v0.4s, v2.4s
-	WORD $0x6ea3e403 // fcmgt v3.4s, v0.4s, v3.4s
-	WORD $0x6ea4e404 // fcmgt v4.4s, v0.4s, v4.4s
-	WORD $0x3dc00d05 // ldr q5, [x8, #48]
-	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
-	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
-	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
-	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56841 // ldr q1, [x2, x5]
-	WORD $0x6ea1e401 // fcmgt v1.4s, v0.4s, v1.4s
-	WORD $0x3dc00d02 // ldr q2, [x8, #48]
-	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part57
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part57
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part57:
-	WORD $0x6ea1e400 // fcmgt v0.4s, v0.4s, v1.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part68
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part68
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part68:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileLessSVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileLessSVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R3, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
-	WORD $0x6ea0e421 // fcmgt v1.4s, v1.4s, v0.4s
-	WORD $0x6ea0e442 // fcmgt v2.4s, v2.4s, v0.4s
-	WORD $0x6ea0e463 // fcmgt v3.4s, v3.4s, v0.4s
-	WORD $0x6ea0e484 // fcmgt v4.4s, v4.4s, v0.4s
-	WORD $0x3dc00d05 // ldr q5, [x8, #48]
-	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
-	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
-	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
-	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x6ea0e421 // fcmgt v1.4s, v1.4s, v0.4s
-	WORD $0x3dc00d02 // ldr q2, [x8, #48]
-	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part57
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part57
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part57:
-	WORD $0x6ea0e420 // fcmgt v0.4s, v1.4s, v0.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part68
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part68
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part68:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileLessEqVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileLessEqVVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
-	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
-	ADD R5, R3, R7
-	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
-	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
-	WORD $0x6e20e480 // fcmge v0.4s, v4.4s, v0.4s
-	WORD $0x6e21e4a1 // fcmge v1.4s, v5.4s, v1.4s
-	WORD $0x6e22e4c2 // fcmge v2.4s, v6.4s, v2.4s
-	WORD $0x6e23e4e3 // fcmge v3.4s, v7.4s, v3.4s
-	WORD $0x3dc00d04 // ldr q4, [x8, #48]
-	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
-	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
-	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
-	ADD R5, R1, R7
-	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56840 // ldr q0, [x2, x5]
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x6e20e420 // fcmge v0.4s, v1.4s, v0.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	WORD $0x3ca56820 // str q0, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e0 // ldr q0, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part59
-	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part59
-	ADD $8, R7, R7
-	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
-
-part59:
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part67
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part67
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part67:
-	WORD $0x6e20e420 // fcmge v0.4s, v1.4s, v0.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part78
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part78
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part78:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileLessEqVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileLessEqVSNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
-	WORD $0x6e21e401 // fcmge v1.4s, v0.4s, v1.4s
-	WORD $0x6e22e402 // fcmge v2.4s, v0.4s, v2.4s
-	WORD $0x6e23e403 // fcmge v3.4s, v0.4s, v3.4s
-	WORD $0x6e24e404 // fcmge v4.4s, v0.4s, v4.4s
-	WORD $0x3dc00d05 // ldr q5, [x8, #48]
-	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
-	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
-	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
-	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56841 // ldr q1, [x2, x5]
-	WORD $0x6e21e401 // fcmge v1.4s, v0.4s, v1.4s
-	WORD $0x3dc00d02 // ldr q2, [x8, #48]
-	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part57
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part57
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part57:
-	WORD $0x6e21e400 // fcmge v0.4s, v0.4s, v1.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part68
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part68
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part68:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileLessEqSVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileLessEqSVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R3, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
-	WORD $0x6e20e421 // fcmge v1.4s, v1.4s, v0.4s
-	WORD $0x6e20e442 // fcmge v2.4s, v2.4s, v0.4s
-	WORD $0x6e20e463 // fcmge v3.4s, v3.4s, v0.4s
-	WORD $0x6e20e484 // fcmge v4.4s, v4.4s, v0.4s
-	WORD $0x3dc00d05 // ldr q5, [x8, #48]
-	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
-	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
-	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
-	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x6e20e421 // fcmge v1.4s, v1.4s, v0.4s
-	WORD $0x3dc00d02 // ldr q2, [x8, #48]
-	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part57
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part57
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part57:
-	WORD $0x6e20e420 // fcmge v0.4s, v1.4s, v0.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part68
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part68
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part68:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileEqualVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileEqualVVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
-	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
-	ADD R5, R3, R7
-	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
-	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
-	WORD $0x4e24e400 // fcmeq v0.4s, v0.4s, v4.4s
-	WORD $0x4e25e421 // fcmeq v1.4s, v1.4s, v5.4s
-	WORD $0x4e26e442 // fcmeq v2.4s, v2.4s, v6.4s
-	WORD $0x4e27e463 // fcmeq v3.4s, v3.4s, v7.4s
-	WORD $0x3dc00d04 // ldr q4, [x8, #48]
-	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
-	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
-	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
-	ADD R5, R1, R7
-	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56840 // ldr q0, [x2, x5]
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x4e21e400 // fcmeq v0.4s, v0.4s, v1.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	WORD $0x3ca56820 // str q0, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e0 // ldr q0, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part59
-	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part59
-	ADD $8, R7, R7
-	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
-
-part59:
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part67
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part67
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part67:
-	WORD $0x4e21e400 // fcmeq v0.4s, v0.4s, v1.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part78
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part78
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part78:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileEqualVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileEqualVSNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
-	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
-	WORD $0x4e20e442 // fcmeq v2.4s, v2.4s, v0.4s
-	WORD $0x4e20e463 // fcmeq v3.4s, v3.4s, v0.4s
-	WORD $0x4e20e484 // fcmeq v4.4s, v4.4s, v0.4s
-	WORD $0x3dc00d05 // ldr q5, [x8, #48]
-	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
-	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
-	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
-	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56841 // ldr q1, [x2, x5]
-	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
-	WORD $0x3dc00d02 // ldr q2, [x8, #48]
-	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part57
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part57
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part57:
-	WORD $0x4e20e420 // fcmeq v0.4s, v1.4s, v0.4s
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part68
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part68
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part68:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileNotEqualVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileNotEqualVVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
-	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
-	ADD R5, R3, R7
-	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
-	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
-	WORD $0x4e24e400 // fcmeq v0.4s, v0.4s, v4.4s
-	WORD $0x4e25e421 // fcmeq v1.4s, v1.4s, v5.4s
-	WORD $0x4e26e442 // fcmeq v2.4s, v2.4s, v6.4s
-	WORD $0x4e27e463 // fcmeq v3.4s, v3.4s, v7.4s
-	WORD $0x6e205800 // mvn v0.16b, v0.16b
-	WORD $0x6e205821 // mvn v1.16b, v1.16b
-	WORD $0x6e205842 // mvn v2.16b, v2.16b
-	WORD $0x6e205863 // mvn v3.16b, v3.16b
-	WORD $0x3dc00d04 // ldr q4, [x8, #48]
-	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
-	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
-	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
-	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
-	ADD R5, R1, R7
-	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56840 // ldr q0, [x2, x5]
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x4e21e400 // fcmeq v0.4s, v0.4s, v1.4s
-	WORD $0x6e205800 // mvn v0.16b, v0.16b
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	WORD $0x3ca56820 // str q0, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e0 // ldr q0, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part64
-	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part64
-	ADD $8, R7, R7
-	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
-
-part64:
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part72
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part72
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part72:
-	WORD $0x4e21e400 // fcmeq v0.4s, v0.4s, v1.4s
-	WORD $0x6e205800 // mvn v0.16b, v0.16b
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part84
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part84
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part84:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileNotEqualVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileNotEqualVSNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
-	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
-	WORD $0x4e20e442 // fcmeq v2.4s, v2.4s, v0.4s
-	WORD $0x4e20e463 // fcmeq v3.4s, v3.4s, v0.4s
-	WORD $0x4e20e484 // fcmeq v4.4s, v4.4s, v0.4s
-	WORD $0x6e205821 // mvn v1.16b, v1.16b
-	WORD $0x6e205842 // mvn v2.16b, v2.16b
-	WORD $0x6e205863 // mvn v3.16b, v3.16b
-	WORD $0x6e205884 // mvn v4.16b, v4.16b
-	WORD $0x3dc00d05 // ldr q5, [x8, #48]
-	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
-	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
-	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
-	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56841 // ldr q1, [x2, x5]
-	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
-	WORD $0x6e205821 // mvn v1.16b, v1.16b
-	WORD $0x3dc00d02 // ldr q2, [x8, #48]
-	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part62
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part62
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part62:
-	WORD $0x4e20e420 // fcmeq v0.4s, v1.4s, v0.4s
-	WORD $0x6e205800 // mvn v0.16b, v0.16b
-	WORD $0x3dc00d01 // ldr q1, [x8, #48]
-	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part74
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part74
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part74:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileReLUGradVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileReLUGradVVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
-	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
-	ADD R5, R3, R7
-	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
-	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
-	WORD $0x4ea0a800 // cmlt v0.4s, v0.4s, #0
-	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
-	WORD $0x4ea0a842 // cmlt v2.4s, v2.4s, #0
-	WORD $0x4ea0a863 // cmlt v3.4s, v3.4s, #0
-	WORD $0x4e601c80 // bic v0.16b, v4.16b, v0.16b
-	WORD $0x4e611ca1 // bic v1.16b, v5.16b, v1.16b
-	WORD $0x4e621cc2 // bic v2.16b, v6.16b, v2.16b
-	WORD $0x4e631ce3 // bic v3.16b, v7.16b, v3.16b
-	ADD R5, R1, R7
-	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56840 // ldr q0, [x2, x5]
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x4ea0a800 // cmlt v0.4s, v0.4s, #0
-	WORD $0x4e601c20 // bic v0.16b, v1.16b, v0.16b
-	WORD $0x3ca56820 // str q0, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e0 // ldr q0, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e0 // ldr s0, [x7, #0]
-	TBZ $3, R6, part57
-	WORD $0xfd4000e0 // ldr d0, [x7, #0]
-	TBZ $2, R6, part57
-	ADD $8, R7, R7
-	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
-
-part57:
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part65
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part65
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part65:
-	WORD $0x4ea0a800 // cmlt v0.4s, v0.4s, #0
-	WORD $0x4e601c20 // bic v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part75
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part75
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part75:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileReLUGradVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileReLUGradVSNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
-	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
-	WORD $0x4ea0a842 // cmlt v2.4s, v2.4s, #0
-	WORD $0x4ea0a863 // cmlt v3.4s, v3.4s, #0
-	WORD $0x4ea0a884 // cmlt v4.4s, v4.4s, #0
-	WORD $0x4e611c01 // bic v1.16b, v0.16b, v1.16b
-	WORD $0x4e621c02 // bic v2.16b, v0.16b, v2.16b
-	WORD $0x4e631c03 // bic v3.16b, v0.16b, v3.16b
-	WORD $0x4e641c04 // bic v4.16b, v0.16b, v4.16b
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56841 // ldr q1, [x2, x5]
-	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
-	WORD $0x4e611c01 // bic v1.16b, v0.16b, v1.16b
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R2, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part55
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part55
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part55:
-	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
-	WORD $0x4e611c00 // bic v0.16b, v0.16b, v1.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part65
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part65
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part65:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileReLUGradSVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileReLUGradSVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R3, R7
-	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
-	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
-	WORD $0x4ea0a805 // cmlt v5.4s, v0.4s, #0
-	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
-	WORD $0x4e651c42 // bic v2.16b, v2.16b, v5.16b
-	WORD $0x4e651c63 // bic v3.16b, v3.16b, v5.16b
-	WORD $0x4e651c84 // bic v4.16b, v4.16b, v5.16b
-	ADD R5, R1, R7
-	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x4ea0a802 // cmlt v2.4s, v0.4s, #0
-	WORD $0x4e621c21 // bic v1.16b, v1.16b, v2.16b
-	WORD $0x3ca56821 // str q1, [x1, x5]
-	ADD $16, R5, R5
-	CMP R6, R5
-	BLE loop6
-
-rest5:
-	CMP R0, R5
-	BEQ done2
-	SUB R5, R0, R6
-	ADD $16, R8, R7
-	SUB R6, R7, R7
-	WORD $0x3dc000e1 // ldr q1, [x7, #0]
-	ADD R5, R3, R7
-	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part52
-	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part52
-	ADD $8, R7, R7
-	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
-
-part52:
-	WORD $0x4ea0a800 // cmlt v0.4s, v0.4s, #0
-	WORD $0x4e601c20 // bic v0.16b, v1.16b, v0.16b
-	ADD R5, R1, R5
-	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part62
-	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part62
-	ADD $8, R5, R5
-	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
-
-part62:
-
-done2:
-	MOVD dst_Step+8(FP), R5
-	ADD R5, R1, R1
-	MOVD a_Step+24(FP), R5
-	ADD R5, R2, R2
-	MOVD b_Step+40(FP), R5
-	ADD R5, R3, R3
-	SUBS $1, R4, R4
-	BGT again1
-	RET
-
-// func tileMulVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
-TEXT ·tileMulVVNEONFloat32(SB), NOSPLIT, $0-80
-	MOVD $constants<>(SB), R8
-	MOVD cols+72(FP), R0
-	LSL $2, R0, R0
-	MOVD dst_At+0(FP), R1
-	MOVD a_At+16(FP), R2
-	MOVD b_At+32(FP), R3
-	MOVD rows+64(FP), R4
-
-again1:
-	MOVD ZR, R5
-	ADD $-64, R0, R6
-	CMP R6, R5
-	BGT rest3
-
-loop4:
-	ADD R5, R2, R7
-	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
-	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
-	ADD R5, R3, R7
-	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
-	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
-	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
-	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
-	WORD $0x6e26dc42 // fmul v2.4s, v2.4s, v6.4s
-	WORD $0x6e27dc63 // fmul v3.4s, v3.4s, v7.4s
-	ADD R5, R1, R7
-	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
-	ADD $64, R5, R5
-	CMP R6, R5
-	BLE loop4
-
-rest3:
-	CMP R0, R5
-	BEQ done2
-	ADD $-16, R0, R6
-	CMP R6, R5
-	BGT rest5
-
-loop6:
-	WORD $0x3ce56840 // ldr q0, [x2, x5]
-	WORD $0x3ce56861 // ldr q1, [x3, x5]
-	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
@@ -3160,7 +1664,7 @@ part52:
 	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
 
 part60:
-	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	WORD $0x6e21fc00 // fdiv v0.4s, v0.4s, v1.4s
 	ADD R5, R1, R5
 	WORD $0xbd0000a0 // str s0, [x5, #0]
 	TBZ $3, R6, part69
@@ -3170,6 +1674,2492 @@ part60:
 	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
 
 part69:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileDivVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileDivVSNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
+	MOVD ZR, R5
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x6e20fc21 // fdiv v1.4s, v1.4s, v0.4s
+	WORD $0x6e20fc42 // fdiv v2.4s, v2.4s, v0.4s
+	WORD $0x6e20fc63 // fdiv v3.4s, v3.4s, v0.4s
+	WORD $0x6e20fc84 // fdiv v4.4s, v4.4s, v0.4s
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	WORD $0x3ce56841 // ldr q1, [x2, x5]
+	WORD $0x6e20fc21 // fdiv v1.4s, v1.4s, v0.4s
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part50
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part50
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part50:
+	WORD $0x6e20fc20 // fdiv v0.4s, v1.4s, v0.4s
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part59
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part59
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part59:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileDivSVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileDivSVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
+	MOVD ZR, R5
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x6e21fc01 // fdiv v1.4s, v0.4s, v1.4s
+	WORD $0x6e22fc02 // fdiv v2.4s, v0.4s, v2.4s
+	WORD $0x6e23fc03 // fdiv v3.4s, v0.4s, v3.4s
+	WORD $0x6e24fc04 // fdiv v4.4s, v0.4s, v4.4s
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x6e21fc01 // fdiv v1.4s, v0.4s, v1.4s
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part50
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part50
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part50:
+	WORD $0x6e21fc00 // fdiv v0.4s, v0.4s, v1.4s
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part59
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part59
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part59:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileMaxVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileMaxVVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	MOVD ZR, R5
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	ADD R5, R3, R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x4e24f400 // fmax v0.4s, v0.4s, v4.4s
+	WORD $0x4e25f421 // fmax v1.4s, v1.4s, v5.4s
+	WORD $0x4e26f442 // fmax v2.4s, v2.4s, v6.4s
+	WORD $0x4e27f463 // fmax v3.4s, v3.4s, v7.4s
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	WORD $0x3ce56840 // ldr q0, [x2, x5]
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
+	WORD $0x3ca56820 // str q0, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e0 // ldr q0, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e0 // ldr s0, [x7, #0]
+	TBZ $3, R6, part52
+	WORD $0xfd4000e0 // ldr d0, [x7, #0]
+	TBZ $2, R6, part52
+	ADD $8, R7, R7
+	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
+
+part52:
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part60
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part60
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part60:
+	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part69
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part69
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part69:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileMaxVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileMaxVSNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
+	MOVD ZR, R5
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x4e20f421 // fmax v1.4s, v1.4s, v0.4s
+	WORD $0x4e20f442 // fmax v2.4s, v2.4s, v0.4s
+	WORD $0x4e20f463 // fmax v3.4s, v3.4s, v0.4s
+	WORD $0x4e20f484 // fmax v4.4s, v4.4s, v0.4s
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	WORD $0x3ce56841 // ldr q1, [x2, x5]
+	WORD $0x4e20f421 // fmax v1.4s, v1.4s, v0.4s
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part50
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part50
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part50:
+	WORD $0x4e20f420 // fmax v0.4s, v1.4s, v0.4s
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part59
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part59
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part59:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileMinVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileMinVVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	MOVD ZR, R5
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	ADD R5, R3, R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x4ea4f400 // fmin v0.4s, v0.4s, v4.4s
+	WORD $0x4ea5f421 // fmin v1.4s, v1.4s, v5.4s
+	WORD $0x4ea6f442 // fmin v2.4s, v2.4s, v6.4s
+	WORD $0x4ea7f463 // fmin v3.4s, v3.4s, v7.4s
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	WORD $0x3ce56840 // ldr q0, [x2, x5]
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
+	WORD $0x3ca56820 // str q0, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e0 // ldr q0, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e0 // ldr s0, [x7, #0]
+	TBZ $3, R6, part52
+	WORD $0xfd4000e0 // ldr d0, [x7, #0]
+	TBZ $2, R6, part52
+	ADD $8, R7, R7
+	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
+
+part52:
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part60
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part60
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part60:
+	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part69
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part69
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part69:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileMinVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileMinVSNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
+	MOVD ZR, R5
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x4ea0f421 // fmin v1.4s, v1.4s, v0.4s
+	WORD $0x4ea0f442 // fmin v2.4s, v2.4s, v0.4s
+	WORD $0x4ea0f463 // fmin v3.4s, v3.4s, v0.4s
+	WORD $0x4ea0f484 // fmin v4.4s, v4.4s, v0.4s
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	WORD $0x3ce56841 // ldr q1, [x2, x5]
+	WORD $0x4ea0f421 // fmin v1.4s, v1.4s, v0.4s
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part50
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part50
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part50:
+	WORD $0x4ea0f420 // fmin v0.4s, v1.4s, v0.4s
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part59
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part59
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part59:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileLessVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileLessVVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x6ea0e500 // fcmgt v0.4s, v8.4s, v0.4s
+	WORD $0x6ea1e521 // fcmgt v1.4s, v9.4s, v1.4s
+	WORD $0x6ea2e542 // fcmgt v2.4s, v10.4s, v2.4s
+	WORD $0x6ea3e563 // fcmgt v3.4s, v11.4s, v3.4s
+	WORD $0x6ea4e584 // fcmgt v4.4s, v12.4s, v4.4s
+	WORD $0x6ea5e5a5 // fcmgt v5.4s, v13.4s, v5.4s
+	WORD $0x6ea6e5c6 // fcmgt v6.4s, v14.4s, v6.4s
+	WORD $0x6ea7e5e7 // fcmgt v7.4s, v15.4s, v7.4s
+	WORD $0x3dc00d08 // ldr q8, [x8, #48]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	ADD R5, R3, R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x6ea0e480 // fcmgt v0.4s, v4.4s, v0.4s
+	WORD $0x6ea1e4a1 // fcmgt v1.4s, v5.4s, v1.4s
+	WORD $0x6ea2e4c2 // fcmgt v2.4s, v6.4s, v2.4s
+	WORD $0x6ea3e4e3 // fcmgt v3.4s, v7.4s, v3.4s
+	WORD $0x3dc00d04 // ldr q4, [x8, #48]
+	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
+	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
+	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
+	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56840 // ldr q0, [x2, x5]
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x6ea0e420 // fcmgt v0.4s, v1.4s, v0.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	WORD $0x3ca56820 // str q0, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e0 // ldr q0, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e0 // ldr s0, [x7, #0]
+	TBZ $3, R6, part101
+	WORD $0xfd4000e0 // ldr d0, [x7, #0]
+	TBZ $2, R6, part101
+	ADD $8, R7, R7
+	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
+
+part101:
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part109
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part109
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part109:
+	WORD $0x6ea0e420 // fcmgt v0.4s, v1.4s, v0.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part120
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part120
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part120:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileLessVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileLessVSNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6ea1e401 // fcmgt v1.4s, v0.4s, v1.4s
+	WORD $0x6ea2e402 // fcmgt v2.4s, v0.4s, v2.4s
+	WORD $0x6ea3e403 // fcmgt v3.4s, v0.4s, v3.4s
+	WORD $0x6ea4e404 // fcmgt v4.4s, v0.4s, v4.4s
+	WORD $0x6ea5e405 // fcmgt v5.4s, v0.4s, v5.4s
+	WORD $0x6ea6e406 // fcmgt v6.4s, v0.4s, v6.4s
+	WORD $0x6ea7e407 // fcmgt v7.4s, v0.4s, v7.4s
+	WORD $0x6ea8e408 // fcmgt v8.4s, v0.4s, v8.4s
+	WORD $0x3dc00d09 // ldr q9, [x8, #48]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x6ea1e401 // fcmgt v1.4s, v0.4s, v1.4s
+	WORD $0x6ea2e402 // fcmgt v2.4s, v0.4s, v2.4s
+	WORD $0x6ea3e403 // fcmgt v3.4s, v0.4s, v3.4s
+	WORD $0x6ea4e404 // fcmgt v4.4s, v0.4s, v4.4s
+	WORD $0x3dc00d05 // ldr q5, [x8, #48]
+	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
+	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
+	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
+	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56841 // ldr q1, [x2, x5]
+	WORD $0x6ea1e401 // fcmgt v1.4s, v0.4s, v1.4s
+	WORD $0x3dc00d02 // ldr q2, [x8, #48]
+	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part94
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part94
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part94:
+	WORD $0x6ea1e400 // fcmgt v0.4s, v0.4s, v1.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part105
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part105
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part105:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileLessSVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileLessSVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6ea0e421 // fcmgt v1.4s, v1.4s, v0.4s
+	WORD $0x6ea0e442 // fcmgt v2.4s, v2.4s, v0.4s
+	WORD $0x6ea0e463 // fcmgt v3.4s, v3.4s, v0.4s
+	WORD $0x6ea0e484 // fcmgt v4.4s, v4.4s, v0.4s
+	WORD $0x6ea0e4a5 // fcmgt v5.4s, v5.4s, v0.4s
+	WORD $0x6ea0e4c6 // fcmgt v6.4s, v6.4s, v0.4s
+	WORD $0x6ea0e4e7 // fcmgt v7.4s, v7.4s, v0.4s
+	WORD $0x6ea0e508 // fcmgt v8.4s, v8.4s, v0.4s
+	WORD $0x3dc00d09 // ldr q9, [x8, #48]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x6ea0e421 // fcmgt v1.4s, v1.4s, v0.4s
+	WORD $0x6ea0e442 // fcmgt v2.4s, v2.4s, v0.4s
+	WORD $0x6ea0e463 // fcmgt v3.4s, v3.4s, v0.4s
+	WORD $0x6ea0e484 // fcmgt v4.4s, v4.4s, v0.4s
+	WORD $0x3dc00d05 // ldr q5, [x8, #48]
+	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
+	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
+	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
+	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x6ea0e421 // fcmgt v1.4s, v1.4s, v0.4s
+	WORD $0x3dc00d02 // ldr q2, [x8, #48]
+	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part94
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part94
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part94:
+	WORD $0x6ea0e420 // fcmgt v0.4s, v1.4s, v0.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part105
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part105
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part105:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileLessEqVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileLessEqVVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x6e20e500 // fcmge v0.4s, v8.4s, v0.4s
+	WORD $0x6e21e521 // fcmge v1.4s, v9.4s, v1.4s
+	WORD $0x6e22e542 // fcmge v2.4s, v10.4s, v2.4s
+	WORD $0x6e23e563 // fcmge v3.4s, v11.4s, v3.4s
+	WORD $0x6e24e584 // fcmge v4.4s, v12.4s, v4.4s
+	WORD $0x6e25e5a5 // fcmge v5.4s, v13.4s, v5.4s
+	WORD $0x6e26e5c6 // fcmge v6.4s, v14.4s, v6.4s
+	WORD $0x6e27e5e7 // fcmge v7.4s, v15.4s, v7.4s
+	WORD $0x3dc00d08 // ldr q8, [x8, #48]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	ADD R5, R3, R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x6e20e480 // fcmge v0.4s, v4.4s, v0.4s
+	WORD $0x6e21e4a1 // fcmge v1.4s, v5.4s, v1.4s
+	WORD $0x6e22e4c2 // fcmge v2.4s, v6.4s, v2.4s
+	WORD $0x6e23e4e3 // fcmge v3.4s, v7.4s, v3.4s
+	WORD $0x3dc00d04 // ldr q4, [x8, #48]
+	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
+	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
+	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
+	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56840 // ldr q0, [x2, x5]
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x6e20e420 // fcmge v0.4s, v1.4s, v0.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	WORD $0x3ca56820 // str q0, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e0 // ldr q0, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e0 // ldr s0, [x7, #0]
+	TBZ $3, R6, part101
+	WORD $0xfd4000e0 // ldr d0, [x7, #0]
+	TBZ $2, R6, part101
+	ADD $8, R7, R7
+	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
+
+part101:
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part109
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part109
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part109:
+	WORD $0x6e20e420 // fcmge v0.4s, v1.4s, v0.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part120
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part120
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part120:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileLessEqVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileLessEqVSNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6e21e401 // fcmge v1.4s, v0.4s, v1.4s
+	WORD $0x6e22e402 // fcmge v2.4s, v0.4s, v2.4s
+	WORD $0x6e23e403 // fcmge v3.4s, v0.4s, v3.4s
+	WORD $0x6e24e404 // fcmge v4.4s, v0.4s, v4.4s
+	WORD $0x6e25e405 // fcmge v5.4s, v0.4s, v5.4s
+	WORD $0x6e26e406 // fcmge v6.4s, v0.4s, v6.4s
+	WORD $0x6e27e407 // fcmge v7.4s, v0.4s, v7.4s
+	WORD $0x6e28e408 // fcmge v8.4s, v0.4s, v8.4s
+	WORD $0x3dc00d09 // ldr q9, [x8, #48]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x6e21e401 // fcmge v1.4s, v0.4s, v1.4s
+	WORD $0x6e22e402 // fcmge v2.4s, v0.4s, v2.4s
+	WORD $0x6e23e403 // fcmge v3.4s, v0.4s, v3.4s
+	WORD $0x6e24e404 // fcmge v4.4s, v0.4s, v4.4s
+	WORD $0x3dc00d05 // ldr q5, [x8, #48]
+	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
+	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
+	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
+	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56841 // ldr q1, [x2, x5]
+	WORD $0x6e21e401 // fcmge v1.4s, v0.4s, v1.4s
+	WORD $0x3dc00d02 // ldr q2, [x8, #48]
+	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part94
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part94
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part94:
+	WORD $0x6e21e400 // fcmge v0.4s, v0.4s, v1.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part105
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part105
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part105:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileLessEqSVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileLessEqSVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6e20e421 // fcmge v1.4s, v1.4s, v0.4s
+	WORD $0x6e20e442 // fcmge v2.4s, v2.4s, v0.4s
+	WORD $0x6e20e463 // fcmge v3.4s, v3.4s, v0.4s
+	WORD $0x6e20e484 // fcmge v4.4s, v4.4s, v0.4s
+	WORD $0x6e20e4a5 // fcmge v5.4s, v5.4s, v0.4s
+	WORD $0x6e20e4c6 // fcmge v6.4s, v6.4s, v0.4s
+	WORD $0x6e20e4e7 // fcmge v7.4s, v7.4s, v0.4s
+	WORD $0x6e20e508 // fcmge v8.4s, v8.4s, v0.4s
+	WORD $0x3dc00d09 // ldr q9, [x8, #48]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x6e20e421 // fcmge v1.4s, v1.4s, v0.4s
+	WORD $0x6e20e442 // fcmge v2.4s, v2.4s, v0.4s
+	WORD $0x6e20e463 // fcmge v3.4s, v3.4s, v0.4s
+	WORD $0x6e20e484 // fcmge v4.4s, v4.4s, v0.4s
+	WORD $0x3dc00d05 // ldr q5, [x8, #48]
+	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
+	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
+	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
+	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x6e20e421 // fcmge v1.4s, v1.4s, v0.4s
+	WORD $0x3dc00d02 // ldr q2, [x8, #48]
+	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part94
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part94
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part94:
+	WORD $0x6e20e420 // fcmge v0.4s, v1.4s, v0.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part105
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part105
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part105:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileEqualVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileEqualVVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4e28e400 // fcmeq v0.4s, v0.4s, v8.4s
+	WORD $0x4e29e421 // fcmeq v1.4s, v1.4s, v9.4s
+	WORD $0x4e2ae442 // fcmeq v2.4s, v2.4s, v10.4s
+	WORD $0x4e2be463 // fcmeq v3.4s, v3.4s, v11.4s
+	WORD $0x4e2ce484 // fcmeq v4.4s, v4.4s, v12.4s
+	WORD $0x4e2de4a5 // fcmeq v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ee4c6 // fcmeq v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fe4e7 // fcmeq v7.4s, v7.4s, v15.4s
+	WORD $0x3dc00d08 // ldr q8, [x8, #48]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	ADD R5, R3, R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x4e24e400 // fcmeq v0.4s, v0.4s, v4.4s
+	WORD $0x4e25e421 // fcmeq v1.4s, v1.4s, v5.4s
+	WORD $0x4e26e442 // fcmeq v2.4s, v2.4s, v6.4s
+	WORD $0x4e27e463 // fcmeq v3.4s, v3.4s, v7.4s
+	WORD $0x3dc00d04 // ldr q4, [x8, #48]
+	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
+	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
+	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
+	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56840 // ldr q0, [x2, x5]
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x4e21e400 // fcmeq v0.4s, v0.4s, v1.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	WORD $0x3ca56820 // str q0, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e0 // ldr q0, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e0 // ldr s0, [x7, #0]
+	TBZ $3, R6, part101
+	WORD $0xfd4000e0 // ldr d0, [x7, #0]
+	TBZ $2, R6, part101
+	ADD $8, R7, R7
+	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
+
+part101:
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part109
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part109
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part109:
+	WORD $0x4e21e400 // fcmeq v0.4s, v0.4s, v1.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part120
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part120
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part120:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileEqualVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileEqualVSNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
+	WORD $0x4e20e442 // fcmeq v2.4s, v2.4s, v0.4s
+	WORD $0x4e20e463 // fcmeq v3.4s, v3.4s, v0.4s
+	WORD $0x4e20e484 // fcmeq v4.4s, v4.4s, v0.4s
+	WORD $0x4e20e4a5 // fcmeq v5.4s, v5.4s, v0.4s
+	WORD $0x4e20e4c6 // fcmeq v6.4s, v6.4s, v0.4s
+	WORD $0x4e20e4e7 // fcmeq v7.4s, v7.4s, v0.4s
+	WORD $0x4e20e508 // fcmeq v8.4s, v8.4s, v0.4s
+	WORD $0x3dc00d09 // ldr q9, [x8, #48]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
+	WORD $0x4e20e442 // fcmeq v2.4s, v2.4s, v0.4s
+	WORD $0x4e20e463 // fcmeq v3.4s, v3.4s, v0.4s
+	WORD $0x4e20e484 // fcmeq v4.4s, v4.4s, v0.4s
+	WORD $0x3dc00d05 // ldr q5, [x8, #48]
+	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
+	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
+	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
+	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56841 // ldr q1, [x2, x5]
+	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
+	WORD $0x3dc00d02 // ldr q2, [x8, #48]
+	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part94
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part94
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part94:
+	WORD $0x4e20e420 // fcmeq v0.4s, v1.4s, v0.4s
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part105
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part105
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part105:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileNotEqualVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileNotEqualVVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4e28e400 // fcmeq v0.4s, v0.4s, v8.4s
+	WORD $0x4e29e421 // fcmeq v1.4s, v1.4s, v9.4s
+	WORD $0x4e2ae442 // fcmeq v2.4s, v2.4s, v10.4s
+	WORD $0x4e2be463 // fcmeq v3.4s, v3.4s, v11.4s
+	WORD $0x4e2ce484 // fcmeq v4.4s, v4.4s, v12.4s
+	WORD $0x4e2de4a5 // fcmeq v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ee4c6 // fcmeq v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fe4e7 // fcmeq v7.4s, v7.4s, v15.4s
+	WORD $0x6e205800 // mvn v0.16b, v0.16b
+	WORD $0x6e205821 // mvn v1.16b, v1.16b
+	WORD $0x6e205842 // mvn v2.16b, v2.16b
+	WORD $0x6e205863 // mvn v3.16b, v3.16b
+	WORD $0x6e205884 // mvn v4.16b, v4.16b
+	WORD $0x6e2058a5 // mvn v5.16b, v5.16b
+	WORD $0x6e2058c6 // mvn v6.16b, v6.16b
+	WORD $0x6e2058e7 // mvn v7.16b, v7.16b
+	WORD $0x3dc00d08 // ldr q8, [x8, #48]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	ADD R5, R3, R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x4e24e400 // fcmeq v0.4s, v0.4s, v4.4s
+	WORD $0x4e25e421 // fcmeq v1.4s, v1.4s, v5.4s
+	WORD $0x4e26e442 // fcmeq v2.4s, v2.4s, v6.4s
+	WORD $0x4e27e463 // fcmeq v3.4s, v3.4s, v7.4s
+	WORD $0x6e205800 // mvn v0.16b, v0.16b
+	WORD $0x6e205821 // mvn v1.16b, v1.16b
+	WORD $0x6e205842 // mvn v2.16b, v2.16b
+	WORD $0x6e205863 // mvn v3.16b, v3.16b
+	WORD $0x3dc00d04 // ldr q4, [x8, #48]
+	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
+	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
+	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
+	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56840 // ldr q0, [x2, x5]
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x4e21e400 // fcmeq v0.4s, v0.4s, v1.4s
+	WORD $0x6e205800 // mvn v0.16b, v0.16b
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	WORD $0x3ca56820 // str q0, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e0 // ldr q0, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e0 // ldr s0, [x7, #0]
+	TBZ $3, R6, part114
+	WORD $0xfd4000e0 // ldr d0, [x7, #0]
+	TBZ $2, R6, part114
+	ADD $8, R7, R7
+	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
+
+part114:
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part122
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part122
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part122:
+	WORD $0x4e21e400 // fcmeq v0.4s, v0.4s, v1.4s
+	WORD $0x6e205800 // mvn v0.16b, v0.16b
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part134
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part134
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part134:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileNotEqualVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileNotEqualVSNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
+	WORD $0x4e20e442 // fcmeq v2.4s, v2.4s, v0.4s
+	WORD $0x4e20e463 // fcmeq v3.4s, v3.4s, v0.4s
+	WORD $0x4e20e484 // fcmeq v4.4s, v4.4s, v0.4s
+	WORD $0x4e20e4a5 // fcmeq v5.4s, v5.4s, v0.4s
+	WORD $0x4e20e4c6 // fcmeq v6.4s, v6.4s, v0.4s
+	WORD $0x4e20e4e7 // fcmeq v7.4s, v7.4s, v0.4s
+	WORD $0x4e20e508 // fcmeq v8.4s, v8.4s, v0.4s
+	WORD $0x6e205821 // mvn v1.16b, v1.16b
+	WORD $0x6e205842 // mvn v2.16b, v2.16b
+	WORD $0x6e205863 // mvn v3.16b, v3.16b
+	WORD $0x6e205884 // mvn v4.16b, v4.16b
+	WORD $0x6e2058a5 // mvn v5.16b, v5.16b
+	WORD $0x6e2058c6 // mvn v6.16b, v6.16b
+	WORD $0x6e2058e7 // mvn v7.16b, v7.16b
+	WORD $0x6e205908 // mvn v8.16b, v8.16b
+	WORD $0x3dc00d09 // ldr q9, [x8, #48]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
+	WORD $0x4e20e442 // fcmeq v2.4s, v2.4s, v0.4s
+	WORD $0x4e20e463 // fcmeq v3.4s, v3.4s, v0.4s
+	WORD $0x4e20e484 // fcmeq v4.4s, v4.4s, v0.4s
+	WORD $0x6e205821 // mvn v1.16b, v1.16b
+	WORD $0x6e205842 // mvn v2.16b, v2.16b
+	WORD $0x6e205863 // mvn v3.16b, v3.16b
+	WORD $0x6e205884 // mvn v4.16b, v4.16b
+	WORD $0x3dc00d05 // ldr q5, [x8, #48]
+	WORD $0x4e211ca1 // and v1.16b, v5.16b, v1.16b
+	WORD $0x4e221ca2 // and v2.16b, v5.16b, v2.16b
+	WORD $0x4e231ca3 // and v3.16b, v5.16b, v3.16b
+	WORD $0x4e241ca4 // and v4.16b, v5.16b, v4.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56841 // ldr q1, [x2, x5]
+	WORD $0x4e20e421 // fcmeq v1.4s, v1.4s, v0.4s
+	WORD $0x6e205821 // mvn v1.16b, v1.16b
+	WORD $0x3dc00d02 // ldr q2, [x8, #48]
+	WORD $0x4e211c41 // and v1.16b, v2.16b, v1.16b
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part107
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part107
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part107:
+	WORD $0x4e20e420 // fcmeq v0.4s, v1.4s, v0.4s
+	WORD $0x6e205800 // mvn v0.16b, v0.16b
+	WORD $0x3dc00d01 // ldr q1, [x8, #48]
+	WORD $0x4e201c20 // and v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part119
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part119
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part119:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileReLUGradVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileReLUGradVVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4ea0a800 // cmlt v0.4s, v0.4s, #0
+	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
+	WORD $0x4ea0a842 // cmlt v2.4s, v2.4s, #0
+	WORD $0x4ea0a863 // cmlt v3.4s, v3.4s, #0
+	WORD $0x4ea0a884 // cmlt v4.4s, v4.4s, #0
+	WORD $0x4ea0a8a5 // cmlt v5.4s, v5.4s, #0
+	WORD $0x4ea0a8c6 // cmlt v6.4s, v6.4s, #0
+	WORD $0x4ea0a8e7 // cmlt v7.4s, v7.4s, #0
+	WORD $0x4e601d00 // bic v0.16b, v8.16b, v0.16b
+	WORD $0x4e611d21 // bic v1.16b, v9.16b, v1.16b
+	WORD $0x4e621d42 // bic v2.16b, v10.16b, v2.16b
+	WORD $0x4e631d63 // bic v3.16b, v11.16b, v3.16b
+	WORD $0x4e641d84 // bic v4.16b, v12.16b, v4.16b
+	WORD $0x4e651da5 // bic v5.16b, v13.16b, v5.16b
+	WORD $0x4e661dc6 // bic v6.16b, v14.16b, v6.16b
+	WORD $0x4e671de7 // bic v7.16b, v15.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	ADD R5, R3, R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x4ea0a800 // cmlt v0.4s, v0.4s, #0
+	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
+	WORD $0x4ea0a842 // cmlt v2.4s, v2.4s, #0
+	WORD $0x4ea0a863 // cmlt v3.4s, v3.4s, #0
+	WORD $0x4e601c80 // bic v0.16b, v4.16b, v0.16b
+	WORD $0x4e611ca1 // bic v1.16b, v5.16b, v1.16b
+	WORD $0x4e621cc2 // bic v2.16b, v6.16b, v2.16b
+	WORD $0x4e631ce3 // bic v3.16b, v7.16b, v3.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56840 // ldr q0, [x2, x5]
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x4ea0a800 // cmlt v0.4s, v0.4s, #0
+	WORD $0x4e601c20 // bic v0.16b, v1.16b, v0.16b
+	WORD $0x3ca56820 // str q0, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e0 // ldr q0, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e0 // ldr s0, [x7, #0]
+	TBZ $3, R6, part98
+	WORD $0xfd4000e0 // ldr d0, [x7, #0]
+	TBZ $2, R6, part98
+	ADD $8, R7, R7
+	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
+
+part98:
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part106
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part106
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part106:
+	WORD $0x4ea0a800 // cmlt v0.4s, v0.4s, #0
+	WORD $0x4e601c20 // bic v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part116
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part116
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part116:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileReLUGradVSNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileReLUGradVSNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
+	WORD $0x4ea0a842 // cmlt v2.4s, v2.4s, #0
+	WORD $0x4ea0a863 // cmlt v3.4s, v3.4s, #0
+	WORD $0x4ea0a884 // cmlt v4.4s, v4.4s, #0
+	WORD $0x4ea0a8a5 // cmlt v5.4s, v5.4s, #0
+	WORD $0x4ea0a8c6 // cmlt v6.4s, v6.4s, #0
+	WORD $0x4ea0a8e7 // cmlt v7.4s, v7.4s, #0
+	WORD $0x4ea0a908 // cmlt v8.4s, v8.4s, #0
+	WORD $0x4e611c01 // bic v1.16b, v0.16b, v1.16b
+	WORD $0x4e621c02 // bic v2.16b, v0.16b, v2.16b
+	WORD $0x4e631c03 // bic v3.16b, v0.16b, v3.16b
+	WORD $0x4e641c04 // bic v4.16b, v0.16b, v4.16b
+	WORD $0x4e651c05 // bic v5.16b, v0.16b, v5.16b
+	WORD $0x4e661c06 // bic v6.16b, v0.16b, v6.16b
+	WORD $0x4e671c07 // bic v7.16b, v0.16b, v7.16b
+	WORD $0x4e681c08 // bic v8.16b, v0.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
+	WORD $0x4ea0a842 // cmlt v2.4s, v2.4s, #0
+	WORD $0x4ea0a863 // cmlt v3.4s, v3.4s, #0
+	WORD $0x4ea0a884 // cmlt v4.4s, v4.4s, #0
+	WORD $0x4e611c01 // bic v1.16b, v0.16b, v1.16b
+	WORD $0x4e621c02 // bic v2.16b, v0.16b, v2.16b
+	WORD $0x4e631c03 // bic v3.16b, v0.16b, v3.16b
+	WORD $0x4e641c04 // bic v4.16b, v0.16b, v4.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56841 // ldr q1, [x2, x5]
+	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
+	WORD $0x4e611c01 // bic v1.16b, v0.16b, v1.16b
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part91
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part91
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part91:
+	WORD $0x4ea0a821 // cmlt v1.4s, v1.4s, #0
+	WORD $0x4e611c00 // bic v0.16b, v0.16b, v1.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part101
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part101
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part101:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileReLUGradSVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileReLUGradSVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4ea0a809 // cmlt v9.4s, v0.4s, #0
+	WORD $0x4e691c21 // bic v1.16b, v1.16b, v9.16b
+	WORD $0x4e691c42 // bic v2.16b, v2.16b, v9.16b
+	WORD $0x4e691c63 // bic v3.16b, v3.16b, v9.16b
+	WORD $0x4e691c84 // bic v4.16b, v4.16b, v9.16b
+	WORD $0x4e691ca5 // bic v5.16b, v5.16b, v9.16b
+	WORD $0x4e691cc6 // bic v6.16b, v6.16b, v9.16b
+	WORD $0x4e691ce7 // bic v7.16b, v7.16b, v9.16b
+	WORD $0x4e691d08 // bic v8.16b, v8.16b, v9.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0x4ea0a805 // cmlt v5.4s, v0.4s, #0
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	WORD $0x4e651c42 // bic v2.16b, v2.16b, v5.16b
+	WORD $0x4e651c63 // bic v3.16b, v3.16b, v5.16b
+	WORD $0x4e651c84 // bic v4.16b, v4.16b, v5.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x4ea0a802 // cmlt v2.4s, v0.4s, #0
+	WORD $0x4e621c21 // bic v1.16b, v1.16b, v2.16b
+	WORD $0x3ca56821 // str q1, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e1 // ldr q1, [x7, #0]
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part81
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part81
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part81:
+	WORD $0x4ea0a800 // cmlt v0.4s, v0.4s, #0
+	WORD $0x4e601c20 // bic v0.16b, v1.16b, v0.16b
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part91
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part91
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part91:
+
+done2:
+	MOVD dst_Step+8(FP), R5
+	ADD R5, R1, R1
+	MOVD a_Step+24(FP), R5
+	ADD R5, R2, R2
+	MOVD b_Step+40(FP), R5
+	ADD R5, R3, R3
+	SUBS $1, R4, R4
+	BGT again1
+	RET
+
+// func tileMulVVNEONFloat32(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
+TEXT ·tileMulVVNEONFloat32(SB), NOSPLIT, $0-80
+	MOVD $constants<>(SB), R8
+	MOVD cols+72(FP), R0
+	LSL $2, R0, R0
+	MOVD dst_At+0(FP), R1
+	MOVD a_At+16(FP), R2
+	MOVD b_At+32(FP), R3
+	MOVD rows+64(FP), R4
+
+again1:
+	MOVD ZR, R5
+	ADD $-128, R0, R6
+	CMP R6, R5
+	BGT rest3
+
+loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x6e28dc00 // fmul v0.4s, v0.4s, v8.4s
+	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc63 // fmul v3.4s, v3.4s, v11.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	ADD R5, R3, R7
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x6e24dc00 // fmul v0.4s, v0.4s, v4.4s
+	WORD $0x6e25dc21 // fmul v1.4s, v1.4s, v5.4s
+	WORD $0x6e26dc42 // fmul v2.4s, v2.4s, v6.4s
+	WORD $0x6e27dc63 // fmul v3.4s, v3.4s, v7.4s
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
+	CMP R6, R5
+	BLE loop6
+
+rest5:
+	CMP R0, R5
+	BEQ done2
+	ADD $-16, R0, R6
+	CMP R6, R5
+	BGT rest7
+
+loop8:
+	WORD $0x3ce56840 // ldr q0, [x2, x5]
+	WORD $0x3ce56861 // ldr q1, [x3, x5]
+	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	WORD $0x3ca56820 // str q0, [x1, x5]
+	ADD $16, R5, R5
+	CMP R6, R5
+	BLE loop8
+
+rest7:
+	CMP R0, R5
+	BEQ done2
+	SUB R5, R0, R6
+	ADD $16, R8, R7
+	SUB R6, R7, R7
+	WORD $0x3dc000e0 // ldr q0, [x7, #0]
+	ADD R5, R2, R7
+	WORD $0xbd4000e0 // ldr s0, [x7, #0]
+	TBZ $3, R6, part85
+	WORD $0xfd4000e0 // ldr d0, [x7, #0]
+	TBZ $2, R6, part85
+	ADD $8, R7, R7
+	WORD $0x4d4080e0 // ld1 {v0.s}[2], [x7]
+
+part85:
+	ADD R5, R3, R7
+	WORD $0xbd4000e1 // ldr s1, [x7, #0]
+	TBZ $3, R6, part93
+	WORD $0xfd4000e1 // ldr d1, [x7, #0]
+	TBZ $2, R6, part93
+	ADD $8, R7, R7
+	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
+
+part93:
+	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
+	ADD R5, R1, R5
+	WORD $0xbd0000a0 // str s0, [x5, #0]
+	TBZ $3, R6, part102
+	WORD $0xfd0000a0 // str d0, [x5, #0]
+	TBZ $2, R6, part102
+	ADD $8, R5, R5
+	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
+
+part102:
 
 done2:
 	MOVD dst_Step+8(FP), R5
@@ -3195,11 +4185,41 @@ TEXT ·tileMulVSNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0x6e20dca5 // fmul v5.4s, v5.4s, v0.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x6e20dce7 // fmul v7.4s, v7.4s, v0.4s
+	WORD $0x6e20dd08 // fmul v8.4s, v8.4s, v0.4s
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -3212,24 +4232,24 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -3238,23 +4258,23 @@ rest5:
 	WORD $0x3dc000e1 // ldr q1, [x7, #0]
 	ADD R5, R2, R7
 	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R6, part50
+	TBZ $3, R6, part78
 	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R6, part50
+	TBZ $2, R6, part78
 	ADD $8, R7, R7
 	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
 
-part50:
+part78:
 	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
 	ADD R5, R1, R5
 	WORD $0xbd0000a0 // str s0, [x5, #0]
-	TBZ $3, R6, part59
+	TBZ $3, R6, part87
 	WORD $0xfd0000a0 // str d0, [x5, #0]
-	TBZ $2, R6, part59
+	TBZ $2, R6, part87
 	ADD $8, R5, R5
 	WORD $0x4d0080a0 // st1 {v0.s}[2], [x5]
 
-part59:
+part87:
 
 done2:
 	MOVD dst_Step+8(FP), R5
@@ -3280,11 +4300,51 @@ TEXT ·tileMulAddVVVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x4e28cc10 // fmla v16.4s, v0.4s, v8.4s
+	WORD $0x4e29cc31 // fmla v17.4s, v1.4s, v9.4s
+	WORD $0x4e2acc52 // fmla v18.4s, v2.4s, v10.4s
+	WORD $0x4e2bcc73 // fmla v19.4s, v3.4s, v11.4s
+	WORD $0x4e2ccc94 // fmla v20.4s, v4.4s, v12.4s
+	WORD $0x4e2dccb5 // fmla v21.4s, v5.4s, v13.4s
+	WORD $0x4e2eccd6 // fmla v22.4s, v6.4s, v14.4s
+	WORD $0x4e2fccf7 // fmla v23.4s, v7.4s, v15.4s
+	ADD R6, R1, R8
+	WORD $0xad004510 // stp q16, q17, [x8, #0]
+	WORD $0xad014d12 // stp q18, q19, [x8, #32]
+	WORD $0xad025514 // stp q20, q21, [x8, #64]
+	WORD $0xad035d16 // stp q22, q23, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -3303,16 +4363,16 @@ loop4:
 	WORD $0xad012d0a // stp q10, q11, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -3320,9 +4380,9 @@ loop6:
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -3331,41 +4391,41 @@ rest5:
 	WORD $0x3dc00100 // ldr q0, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400100 // ldr s0, [x8, #0]
-	TBZ $3, R7, part62
+	TBZ $3, R7, part108
 	WORD $0xfd400100 // ldr d0, [x8, #0]
-	TBZ $2, R7, part62
+	TBZ $2, R7, part108
 	ADD $8, R8, R8
 	WORD $0x4d408100 // ld1 {v0.s}[2], [x8]
 
-part62:
+part108:
 	ADD R6, R3, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part70
+	TBZ $3, R7, part116
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part70
+	TBZ $2, R7, part116
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part70:
+part116:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part124
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part124
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part78:
+part124:
 	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c2 // str s2, [x6, #0]
-	TBZ $3, R7, part88
+	TBZ $3, R7, part134
 	WORD $0xfd0000c2 // str d2, [x6, #0]
-	TBZ $2, R7, part88
+	TBZ $2, R7, part134
 	ADD $8, R6, R6
 	WORD $0x4d0080c2 // st1 {v2.s}[2], [x6]
 
-part88:
+part134:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -3394,11 +4454,46 @@ TEXT ·tileMulAddVSVNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4e20cc29 // fmla v9.4s, v1.4s, v0.4s
+	WORD $0x4e20cc4a // fmla v10.4s, v2.4s, v0.4s
+	WORD $0x4e20cc6b // fmla v11.4s, v3.4s, v0.4s
+	WORD $0x4e20cc8c // fmla v12.4s, v4.4s, v0.4s
+	WORD $0x4e20ccad // fmla v13.4s, v5.4s, v0.4s
+	WORD $0x4e20ccce // fmla v14.4s, v6.4s, v0.4s
+	WORD $0x4e20ccef // fmla v15.4s, v7.4s, v0.4s
+	WORD $0x4e20cd10 // fmla v16.4s, v8.4s, v0.4s
+	ADD R6, R1, R8
+	WORD $0xad002909 // stp q9, q10, [x8, #0]
+	WORD $0xad01310b // stp q11, q12, [x8, #32]
+	WORD $0xad02390d // stp q13, q14, [x8, #64]
+	WORD $0xad03410f // stp q15, q16, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -3414,25 +4509,25 @@ loop4:
 	WORD $0xad012107 // stp q7, q8, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -3441,32 +4536,32 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c2 // str s2, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c2 // str d2, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c2 // st1 {v2.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -3495,11 +4590,54 @@ TEXT ·tileMulAddVVSNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c880 // ld1r {v0.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ea01c11 // mov v17.16b, v0.16b
+	WORD $0x4e29cc31 // fmla v17.4s, v1.4s, v9.4s
+	WORD $0x4ea01c01 // mov v1.16b, v0.16b
+	WORD $0x4e2acc41 // fmla v1.4s, v2.4s, v10.4s
+	WORD $0x4ea01c02 // mov v2.16b, v0.16b
+	WORD $0x4e2bcc62 // fmla v2.4s, v3.4s, v11.4s
+	WORD $0x4ea01c03 // mov v3.16b, v0.16b
+	WORD $0x4e2ccc83 // fmla v3.4s, v4.4s, v12.4s
+	WORD $0x4ea01c04 // mov v4.16b, v0.16b
+	WORD $0x4e2dcca4 // fmla v4.4s, v5.4s, v13.4s
+	WORD $0x4ea01c05 // mov v5.16b, v0.16b
+	WORD $0x4e2eccc5 // fmla v5.4s, v6.4s, v14.4s
+	WORD $0x4ea01c06 // mov v6.16b, v0.16b
+	WORD $0x4e2fcce6 // fmla v6.4s, v7.4s, v15.4s
+	WORD $0x4ea01c07 // mov v7.16b, v0.16b
+	WORD $0x4e30cd07 // fmla v7.4s, v8.4s, v16.4s
+	ADD R6, R1, R8
+	WORD $0xad000511 // stp q17, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -3519,16 +4657,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4ea01c03 // mov v3.16b, v0.16b
@@ -3536,9 +4674,9 @@ loop6:
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -3547,32 +4685,32 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R3, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -3602,11 +4740,49 @@ again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	WORD $0x4d40c881 // ld1r {v1.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ea11c2a // mov v10.16b, v1.16b
+	WORD $0x4e20cc4a // fmla v10.4s, v2.4s, v0.4s
+	WORD $0x4ea11c22 // mov v2.16b, v1.16b
+	WORD $0x4e20cc62 // fmla v2.4s, v3.4s, v0.4s
+	WORD $0x4ea11c23 // mov v3.16b, v1.16b
+	WORD $0x4e20cc83 // fmla v3.4s, v4.4s, v0.4s
+	WORD $0x4ea11c24 // mov v4.16b, v1.16b
+	WORD $0x4e20cca4 // fmla v4.4s, v5.4s, v0.4s
+	WORD $0x4ea11c25 // mov v5.16b, v1.16b
+	WORD $0x4e20ccc5 // fmla v5.4s, v6.4s, v0.4s
+	WORD $0x4ea11c26 // mov v6.16b, v1.16b
+	WORD $0x4e20cce6 // fmla v6.4s, v7.4s, v0.4s
+	WORD $0x4ea11c27 // mov v7.16b, v1.16b
+	WORD $0x4e20cd07 // fmla v7.4s, v8.4s, v0.4s
+	WORD $0x4ea11c28 // mov v8.16b, v1.16b
+	WORD $0x4e20cd28 // fmla v8.4s, v9.4s, v0.4s
+	ADD R6, R1, R8
+	WORD $0xad00090a // stp q10, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -3623,25 +4799,25 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x4ea11c23 // mov v3.16b, v1.16b
 	WORD $0x4e20cc43 // fmla v3.4s, v2.4s, v0.4s
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -3650,23 +4826,23 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part58
+	TBZ $3, R7, part94
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part58
+	TBZ $2, R7, part94
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part58:
+part94:
 	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c1 // str s1, [x6, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part104
 	WORD $0xfd0000c1 // str d1, [x6, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part104
 	ADD $8, R6, R6
 	WORD $0x4d0080c1 // st1 {v1.s}[2], [x6]
 
-part68:
+part104:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -3696,11 +4872,41 @@ again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	WORD $0x4d40c861 // ld1r {v1.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
+	WORD $0x4e21cc03 // fmla v3.4s, v0.4s, v1.4s
+	WORD $0x4e21cc04 // fmla v4.4s, v0.4s, v1.4s
+	WORD $0x4e21cc05 // fmla v5.4s, v0.4s, v1.4s
+	WORD $0x4e21cc06 // fmla v6.4s, v0.4s, v1.4s
+	WORD $0x4e21cc07 // fmla v7.4s, v0.4s, v1.4s
+	WORD $0x4e21cc08 // fmla v8.4s, v0.4s, v1.4s
+	WORD $0x4e21cc09 // fmla v9.4s, v0.4s, v1.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -3713,24 +4919,24 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -3739,23 +4945,23 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part58
+	TBZ $3, R7, part94
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part58
+	TBZ $2, R7, part94
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part58:
+part94:
 	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c2 // str s2, [x6, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part104
 	WORD $0xfd0000c2 // str d2, [x6, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part104
 	ADD $8, R6, R6
 	WORD $0x4d0080c2 // st1 {v2.s}[2], [x6]
 
-part68:
+part104:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -3783,11 +4989,59 @@ TEXT ·tileMulSubVVVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x6ea0fa10 // fneg v16.4s, v16.4s
+	WORD $0x6ea0fa31 // fneg v17.4s, v17.4s
+	WORD $0x6ea0fa52 // fneg v18.4s, v18.4s
+	WORD $0x6ea0fa73 // fneg v19.4s, v19.4s
+	WORD $0x6ea0fa94 // fneg v20.4s, v20.4s
+	WORD $0x6ea0fab5 // fneg v21.4s, v21.4s
+	WORD $0x6ea0fad6 // fneg v22.4s, v22.4s
+	WORD $0x6ea0faf7 // fneg v23.4s, v23.4s
+	WORD $0x4e28cc10 // fmla v16.4s, v0.4s, v8.4s
+	WORD $0x4e29cc31 // fmla v17.4s, v1.4s, v9.4s
+	WORD $0x4e2acc52 // fmla v18.4s, v2.4s, v10.4s
+	WORD $0x4e2bcc73 // fmla v19.4s, v3.4s, v11.4s
+	WORD $0x4e2ccc94 // fmla v20.4s, v4.4s, v12.4s
+	WORD $0x4e2dccb5 // fmla v21.4s, v5.4s, v13.4s
+	WORD $0x4e2eccd6 // fmla v22.4s, v6.4s, v14.4s
+	WORD $0x4e2fccf7 // fmla v23.4s, v7.4s, v15.4s
+	ADD R6, R1, R8
+	WORD $0xad004510 // stp q16, q17, [x8, #0]
+	WORD $0xad014d12 // stp q18, q19, [x8, #32]
+	WORD $0xad025514 // stp q20, q21, [x8, #64]
+	WORD $0xad035d16 // stp q22, q23, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -3810,16 +5064,16 @@ loop4:
 	WORD $0xad012d0a // stp q10, q11, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -3828,9 +5082,9 @@ loop6:
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -3839,42 +5093,42 @@ rest5:
 	WORD $0x3dc00100 // ldr q0, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400100 // ldr s0, [x8, #0]
-	TBZ $3, R7, part67
+	TBZ $3, R7, part121
 	WORD $0xfd400100 // ldr d0, [x8, #0]
-	TBZ $2, R7, part67
+	TBZ $2, R7, part121
 	ADD $8, R8, R8
 	WORD $0x4d408100 // ld1 {v0.s}[2], [x8]
 
-part67:
+part121:
 	ADD R6, R3, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part75
+	TBZ $3, R7, part129
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part75
+	TBZ $2, R7, part129
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part75:
+part129:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part83
+	TBZ $3, R7, part137
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part83
+	TBZ $2, R7, part137
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part83:
+part137:
 	WORD $0x6ea0f842 // fneg v2.4s, v2.4s
 	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c2 // str s2, [x6, #0]
-	TBZ $3, R7, part94
+	TBZ $3, R7, part148
 	WORD $0xfd0000c2 // str d2, [x6, #0]
-	TBZ $2, R7, part94
+	TBZ $2, R7, part148
 	ADD $8, R6, R6
 	WORD $0x4d0080c2 // st1 {v2.s}[2], [x6]
 
-part94:
+part148:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -3903,11 +5157,54 @@ TEXT ·tileMulSubVSVNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x6ea0f929 // fneg v9.4s, v9.4s
+	WORD $0x6ea0f94a // fneg v10.4s, v10.4s
+	WORD $0x6ea0f96b // fneg v11.4s, v11.4s
+	WORD $0x6ea0f98c // fneg v12.4s, v12.4s
+	WORD $0x6ea0f9ad // fneg v13.4s, v13.4s
+	WORD $0x6ea0f9ce // fneg v14.4s, v14.4s
+	WORD $0x6ea0f9ef // fneg v15.4s, v15.4s
+	WORD $0x6ea0fa10 // fneg v16.4s, v16.4s
+	WORD $0x4e20cc29 // fmla v9.4s, v1.4s, v0.4s
+	WORD $0x4e20cc4a // fmla v10.4s, v2.4s, v0.4s
+	WORD $0x4e20cc6b // fmla v11.4s, v3.4s, v0.4s
+	WORD $0x4e20cc8c // fmla v12.4s, v4.4s, v0.4s
+	WORD $0x4e20ccad // fmla v13.4s, v5.4s, v0.4s
+	WORD $0x4e20ccce // fmla v14.4s, v6.4s, v0.4s
+	WORD $0x4e20ccef // fmla v15.4s, v7.4s, v0.4s
+	WORD $0x4e20cd10 // fmla v16.4s, v8.4s, v0.4s
+	ADD R6, R1, R8
+	WORD $0xad002909 // stp q9, q10, [x8, #0]
+	WORD $0xad01310b // stp q11, q12, [x8, #32]
+	WORD $0xad02390d // stp q13, q14, [x8, #64]
+	WORD $0xad03410f // stp q15, q16, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -3927,16 +5224,16 @@ loop4:
 	WORD $0xad012107 // stp q7, q8, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x6ea0f842 // fneg v2.4s, v2.4s
@@ -3944,9 +5241,9 @@ loop6:
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -3955,33 +5252,33 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part65
+	TBZ $3, R7, part114
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part65
+	TBZ $2, R7, part114
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part65:
+part114:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part73
+	TBZ $3, R7, part122
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part73
+	TBZ $2, R7, part122
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part73:
+part122:
 	WORD $0x6ea0f842 // fneg v2.4s, v2.4s
 	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c2 // str s2, [x6, #0]
-	TBZ $3, R7, part84
+	TBZ $3, R7, part133
 	WORD $0xfd0000c2 // str d2, [x6, #0]
-	TBZ $2, R7, part84
+	TBZ $2, R7, part133
 	ADD $8, R6, R6
 	WORD $0x4d0080c2 // st1 {v2.s}[2], [x6]
 
-part84:
+part133:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4010,11 +5307,54 @@ TEXT ·tileMulSubVVSNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c880 // ld1r {v0.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x6ea0f811 // fneg v17.4s, v0.4s
+	WORD $0x4eb11e32 // mov v18.16b, v17.16b
+	WORD $0x4e29cc32 // fmla v18.4s, v1.4s, v9.4s
+	WORD $0x4eb11e21 // mov v1.16b, v17.16b
+	WORD $0x4e2acc41 // fmla v1.4s, v2.4s, v10.4s
+	WORD $0x4eb11e22 // mov v2.16b, v17.16b
+	WORD $0x4e2bcc62 // fmla v2.4s, v3.4s, v11.4s
+	WORD $0x4eb11e23 // mov v3.16b, v17.16b
+	WORD $0x4e2ccc83 // fmla v3.4s, v4.4s, v12.4s
+	WORD $0x4eb11e24 // mov v4.16b, v17.16b
+	WORD $0x4e2dcca4 // fmla v4.4s, v5.4s, v13.4s
+	WORD $0x4eb11e25 // mov v5.16b, v17.16b
+	WORD $0x4e2eccc5 // fmla v5.4s, v6.4s, v14.4s
+	WORD $0x4eb11e26 // mov v6.16b, v17.16b
+	WORD $0x4e2fcce6 // fmla v6.4s, v7.4s, v15.4s
+	WORD $0x4e30cd11 // fmla v17.4s, v8.4s, v16.4s
+	ADD R6, R1, R8
+	WORD $0xad000512 // stp q18, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad034506 // stp q6, q17, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -4034,16 +5374,16 @@ loop4:
 	WORD $0xad012502 // stp q2, q9, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x6ea0f803 // fneg v3.4s, v0.4s
@@ -4051,9 +5391,9 @@ loop6:
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4062,33 +5402,33 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part62
+	TBZ $3, R7, part104
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part62
+	TBZ $2, R7, part104
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part62:
+part104:
 	ADD R6, R3, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part70
+	TBZ $3, R7, part112
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part70
+	TBZ $2, R7, part112
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part70:
+part112:
 	WORD $0x6ea0f800 // fneg v0.4s, v0.4s
 	WORD $0x4e22cc20 // fmla v0.4s, v1.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part81
+	TBZ $3, R7, part123
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part81
+	TBZ $2, R7, part123
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part81:
+part123:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4118,11 +5458,49 @@ again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	WORD $0x4d40c881 // ld1r {v1.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x6ea0f82a // fneg v10.4s, v1.4s
+	WORD $0x4eaa1d4b // mov v11.16b, v10.16b
+	WORD $0x4e20cc4b // fmla v11.4s, v2.4s, v0.4s
+	WORD $0x4eaa1d42 // mov v2.16b, v10.16b
+	WORD $0x4e20cc62 // fmla v2.4s, v3.4s, v0.4s
+	WORD $0x4eaa1d43 // mov v3.16b, v10.16b
+	WORD $0x4e20cc83 // fmla v3.4s, v4.4s, v0.4s
+	WORD $0x4eaa1d44 // mov v4.16b, v10.16b
+	WORD $0x4e20cca4 // fmla v4.4s, v5.4s, v0.4s
+	WORD $0x4eaa1d45 // mov v5.16b, v10.16b
+	WORD $0x4e20ccc5 // fmla v5.4s, v6.4s, v0.4s
+	WORD $0x4eaa1d46 // mov v6.16b, v10.16b
+	WORD $0x4e20cce6 // fmla v6.4s, v7.4s, v0.4s
+	WORD $0x4eaa1d47 // mov v7.16b, v10.16b
+	WORD $0x4e20cd07 // fmla v7.4s, v8.4s, v0.4s
+	WORD $0x4e20cd2a // fmla v10.4s, v9.4s, v0.4s
+	ADD R6, R1, R8
+	WORD $0xad00090b // stp q11, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032907 // stp q7, q10, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -4139,25 +5517,25 @@ loop4:
 	WORD $0xad011903 // stp q3, q6, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x6ea0f823 // fneg v3.4s, v1.4s
 	WORD $0x4e20cc43 // fmla v3.4s, v2.4s, v0.4s
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4166,24 +5544,24 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part97
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part97
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part60:
+part97:
 	WORD $0x6ea0f821 // fneg v1.4s, v1.4s
 	WORD $0x4e20cc41 // fmla v1.4s, v2.4s, v0.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c1 // str s1, [x6, #0]
-	TBZ $3, R7, part71
+	TBZ $3, R7, part108
 	WORD $0xfd0000c1 // str d1, [x6, #0]
-	TBZ $2, R7, part71
+	TBZ $2, R7, part108
 	ADD $8, R6, R6
 	WORD $0x4d0080c1 // st1 {v1.s}[2], [x6]
 
-part71:
+part108:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4213,11 +5591,49 @@ again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	WORD $0x4d40c861 // ld1r {v1.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x6ea0f842 // fneg v2.4s, v2.4s
+	WORD $0x6ea0f863 // fneg v3.4s, v3.4s
+	WORD $0x6ea0f884 // fneg v4.4s, v4.4s
+	WORD $0x6ea0f8a5 // fneg v5.4s, v5.4s
+	WORD $0x6ea0f8c6 // fneg v6.4s, v6.4s
+	WORD $0x6ea0f8e7 // fneg v7.4s, v7.4s
+	WORD $0x6ea0f908 // fneg v8.4s, v8.4s
+	WORD $0x6ea0f929 // fneg v9.4s, v9.4s
+	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
+	WORD $0x4e21cc03 // fmla v3.4s, v0.4s, v1.4s
+	WORD $0x4e21cc04 // fmla v4.4s, v0.4s, v1.4s
+	WORD $0x4e21cc05 // fmla v5.4s, v0.4s, v1.4s
+	WORD $0x4e21cc06 // fmla v6.4s, v0.4s, v1.4s
+	WORD $0x4e21cc07 // fmla v7.4s, v0.4s, v1.4s
+	WORD $0x4e21cc08 // fmla v8.4s, v0.4s, v1.4s
+	WORD $0x4e21cc09 // fmla v9.4s, v0.4s, v1.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -4234,25 +5650,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x6ea0f842 // fneg v2.4s, v2.4s
 	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4261,24 +5677,24 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part63
+	TBZ $3, R7, part107
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part63
+	TBZ $2, R7, part107
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part63:
+part107:
 	WORD $0x6ea0f842 // fneg v2.4s, v2.4s
 	WORD $0x4e21cc02 // fmla v2.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c2 // str s2, [x6, #0]
-	TBZ $3, R7, part74
+	TBZ $3, R7, part118
 	WORD $0xfd0000c2 // str d2, [x6, #0]
-	TBZ $2, R7, part74
+	TBZ $2, R7, part118
 	ADD $8, R6, R6
 	WORD $0x4d0080c2 // st1 {v2.s}[2], [x6]
 
-part74:
+part118:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4306,11 +5722,51 @@ TEXT ·tileNegMulAddVVVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x4ea8cc10 // fmls v16.4s, v0.4s, v8.4s
+	WORD $0x4ea9cc31 // fmls v17.4s, v1.4s, v9.4s
+	WORD $0x4eaacc52 // fmls v18.4s, v2.4s, v10.4s
+	WORD $0x4eabcc73 // fmls v19.4s, v3.4s, v11.4s
+	WORD $0x4eaccc94 // fmls v20.4s, v4.4s, v12.4s
+	WORD $0x4eadccb5 // fmls v21.4s, v5.4s, v13.4s
+	WORD $0x4eaeccd6 // fmls v22.4s, v6.4s, v14.4s
+	WORD $0x4eafccf7 // fmls v23.4s, v7.4s, v15.4s
+	ADD R6, R1, R8
+	WORD $0xad004510 // stp q16, q17, [x8, #0]
+	WORD $0xad014d12 // stp q18, q19, [x8, #32]
+	WORD $0xad025514 // stp q20, q21, [x8, #64]
+	WORD $0xad035d16 // stp q22, q23, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -4329,16 +5785,16 @@ loop4:
 	WORD $0xad012d0a // stp q10, q11, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -4346,9 +5802,9 @@ loop6:
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4357,41 +5813,41 @@ rest5:
 	WORD $0x3dc00100 // ldr q0, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400100 // ldr s0, [x8, #0]
-	TBZ $3, R7, part62
+	TBZ $3, R7, part108
 	WORD $0xfd400100 // ldr d0, [x8, #0]
-	TBZ $2, R7, part62
+	TBZ $2, R7, part108
 	ADD $8, R8, R8
 	WORD $0x4d408100 // ld1 {v0.s}[2], [x8]
 
-part62:
+part108:
 	ADD R6, R3, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part70
+	TBZ $3, R7, part116
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part70
+	TBZ $2, R7, part116
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part70:
+part116:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part124
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part124
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part78:
+part124:
 	WORD $0x4ea1cc02 // fmls v2.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c2 // str s2, [x6, #0]
-	TBZ $3, R7, part88
+	TBZ $3, R7, part134
 	WORD $0xfd0000c2 // str d2, [x6, #0]
-	TBZ $2, R7, part88
+	TBZ $2, R7, part134
 	ADD $8, R6, R6
 	WORD $0x4d0080c2 // st1 {v2.s}[2], [x6]
 
-part88:
+part134:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4420,11 +5876,46 @@ TEXT ·tileNegMulAddVSVNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ea0cc29 // fmls v9.4s, v1.4s, v0.4s
+	WORD $0x4ea0cc4a // fmls v10.4s, v2.4s, v0.4s
+	WORD $0x4ea0cc6b // fmls v11.4s, v3.4s, v0.4s
+	WORD $0x4ea0cc8c // fmls v12.4s, v4.4s, v0.4s
+	WORD $0x4ea0ccad // fmls v13.4s, v5.4s, v0.4s
+	WORD $0x4ea0ccce // fmls v14.4s, v6.4s, v0.4s
+	WORD $0x4ea0ccef // fmls v15.4s, v7.4s, v0.4s
+	WORD $0x4ea0cd10 // fmls v16.4s, v8.4s, v0.4s
+	ADD R6, R1, R8
+	WORD $0xad002909 // stp q9, q10, [x8, #0]
+	WORD $0xad01310b // stp q11, q12, [x8, #32]
+	WORD $0xad02390d // stp q13, q14, [x8, #64]
+	WORD $0xad03410f // stp q15, q16, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -4440,25 +5931,25 @@ loop4:
 	WORD $0xad012107 // stp q7, q8, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ea0cc22 // fmls v2.4s, v1.4s, v0.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4467,32 +5958,32 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x4ea0cc22 // fmls v2.4s, v1.4s, v0.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c2 // str s2, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c2 // str d2, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c2 // st1 {v2.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4521,11 +6012,54 @@ TEXT ·tileNegMulAddVVSNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c880 // ld1r {v0.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ea01c11 // mov v17.16b, v0.16b
+	WORD $0x4ea9cc31 // fmls v17.4s, v1.4s, v9.4s
+	WORD $0x4ea01c01 // mov v1.16b, v0.16b
+	WORD $0x4eaacc41 // fmls v1.4s, v2.4s, v10.4s
+	WORD $0x4ea01c02 // mov v2.16b, v0.16b
+	WORD $0x4eabcc62 // fmls v2.4s, v3.4s, v11.4s
+	WORD $0x4ea01c03 // mov v3.16b, v0.16b
+	WORD $0x4eaccc83 // fmls v3.4s, v4.4s, v12.4s
+	WORD $0x4ea01c04 // mov v4.16b, v0.16b
+	WORD $0x4eadcca4 // fmls v4.4s, v5.4s, v13.4s
+	WORD $0x4ea01c05 // mov v5.16b, v0.16b
+	WORD $0x4eaeccc5 // fmls v5.4s, v6.4s, v14.4s
+	WORD $0x4ea01c06 // mov v6.16b, v0.16b
+	WORD $0x4eafcce6 // fmls v6.4s, v7.4s, v15.4s
+	WORD $0x4ea01c07 // mov v7.16b, v0.16b
+	WORD $0x4eb0cd07 // fmls v7.4s, v8.4s, v16.4s
+	ADD R6, R1, R8
+	WORD $0xad000511 // stp q17, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -4545,16 +6079,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4ea01c03 // mov v3.16b, v0.16b
@@ -4562,9 +6096,9 @@ loop6:
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4573,32 +6107,32 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R3, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x4ea2cc20 // fmls v0.4s, v1.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4628,11 +6162,49 @@ again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	WORD $0x4d40c881 // ld1r {v1.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ea11c2a // mov v10.16b, v1.16b
+	WORD $0x4ea0cc4a // fmls v10.4s, v2.4s, v0.4s
+	WORD $0x4ea11c22 // mov v2.16b, v1.16b
+	WORD $0x4ea0cc62 // fmls v2.4s, v3.4s, v0.4s
+	WORD $0x4ea11c23 // mov v3.16b, v1.16b
+	WORD $0x4ea0cc83 // fmls v3.4s, v4.4s, v0.4s
+	WORD $0x4ea11c24 // mov v4.16b, v1.16b
+	WORD $0x4ea0cca4 // fmls v4.4s, v5.4s, v0.4s
+	WORD $0x4ea11c25 // mov v5.16b, v1.16b
+	WORD $0x4ea0ccc5 // fmls v5.4s, v6.4s, v0.4s
+	WORD $0x4ea11c26 // mov v6.16b, v1.16b
+	WORD $0x4ea0cce6 // fmls v6.4s, v7.4s, v0.4s
+	WORD $0x4ea11c27 // mov v7.16b, v1.16b
+	WORD $0x4ea0cd07 // fmls v7.4s, v8.4s, v0.4s
+	WORD $0x4ea11c28 // mov v8.16b, v1.16b
+	WORD $0x4ea0cd28 // fmls v8.4s, v9.4s, v0.4s
+	ADD R6, R1, R8
+	WORD $0xad00090a // stp q10, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -4649,25 +6221,25 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x4ea11c23 // mov v3.16b, v1.16b
 	WORD $0x4ea0cc43 // fmls v3.4s, v2.4s, v0.4s
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4676,23 +6248,23 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part58
+	TBZ $3, R7, part94
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part58
+	TBZ $2, R7, part94
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part58:
+part94:
 	WORD $0x4ea0cc41 // fmls v1.4s, v2.4s, v0.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c1 // str s1, [x6, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part104
 	WORD $0xfd0000c1 // str d1, [x6, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part104
 	ADD $8, R6, R6
 	WORD $0x4d0080c1 // st1 {v1.s}[2], [x6]
 
-part68:
+part104:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4722,11 +6294,41 @@ again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	WORD $0x4d40c861 // ld1r {v1.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ea1cc02 // fmls v2.4s, v0.4s, v1.4s
+	WORD $0x4ea1cc03 // fmls v3.4s, v0.4s, v1.4s
+	WORD $0x4ea1cc04 // fmls v4.4s, v0.4s, v1.4s
+	WORD $0x4ea1cc05 // fmls v5.4s, v0.4s, v1.4s
+	WORD $0x4ea1cc06 // fmls v6.4s, v0.4s, v1.4s
+	WORD $0x4ea1cc07 // fmls v7.4s, v0.4s, v1.4s
+	WORD $0x4ea1cc08 // fmls v8.4s, v0.4s, v1.4s
+	WORD $0x4ea1cc09 // fmls v9.4s, v0.4s, v1.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -4739,24 +6341,24 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ea1cc02 // fmls v2.4s, v0.4s, v1.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4765,23 +6367,23 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part58
+	TBZ $3, R7, part94
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part58
+	TBZ $2, R7, part94
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part58:
+part94:
 	WORD $0x4ea1cc02 // fmls v2.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c2 // str s2, [x6, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part104
 	WORD $0xfd0000c2 // str d2, [x6, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part104
 	ADD $8, R6, R6
 	WORD $0x4d0080c2 // st1 {v2.s}[2], [x6]
 
-part68:
+part104:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4809,11 +6411,59 @@ TEXT ·tileAddMulVVVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	WORD $0x4e29d421 // fadd v1.4s, v1.4s, v9.4s
+	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
+	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	WORD $0x6e30dc00 // fmul v0.4s, v0.4s, v16.4s
+	WORD $0x6e31dc21 // fmul v1.4s, v1.4s, v17.4s
+	WORD $0x6e32dc42 // fmul v2.4s, v2.4s, v18.4s
+	WORD $0x6e33dc63 // fmul v3.4s, v3.4s, v19.4s
+	WORD $0x6e34dc84 // fmul v4.4s, v4.4s, v20.4s
+	WORD $0x6e35dca5 // fmul v5.4s, v5.4s, v21.4s
+	WORD $0x6e36dcc6 // fmul v6.4s, v6.4s, v22.4s
+	WORD $0x6e37dce7 // fmul v7.4s, v7.4s, v23.4s
+	ADD R6, R1, R8
+	WORD $0xad000500 // stp q0, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -4836,16 +6486,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -4854,9 +6504,9 @@ loop6:
 	WORD $0x3ca66820 // str q0, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4865,42 +6515,42 @@ rest5:
 	WORD $0x3dc00100 // ldr q0, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400100 // ldr s0, [x8, #0]
-	TBZ $3, R7, part62
+	TBZ $3, R7, part108
 	WORD $0xfd400100 // ldr d0, [x8, #0]
-	TBZ $2, R7, part62
+	TBZ $2, R7, part108
 	ADD $8, R8, R8
 	WORD $0x4d408100 // ld1 {v0.s}[2], [x8]
 
-part62:
+part108:
 	ADD R6, R3, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part70
+	TBZ $3, R7, part116
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part70
+	TBZ $2, R7, part116
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part70:
+part116:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part124
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part124
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part78:
+part124:
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part88
+	TBZ $3, R7, part134
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part88
+	TBZ $2, R7, part134
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part88:
+part134:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -4929,11 +6579,54 @@ TEXT ·tileAddMulVSVNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4e20d421 // fadd v1.4s, v1.4s, v0.4s
+	WORD $0x4e20d442 // fadd v2.4s, v2.4s, v0.4s
+	WORD $0x4e20d463 // fadd v3.4s, v3.4s, v0.4s
+	WORD $0x4e20d484 // fadd v4.4s, v4.4s, v0.4s
+	WORD $0x4e20d4a5 // fadd v5.4s, v5.4s, v0.4s
+	WORD $0x4e20d4c6 // fadd v6.4s, v6.4s, v0.4s
+	WORD $0x4e20d4e7 // fadd v7.4s, v7.4s, v0.4s
+	WORD $0x4e20d508 // fadd v8.4s, v8.4s, v0.4s
+	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc63 // fmul v3.4s, v3.4s, v11.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -4953,16 +6646,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4e20d421 // fadd v1.4s, v1.4s, v0.4s
@@ -4970,9 +6663,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -4981,33 +6674,33 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x4e20d420 // fadd v0.4s, v1.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5036,11 +6729,54 @@ TEXT ·tileAddMulVVSNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c880 // ld1r {v0.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4e29d421 // fadd v1.4s, v1.4s, v9.4s
+	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
+	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	WORD $0x4e30d508 // fadd v8.4s, v8.4s, v16.4s
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0x6e20dca5 // fmul v5.4s, v5.4s, v0.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x6e20dce7 // fmul v7.4s, v7.4s, v0.4s
+	WORD $0x6e20dd08 // fmul v8.4s, v8.4s, v0.4s
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -5060,16 +6796,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
@@ -5077,9 +6813,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -5088,33 +6824,33 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R3, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
 	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5144,11 +6880,49 @@ again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	WORD $0x4d40c881 // ld1r {v1.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4e20d442 // fadd v2.4s, v2.4s, v0.4s
+	WORD $0x4e20d463 // fadd v3.4s, v3.4s, v0.4s
+	WORD $0x4e20d484 // fadd v4.4s, v4.4s, v0.4s
+	WORD $0x4e20d4a5 // fadd v5.4s, v5.4s, v0.4s
+	WORD $0x4e20d4c6 // fadd v6.4s, v6.4s, v0.4s
+	WORD $0x4e20d4e7 // fadd v7.4s, v7.4s, v0.4s
+	WORD $0x4e20d508 // fadd v8.4s, v8.4s, v0.4s
+	WORD $0x4e20d529 // fadd v9.4s, v9.4s, v0.4s
+	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x6e21dc84 // fmul v4.4s, v4.4s, v1.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x6e21dcc6 // fmul v6.4s, v6.4s, v1.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x6e21dd08 // fmul v8.4s, v8.4s, v1.4s
+	WORD $0x6e21dd29 // fmul v9.4s, v9.4s, v1.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -5165,25 +6939,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x4e20d442 // fadd v2.4s, v2.4s, v0.4s
 	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -5192,24 +6966,24 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part58
+	TBZ $3, R7, part94
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part58
+	TBZ $2, R7, part94
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part58:
+part94:
 	WORD $0x4e20d440 // fadd v0.4s, v2.4s, v0.4s
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part104
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part104
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part68:
+part104:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5239,11 +7013,42 @@ again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	WORD $0x4d40c861 // ld1r {v1.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4e21d40a // fadd v10.4s, v0.4s, v1.4s
+	WORD $0x6e22dd42 // fmul v2.4s, v10.4s, v2.4s
+	WORD $0x6e23dd43 // fmul v3.4s, v10.4s, v3.4s
+	WORD $0x6e24dd44 // fmul v4.4s, v10.4s, v4.4s
+	WORD $0x6e25dd45 // fmul v5.4s, v10.4s, v5.4s
+	WORD $0x6e26dd46 // fmul v6.4s, v10.4s, v6.4s
+	WORD $0x6e27dd47 // fmul v7.4s, v10.4s, v7.4s
+	WORD $0x6e28dd48 // fmul v8.4s, v10.4s, v8.4s
+	WORD $0x6e29dd49 // fmul v9.4s, v10.4s, v9.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -5257,25 +7062,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4e21d403 // fadd v3.4s, v0.4s, v1.4s
 	WORD $0x6e22dc62 // fmul v2.4s, v3.4s, v2.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -5284,24 +7089,24 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part55
+	TBZ $3, R7, part84
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part55
+	TBZ $2, R7, part84
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part55:
+part84:
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part65
+	TBZ $3, R7, part94
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part65
+	TBZ $2, R7, part94
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part65:
+part94:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5329,11 +7134,59 @@ TEXT ·tileSubMulVVVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	WORD $0x4eacd484 // fsub v4.4s, v4.4s, v12.4s
+	WORD $0x4eadd4a5 // fsub v5.4s, v5.4s, v13.4s
+	WORD $0x4eaed4c6 // fsub v6.4s, v6.4s, v14.4s
+	WORD $0x4eafd4e7 // fsub v7.4s, v7.4s, v15.4s
+	WORD $0x6e30dc00 // fmul v0.4s, v0.4s, v16.4s
+	WORD $0x6e31dc21 // fmul v1.4s, v1.4s, v17.4s
+	WORD $0x6e32dc42 // fmul v2.4s, v2.4s, v18.4s
+	WORD $0x6e33dc63 // fmul v3.4s, v3.4s, v19.4s
+	WORD $0x6e34dc84 // fmul v4.4s, v4.4s, v20.4s
+	WORD $0x6e35dca5 // fmul v5.4s, v5.4s, v21.4s
+	WORD $0x6e36dcc6 // fmul v6.4s, v6.4s, v22.4s
+	WORD $0x6e37dce7 // fmul v7.4s, v7.4s, v23.4s
+	ADD R6, R1, R8
+	WORD $0xad000500 // stp q0, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -5356,16 +7209,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -5374,9 +7227,9 @@ loop6:
 	WORD $0x3ca66820 // str q0, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -5385,42 +7238,42 @@ rest5:
 	WORD $0x3dc00100 // ldr q0, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400100 // ldr s0, [x8, #0]
-	TBZ $3, R7, part62
+	TBZ $3, R7, part108
 	WORD $0xfd400100 // ldr d0, [x8, #0]
-	TBZ $2, R7, part62
+	TBZ $2, R7, part108
 	ADD $8, R8, R8
 	WORD $0x4d408100 // ld1 {v0.s}[2], [x8]
 
-part62:
+part108:
 	ADD R6, R3, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part70
+	TBZ $3, R7, part116
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part70
+	TBZ $2, R7, part116
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part70:
+part116:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part124
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part124
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part78:
+part124:
 	WORD $0x4ea1d400 // fsub v0.4s, v0.4s, v1.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part88
+	TBZ $3, R7, part134
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part88
+	TBZ $2, R7, part134
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part88:
+part134:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5449,11 +7302,54 @@ TEXT ·tileSubMulVSVNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ea0d421 // fsub v1.4s, v1.4s, v0.4s
+	WORD $0x4ea0d442 // fsub v2.4s, v2.4s, v0.4s
+	WORD $0x4ea0d463 // fsub v3.4s, v3.4s, v0.4s
+	WORD $0x4ea0d484 // fsub v4.4s, v4.4s, v0.4s
+	WORD $0x4ea0d4a5 // fsub v5.4s, v5.4s, v0.4s
+	WORD $0x4ea0d4c6 // fsub v6.4s, v6.4s, v0.4s
+	WORD $0x4ea0d4e7 // fsub v7.4s, v7.4s, v0.4s
+	WORD $0x4ea0d508 // fsub v8.4s, v8.4s, v0.4s
+	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc63 // fmul v3.4s, v3.4s, v11.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -5473,16 +7369,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ea0d421 // fsub v1.4s, v1.4s, v0.4s
@@ -5490,9 +7386,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -5501,33 +7397,33 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x4ea0d420 // fsub v0.4s, v1.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5556,11 +7452,54 @@ TEXT ·tileSubMulVVSNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c880 // ld1r {v0.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	WORD $0x4eacd484 // fsub v4.4s, v4.4s, v12.4s
+	WORD $0x4eadd4a5 // fsub v5.4s, v5.4s, v13.4s
+	WORD $0x4eaed4c6 // fsub v6.4s, v6.4s, v14.4s
+	WORD $0x4eafd4e7 // fsub v7.4s, v7.4s, v15.4s
+	WORD $0x4eb0d508 // fsub v8.4s, v8.4s, v16.4s
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0x6e20dca5 // fmul v5.4s, v5.4s, v0.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x6e20dce7 // fmul v7.4s, v7.4s, v0.4s
+	WORD $0x6e20dd08 // fmul v8.4s, v8.4s, v0.4s
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -5580,16 +7519,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4ea2d421 // fsub v1.4s, v1.4s, v2.4s
@@ -5597,9 +7536,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -5608,33 +7547,33 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R3, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x4ea2d421 // fsub v1.4s, v1.4s, v2.4s
 	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5664,11 +7603,49 @@ again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	WORD $0x4d40c881 // ld1r {v1.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ea0d442 // fsub v2.4s, v2.4s, v0.4s
+	WORD $0x4ea0d463 // fsub v3.4s, v3.4s, v0.4s
+	WORD $0x4ea0d484 // fsub v4.4s, v4.4s, v0.4s
+	WORD $0x4ea0d4a5 // fsub v5.4s, v5.4s, v0.4s
+	WORD $0x4ea0d4c6 // fsub v6.4s, v6.4s, v0.4s
+	WORD $0x4ea0d4e7 // fsub v7.4s, v7.4s, v0.4s
+	WORD $0x4ea0d508 // fsub v8.4s, v8.4s, v0.4s
+	WORD $0x4ea0d529 // fsub v9.4s, v9.4s, v0.4s
+	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x6e21dc84 // fmul v4.4s, v4.4s, v1.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x6e21dcc6 // fmul v6.4s, v6.4s, v1.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x6e21dd08 // fmul v8.4s, v8.4s, v1.4s
+	WORD $0x6e21dd29 // fmul v9.4s, v9.4s, v1.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -5685,25 +7662,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x4ea0d442 // fsub v2.4s, v2.4s, v0.4s
 	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -5712,24 +7689,24 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part58
+	TBZ $3, R7, part94
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part58
+	TBZ $2, R7, part94
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part58:
+part94:
 	WORD $0x4ea0d440 // fsub v0.4s, v2.4s, v0.4s
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part104
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part104
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part68:
+part104:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5759,11 +7736,42 @@ again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	WORD $0x4d40c861 // ld1r {v1.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ea1d40a // fsub v10.4s, v0.4s, v1.4s
+	WORD $0x6e22dd42 // fmul v2.4s, v10.4s, v2.4s
+	WORD $0x6e23dd43 // fmul v3.4s, v10.4s, v3.4s
+	WORD $0x6e24dd44 // fmul v4.4s, v10.4s, v4.4s
+	WORD $0x6e25dd45 // fmul v5.4s, v10.4s, v5.4s
+	WORD $0x6e26dd46 // fmul v6.4s, v10.4s, v6.4s
+	WORD $0x6e27dd47 // fmul v7.4s, v10.4s, v7.4s
+	WORD $0x6e28dd48 // fmul v8.4s, v10.4s, v8.4s
+	WORD $0x6e29dd49 // fmul v9.4s, v10.4s, v9.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -5777,25 +7785,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ea1d403 // fsub v3.4s, v0.4s, v1.4s
 	WORD $0x6e22dc62 // fmul v2.4s, v3.4s, v2.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -5804,24 +7812,24 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part55
+	TBZ $3, R7, part84
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part55
+	TBZ $2, R7, part84
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part55:
+part84:
 	WORD $0x4ea1d400 // fsub v0.4s, v0.4s, v1.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part65
+	TBZ $3, R7, part94
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part65
+	TBZ $2, R7, part94
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part65:
+part94:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5850,11 +7858,54 @@ TEXT ·tileSubMulSVVNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R3, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ea1d401 // fsub v1.4s, v0.4s, v1.4s
+	WORD $0x4ea2d402 // fsub v2.4s, v0.4s, v2.4s
+	WORD $0x4ea3d403 // fsub v3.4s, v0.4s, v3.4s
+	WORD $0x4ea4d404 // fsub v4.4s, v0.4s, v4.4s
+	WORD $0x4ea5d405 // fsub v5.4s, v0.4s, v5.4s
+	WORD $0x4ea6d406 // fsub v6.4s, v0.4s, v6.4s
+	WORD $0x4ea7d407 // fsub v7.4s, v0.4s, v7.4s
+	WORD $0x4ea8d408 // fsub v8.4s, v0.4s, v8.4s
+	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc63 // fmul v3.4s, v3.4s, v11.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R3, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -5874,16 +7925,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ea1d401 // fsub v1.4s, v0.4s, v1.4s
@@ -5891,9 +7942,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -5902,33 +7953,33 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R3, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x4ea1d400 // fsub v0.4s, v0.4s, v1.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -5958,11 +8009,49 @@ again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	WORD $0x4d40c881 // ld1r {v1.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R3, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ea2d402 // fsub v2.4s, v0.4s, v2.4s
+	WORD $0x4ea3d403 // fsub v3.4s, v0.4s, v3.4s
+	WORD $0x4ea4d404 // fsub v4.4s, v0.4s, v4.4s
+	WORD $0x4ea5d405 // fsub v5.4s, v0.4s, v5.4s
+	WORD $0x4ea6d406 // fsub v6.4s, v0.4s, v6.4s
+	WORD $0x4ea7d407 // fsub v7.4s, v0.4s, v7.4s
+	WORD $0x4ea8d408 // fsub v8.4s, v0.4s, v8.4s
+	WORD $0x4ea9d409 // fsub v9.4s, v0.4s, v9.4s
+	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x6e21dc84 // fmul v4.4s, v4.4s, v1.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x6e21dcc6 // fmul v6.4s, v6.4s, v1.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x6e21dd08 // fmul v8.4s, v8.4s, v1.4s
+	WORD $0x6e21dd29 // fmul v9.4s, v9.4s, v1.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R3, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -5979,25 +8068,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4ea2d402 // fsub v2.4s, v0.4s, v2.4s
 	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -6006,24 +8095,24 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R3, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part58
+	TBZ $3, R7, part94
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part58
+	TBZ $2, R7, part94
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part58:
+part94:
 	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part104
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part104
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part68:
+part104:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -6051,11 +8140,59 @@ TEXT ·tileMulMulVVVNEONFloat32(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x6e28dc00 // fmul v0.4s, v0.4s, v8.4s
+	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc63 // fmul v3.4s, v3.4s, v11.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e30dc00 // fmul v0.4s, v0.4s, v16.4s
+	WORD $0x6e31dc21 // fmul v1.4s, v1.4s, v17.4s
+	WORD $0x6e32dc42 // fmul v2.4s, v2.4s, v18.4s
+	WORD $0x6e33dc63 // fmul v3.4s, v3.4s, v19.4s
+	WORD $0x6e34dc84 // fmul v4.4s, v4.4s, v20.4s
+	WORD $0x6e35dca5 // fmul v5.4s, v5.4s, v21.4s
+	WORD $0x6e36dcc6 // fmul v6.4s, v6.4s, v22.4s
+	WORD $0x6e37dce7 // fmul v7.4s, v7.4s, v23.4s
+	ADD R6, R1, R8
+	WORD $0xad000500 // stp q0, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -6078,16 +8215,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -6096,9 +8233,9 @@ loop6:
 	WORD $0x3ca66820 // str q0, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -6107,42 +8244,42 @@ rest5:
 	WORD $0x3dc00100 // ldr q0, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400100 // ldr s0, [x8, #0]
-	TBZ $3, R7, part62
+	TBZ $3, R7, part108
 	WORD $0xfd400100 // ldr d0, [x8, #0]
-	TBZ $2, R7, part62
+	TBZ $2, R7, part108
 	ADD $8, R8, R8
 	WORD $0x4d408100 // ld1 {v0.s}[2], [x8]
 
-part62:
+part108:
 	ADD R6, R3, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part70
+	TBZ $3, R7, part116
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part70
+	TBZ $2, R7, part116
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part70:
+part116:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part124
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part124
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part78:
+part124:
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part88
+	TBZ $3, R7, part134
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part88
+	TBZ $2, R7, part134
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part88:
+part134:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -6171,11 +8308,54 @@ TEXT ·tileMulMulVSVNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0x6e20dca5 // fmul v5.4s, v5.4s, v0.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x6e20dce7 // fmul v7.4s, v7.4s, v0.4s
+	WORD $0x6e20dd08 // fmul v8.4s, v8.4s, v0.4s
+	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc63 // fmul v3.4s, v3.4s, v11.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -6195,16 +8375,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
@@ -6212,9 +8392,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -6223,33 +8403,33 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -6278,11 +8458,54 @@ TEXT ·tileMulMulVVSNEONFloat32(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40c880 // ld1r {v0.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2bdc63 // fmul v3.4s, v3.4s, v11.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2edcc6 // fmul v6.4s, v6.4s, v14.4s
+	WORD $0x6e2fdce7 // fmul v7.4s, v7.4s, v15.4s
+	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
+	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0x6e20dca5 // fmul v5.4s, v5.4s, v0.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x6e20dce7 // fmul v7.4s, v7.4s, v0.4s
+	WORD $0x6e20dd08 // fmul v8.4s, v8.4s, v0.4s
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -6302,16 +8525,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
@@ -6319,9 +8542,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -6330,33 +8553,33 @@ rest5:
 	WORD $0x3dc00101 // ldr q1, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400101 // ldr s1, [x8, #0]
-	TBZ $3, R7, part60
+	TBZ $3, R7, part101
 	WORD $0xfd400101 // ldr d1, [x8, #0]
-	TBZ $2, R7, part60
+	TBZ $2, R7, part101
 	ADD $8, R8, R8
 	WORD $0x4d408101 // ld1 {v1.s}[2], [x8]
 
-part60:
+part101:
 	ADD R6, R3, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part109
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part109
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part68:
+part109:
 	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
 	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part78
+	TBZ $3, R7, part119
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part78
+	TBZ $2, R7, part119
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part78:
+part119:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -6386,11 +8609,49 @@ again1:
 	WORD $0x4d40c860 // ld1r {v0.4s}, [x3]
 	WORD $0x4d40c881 // ld1r {v1.4s}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
+	WORD $0x6e20dc63 // fmul v3.4s, v3.4s, v0.4s
+	WORD $0x6e20dc84 // fmul v4.4s, v4.4s, v0.4s
+	WORD $0x6e20dca5 // fmul v5.4s, v5.4s, v0.4s
+	WORD $0x6e20dcc6 // fmul v6.4s, v6.4s, v0.4s
+	WORD $0x6e20dce7 // fmul v7.4s, v7.4s, v0.4s
+	WORD $0x6e20dd08 // fmul v8.4s, v8.4s, v0.4s
+	WORD $0x6e20dd29 // fmul v9.4s, v9.4s, v0.4s
+	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
+	WORD $0x6e21dc63 // fmul v3.4s, v3.4s, v1.4s
+	WORD $0x6e21dc84 // fmul v4.4s, v4.4s, v1.4s
+	WORD $0x6e21dca5 // fmul v5.4s, v5.4s, v1.4s
+	WORD $0x6e21dcc6 // fmul v6.4s, v6.4s, v1.4s
+	WORD $0x6e21dce7 // fmul v7.4s, v7.4s, v1.4s
+	WORD $0x6e21dd08 // fmul v8.4s, v8.4s, v1.4s
+	WORD $0x6e21dd29 // fmul v9.4s, v9.4s, v1.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -6407,25 +8668,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
 	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -6434,24 +8695,24 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R2, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part58
+	TBZ $3, R7, part94
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part58
+	TBZ $2, R7, part94
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part58:
+part94:
 	WORD $0x6e20dc40 // fmul v0.4s, v2.4s, v0.4s
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part68
+	TBZ $3, R7, part104
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part68
+	TBZ $2, R7, part104
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part68:
+part104:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -6481,11 +8742,42 @@ again1:
 	WORD $0x4d40c840 // ld1r {v0.4s}, [x2]
 	WORD $0x4d40c861 // ld1r {v1.4s}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x6e21dc0a // fmul v10.4s, v0.4s, v1.4s
+	WORD $0x6e22dd42 // fmul v2.4s, v10.4s, v2.4s
+	WORD $0x6e23dd43 // fmul v3.4s, v10.4s, v3.4s
+	WORD $0x6e24dd44 // fmul v4.4s, v10.4s, v4.4s
+	WORD $0x6e25dd45 // fmul v5.4s, v10.4s, v5.4s
+	WORD $0x6e26dd46 // fmul v6.4s, v10.4s, v6.4s
+	WORD $0x6e27dd47 // fmul v7.4s, v10.4s, v7.4s
+	WORD $0x6e28dd48 // fmul v8.4s, v10.4s, v8.4s
+	WORD $0x6e29dd49 // fmul v9.4s, v10.4s, v9.4s
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -6499,25 +8791,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x6e21dc03 // fmul v3.4s, v0.4s, v1.4s
 	WORD $0x6e22dc62 // fmul v2.4s, v3.4s, v2.4s
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -6526,24 +8818,24 @@ rest5:
 	WORD $0x3dc00102 // ldr q2, [x8, #0]
 	ADD R6, R4, R8
 	WORD $0xbd400102 // ldr s2, [x8, #0]
-	TBZ $3, R7, part55
+	TBZ $3, R7, part84
 	WORD $0xfd400102 // ldr d2, [x8, #0]
-	TBZ $2, R7, part55
+	TBZ $2, R7, part84
 	ADD $8, R8, R8
 	WORD $0x4d408102 // ld1 {v2.s}[2], [x8]
 
-part55:
+part84:
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
 	ADD R6, R1, R6
 	WORD $0xbd0000c0 // str s0, [x6, #0]
-	TBZ $3, R7, part65
+	TBZ $3, R7, part94
 	WORD $0xfd0000c0 // str d0, [x6, #0]
-	TBZ $2, R7, part65
+	TBZ $2, R7, part94
 	ADD $8, R6, R6
 	WORD $0x4d0080c0 // st1 {v0.s}[2], [x6]
 
-part65:
+part94:
 
 done2:
 	MOVD dst_Step+8(FP), R6
@@ -15783,11 +18075,33 @@ TEXT ·tileCopyVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -15796,23 +18110,23 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -15845,7 +18159,7 @@ TEXT ·tileCopySNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
@@ -15853,24 +18167,41 @@ loop4:
 	ADD R4, R1, R6
 	WORD $0xad0000c0 // stp q0, q0, [x6, #0]
 	WORD $0xad0100c0 // stp q0, q0, [x6, #32]
-	ADD $64, R4, R4
+	WORD $0xad0200c0 // stp q0, q0, [x6, #64]
+	WORD $0xad0300c0 // stp q0, q0, [x6, #96]
+	ADD $128, R4, R4
 	CMP R5, R4
 	BLE loop4
 
 rest3:
 	CMP R0, R4
 	BEQ done2
-	ADD $-16, R0, R5
+	ADD $-64, R0, R5
 	CMP R5, R4
 	BGT rest5
 
 loop6:
-	WORD $0x3ca46820 // str q0, [x1, x4]
-	ADD $16, R4, R4
+	ADD R4, R1, R6
+	WORD $0xad0000c0 // stp q0, q0, [x6, #0]
+	WORD $0xad0100c0 // stp q0, q0, [x6, #32]
+	ADD $64, R4, R4
 	CMP R5, R4
 	BLE loop6
 
 rest5:
+	CMP R0, R4
+	BEQ done2
+	ADD $-16, R0, R5
+	CMP R5, R4
+	BGT rest7
+
+loop8:
+	WORD $0x3ca46820 // str q0, [x1, x4]
+	ADD $16, R4, R4
+	CMP R5, R4
+	BLE loop8
+
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -15900,11 +18231,42 @@ TEXT ·tileNegVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x3dc0c0e8 // ldr q8, [x7, #768]
+	WORD $0x6e201d00 // eor v0.16b, v8.16b, v0.16b
+	WORD $0x6e211d01 // eor v1.16b, v8.16b, v1.16b
+	WORD $0x6e221d02 // eor v2.16b, v8.16b, v2.16b
+	WORD $0x6e231d03 // eor v3.16b, v8.16b, v3.16b
+	WORD $0x6e241d04 // eor v4.16b, v8.16b, v4.16b
+	WORD $0x6e251d05 // eor v5.16b, v8.16b, v5.16b
+	WORD $0x6e261d06 // eor v6.16b, v8.16b, v6.16b
+	WORD $0x6e271d07 // eor v7.16b, v8.16b, v7.16b
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -15918,25 +18280,25 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x3dc0c0e1 // ldr q1, [x7, #768]
 	WORD $0x6e201c20 // eor v0.16b, v1.16b, v0.16b
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -15970,11 +18332,42 @@ TEXT ·tileAbsVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x3dc0c0e8 // ldr q8, [x7, #768]
+	WORD $0x4e681c00 // bic v0.16b, v0.16b, v8.16b
+	WORD $0x4e681c21 // bic v1.16b, v1.16b, v8.16b
+	WORD $0x4e681c42 // bic v2.16b, v2.16b, v8.16b
+	WORD $0x4e681c63 // bic v3.16b, v3.16b, v8.16b
+	WORD $0x4e681c84 // bic v4.16b, v4.16b, v8.16b
+	WORD $0x4e681ca5 // bic v5.16b, v5.16b, v8.16b
+	WORD $0x4e681cc6 // bic v6.16b, v6.16b, v8.16b
+	WORD $0x4e681ce7 // bic v7.16b, v7.16b, v8.16b
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -15988,25 +18381,25 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x3dc0c0e1 // ldr q1, [x7, #768]
 	WORD $0x4e611c00 // bic v0.16b, v0.16b, v1.16b
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -16040,30 +18433,42 @@ TEXT ·tileSignVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-32, R0, R5
+	ADD $-64, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
-	WORD $0x3dc004e2 // ldr q2, [x7, #16]
-	WORD $0x6ee2e403 // fcmgt v3.2d, v0.2d, v2.2d
-	WORD $0x6ee2e422 // fcmgt v2.2d, v1.2d, v2.2d
-	WORD $0x3dc0c4e4 // ldr q4, [x7, #784]
-	WORD $0x4e231c83 // and v3.16b, v4.16b, v3.16b
-	WORD $0x4e221c82 // and v2.16b, v4.16b, v2.16b
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
 	WORD $0x3dc004e4 // ldr q4, [x7, #16]
-	WORD $0x6ee0e480 // fcmgt v0.2d, v4.2d, v0.2d
-	WORD $0x6ee1e481 // fcmgt v1.2d, v4.2d, v1.2d
-	WORD $0x3dc0c4e4 // ldr q4, [x7, #784]
-	WORD $0x4e201c80 // and v0.16b, v4.16b, v0.16b
-	WORD $0x4e211c81 // and v1.16b, v4.16b, v1.16b
-	WORD $0x4ee0d460 // fsub v0.2d, v3.2d, v0.2d
-	WORD $0x4ee1d441 // fsub v1.2d, v2.2d, v1.2d
+	WORD $0x6ee4e405 // fcmgt v5.2d, v0.2d, v4.2d
+	WORD $0x6ee4e426 // fcmgt v6.2d, v1.2d, v4.2d
+	WORD $0x6ee4e447 // fcmgt v7.2d, v2.2d, v4.2d
+	WORD $0x6ee4e464 // fcmgt v4.2d, v3.2d, v4.2d
+	WORD $0x3dc0c4e8 // ldr q8, [x7, #784]
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x3dc004e8 // ldr q8, [x7, #16]
+	WORD $0x6ee0e500 // fcmgt v0.2d, v8.2d, v0.2d
+	WORD $0x6ee1e501 // fcmgt v1.2d, v8.2d, v1.2d
+	WORD $0x6ee2e502 // fcmgt v2.2d, v8.2d, v2.2d
+	WORD $0x6ee3e503 // fcmgt v3.2d, v8.2d, v3.2d
+	WORD $0x3dc0c4e8 // ldr q8, [x7, #784]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4ee0d4a0 // fsub v0.2d, v5.2d, v0.2d
+	WORD $0x4ee1d4c1 // fsub v1.2d, v6.2d, v1.2d
+	WORD $0x4ee2d4e2 // fsub v2.2d, v7.2d, v2.2d
+	WORD $0x4ee3d483 // fsub v3.2d, v4.2d, v3.2d
 	ADD R4, R1, R6
 	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
-	ADD $32, R4, R4
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	ADD $64, R4, R4
 	CMP R5, R4
 	BLE loop4
 
@@ -16131,11 +18536,41 @@ TEXT ·tileFloorVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x4e619800 // frintm v0.2d, v0.2d
+	WORD $0x4e619821 // frintm v1.2d, v1.2d
+	WORD $0x4e619842 // frintm v2.2d, v2.2d
+	WORD $0x4e619863 // frintm v3.2d, v3.2d
+	WORD $0x4e619884 // frintm v4.2d, v4.2d
+	WORD $0x4e6198a5 // frintm v5.2d, v5.2d
+	WORD $0x4e6198c6 // frintm v6.2d, v6.2d
+	WORD $0x4e6198e7 // frintm v7.2d, v7.2d
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -16148,24 +18583,24 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x4e619800 // frintm v0.2d, v0.2d
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -16198,11 +18633,41 @@ TEXT ·tileCeilVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x4ee18800 // frintp v0.2d, v0.2d
+	WORD $0x4ee18821 // frintp v1.2d, v1.2d
+	WORD $0x4ee18842 // frintp v2.2d, v2.2d
+	WORD $0x4ee18863 // frintp v3.2d, v3.2d
+	WORD $0x4ee18884 // frintp v4.2d, v4.2d
+	WORD $0x4ee188a5 // frintp v5.2d, v5.2d
+	WORD $0x4ee188c6 // frintp v6.2d, v6.2d
+	WORD $0x4ee188e7 // frintp v7.2d, v7.2d
+	ADD R4, R1, R6
+	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	WORD $0xad0214c4 // stp q4, q5, [x6, #64]
+	WORD $0xad031cc6 // stp q6, q7, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -16215,24 +18680,24 @@ loop4:
 	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x4ee18800 // frintp v0.2d, v0.2d
 	WORD $0x3ca46820 // str q0, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -16265,18 +18730,22 @@ TEXT ·tileSqrtVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-32, R0, R5
+	ADD $-64, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
 	WORD $0x6ee1f800 // fsqrt v0.2d, v0.2d
 	WORD $0x6ee1f821 // fsqrt v1.2d, v1.2d
+	WORD $0x6ee1f842 // fsqrt v2.2d, v2.2d
+	WORD $0x6ee1f863 // fsqrt v3.2d, v3.2d
 	ADD R4, R1, R6
 	WORD $0xad0004c0 // stp q0, q1, [x6, #0]
-	ADD $32, R4, R4
+	WORD $0xad010cc2 // stp q2, q3, [x6, #32]
+	ADD $64, R4, R4
 	CMP R5, R4
 	BLE loop4
 
@@ -16328,11 +18797,60 @@ TEXT ·tileReLUVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R4
-	ADD $-64, R0, R5
+	ADD $-128, R0, R5
 	CMP R5, R4
 	BGT rest3
 
 loop4:
+	ADD R4, R2, R6
+	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
+	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
+	WORD $0xad4214c4 // ldp q4, q5, [x6, #64]
+	WORD $0xad431cc6 // ldp q6, q7, [x6, #96]
+	WORD $0x3dc004e8 // ldr q8, [x7, #16]
+	WORD $0x6ee0e509 // fcmgt v9.2d, v8.2d, v0.2d
+	WORD $0x6ee1e50a // fcmgt v10.2d, v8.2d, v1.2d
+	WORD $0x6ee2e50b // fcmgt v11.2d, v8.2d, v2.2d
+	WORD $0x6ee3e50c // fcmgt v12.2d, v8.2d, v3.2d
+	WORD $0x6ee4e50d // fcmgt v13.2d, v8.2d, v4.2d
+	WORD $0x6ee5e50e // fcmgt v14.2d, v8.2d, v5.2d
+	WORD $0x6ee6e50f // fcmgt v15.2d, v8.2d, v6.2d
+	WORD $0x6ee7e508 // fcmgt v8.2d, v8.2d, v7.2d
+	WORD $0x3dc0c0f0 // ldr q16, [x7, #768]
+	WORD $0x4e701c00 // bic v0.16b, v0.16b, v16.16b
+	WORD $0x4e701c21 // bic v1.16b, v1.16b, v16.16b
+	WORD $0x4e701c42 // bic v2.16b, v2.16b, v16.16b
+	WORD $0x4e701c63 // bic v3.16b, v3.16b, v16.16b
+	WORD $0x4e701c84 // bic v4.16b, v4.16b, v16.16b
+	WORD $0x4e701ca5 // bic v5.16b, v5.16b, v16.16b
+	WORD $0x4e701cc6 // bic v6.16b, v6.16b, v16.16b
+	WORD $0x4e701ce7 // bic v7.16b, v7.16b, v16.16b
+	WORD $0x3dc0c0f0 // ldr q16, [x7, #768]
+	WORD $0x6e601e09 // bsl v9.16b, v16.16b, v0.16b
+	WORD $0x6e611e0a // bsl v10.16b, v16.16b, v1.16b
+	WORD $0x6e621e0b // bsl v11.16b, v16.16b, v2.16b
+	WORD $0x6e631e0c // bsl v12.16b, v16.16b, v3.16b
+	WORD $0x6e641e0d // bsl v13.16b, v16.16b, v4.16b
+	WORD $0x6e651e0e // bsl v14.16b, v16.16b, v5.16b
+	WORD $0x6e661e0f // bsl v15.16b, v16.16b, v6.16b
+	WORD $0x6e671e08 // bsl v8.16b, v16.16b, v7.16b
+	ADD R4, R1, R6
+	WORD $0xad0028c9 // stp q9, q10, [x6, #0]
+	WORD $0xad0130cb // stp q11, q12, [x6, #32]
+	WORD $0xad0238cd // stp q13, q14, [x6, #64]
+	WORD $0xad0320cf // stp q15, q8, [x6, #96]
+	ADD $128, R4, R4
+	CMP R5, R4
+	BLE loop4
+
+rest3:
+	CMP R0, R4
+	BEQ done2
+	ADD $-64, R0, R5
+	CMP R5, R4
+	BGT rest5
+
+loop6:
 	ADD R4, R2, R6
 	WORD $0xad4004c0 // ldp q0, q1, [x6, #0]
 	WORD $0xad410cc2 // ldp q2, q3, [x6, #32]
@@ -16356,16 +18874,16 @@ loop4:
 	WORD $0xad0110c7 // stp q7, q4, [x6, #32]
 	ADD $64, R4, R4
 	CMP R5, R4
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R4
 	BEQ done2
 	ADD $-16, R0, R5
 	CMP R5, R4
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce46840 // ldr q0, [x2, x4]
 	WORD $0x3dc004e1 // ldr q1, [x7, #16]
 	WORD $0x6ee0e421 // fcmgt v1.2d, v1.2d, v0.2d
@@ -16376,9 +18894,9 @@ loop6:
 	WORD $0x3ca46821 // str q1, [x1, x4]
 	ADD $16, R4, R4
 	CMP R5, R4
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R4
 	BEQ done2
 	SUB R4, R0, R5
@@ -16417,11 +18935,46 @@ TEXT ·tileAddVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4e68d400 // fadd v0.2d, v0.2d, v8.2d
+	WORD $0x4e69d421 // fadd v1.2d, v1.2d, v9.2d
+	WORD $0x4e6ad442 // fadd v2.2d, v2.2d, v10.2d
+	WORD $0x4e6bd463 // fadd v3.2d, v3.2d, v11.2d
+	WORD $0x4e6cd484 // fadd v4.2d, v4.2d, v12.2d
+	WORD $0x4e6dd4a5 // fadd v5.2d, v5.2d, v13.2d
+	WORD $0x4e6ed4c6 // fadd v6.2d, v6.2d, v14.2d
+	WORD $0x4e6fd4e7 // fadd v7.2d, v7.2d, v15.2d
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -16437,25 +18990,25 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4e61d400 // fadd v0.2d, v0.2d, v1.2d
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -16494,11 +19047,41 @@ TEXT ·tileAddVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4e60d421 // fadd v1.2d, v1.2d, v0.2d
+	WORD $0x4e60d442 // fadd v2.2d, v2.2d, v0.2d
+	WORD $0x4e60d463 // fadd v3.2d, v3.2d, v0.2d
+	WORD $0x4e60d484 // fadd v4.2d, v4.2d, v0.2d
+	WORD $0x4e60d4a5 // fadd v5.2d, v5.2d, v0.2d
+	WORD $0x4e60d4c6 // fadd v6.2d, v6.2d, v0.2d
+	WORD $0x4e60d4e7 // fadd v7.2d, v7.2d, v0.2d
+	WORD $0x4e60d508 // fadd v8.2d, v8.2d, v0.2d
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -16511,24 +19094,24 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x4e60d421 // fadd v1.2d, v1.2d, v0.2d
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -16564,11 +19147,46 @@ TEXT ·tileSubVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4ee8d400 // fsub v0.2d, v0.2d, v8.2d
+	WORD $0x4ee9d421 // fsub v1.2d, v1.2d, v9.2d
+	WORD $0x4eead442 // fsub v2.2d, v2.2d, v10.2d
+	WORD $0x4eebd463 // fsub v3.2d, v3.2d, v11.2d
+	WORD $0x4eecd484 // fsub v4.2d, v4.2d, v12.2d
+	WORD $0x4eedd4a5 // fsub v5.2d, v5.2d, v13.2d
+	WORD $0x4eeed4c6 // fsub v6.2d, v6.2d, v14.2d
+	WORD $0x4eefd4e7 // fsub v7.2d, v7.2d, v15.2d
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -16584,25 +19202,25 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4ee1d400 // fsub v0.2d, v0.2d, v1.2d
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -16641,11 +19259,41 @@ TEXT ·tileSubVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4ee0d421 // fsub v1.2d, v1.2d, v0.2d
+	WORD $0x4ee0d442 // fsub v2.2d, v2.2d, v0.2d
+	WORD $0x4ee0d463 // fsub v3.2d, v3.2d, v0.2d
+	WORD $0x4ee0d484 // fsub v4.2d, v4.2d, v0.2d
+	WORD $0x4ee0d4a5 // fsub v5.2d, v5.2d, v0.2d
+	WORD $0x4ee0d4c6 // fsub v6.2d, v6.2d, v0.2d
+	WORD $0x4ee0d4e7 // fsub v7.2d, v7.2d, v0.2d
+	WORD $0x4ee0d508 // fsub v8.2d, v8.2d, v0.2d
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -16658,24 +19306,24 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x4ee0d421 // fsub v1.2d, v1.2d, v0.2d
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -16712,11 +19360,41 @@ TEXT ·tileSubSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4ee1d401 // fsub v1.2d, v0.2d, v1.2d
+	WORD $0x4ee2d402 // fsub v2.2d, v0.2d, v2.2d
+	WORD $0x4ee3d403 // fsub v3.2d, v0.2d, v3.2d
+	WORD $0x4ee4d404 // fsub v4.2d, v0.2d, v4.2d
+	WORD $0x4ee5d405 // fsub v5.2d, v0.2d, v5.2d
+	WORD $0x4ee6d406 // fsub v6.2d, v0.2d, v6.2d
+	WORD $0x4ee7d407 // fsub v7.2d, v0.2d, v7.2d
+	WORD $0x4ee8d408 // fsub v8.2d, v0.2d, v8.2d
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R3, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -16729,24 +19407,24 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4ee1d401 // fsub v1.2d, v0.2d, v1.2d
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -16782,20 +19460,25 @@ TEXT ·tileDivVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-32, R0, R6
+	ADD $-64, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
 	ADD R5, R3, R7
-	WORD $0xad400ce2 // ldp q2, q3, [x7, #0]
-	WORD $0x6e62fc00 // fdiv v0.2d, v0.2d, v2.2d
-	WORD $0x6e63fc21 // fdiv v1.2d, v1.2d, v3.2d
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x6e64fc00 // fdiv v0.2d, v0.2d, v4.2d
+	WORD $0x6e65fc21 // fdiv v1.2d, v1.2d, v5.2d
+	WORD $0x6e66fc42 // fdiv v2.2d, v2.2d, v6.2d
+	WORD $0x6e67fc63 // fdiv v3.2d, v3.2d, v7.2d
 	ADD R5, R1, R7
 	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	ADD $32, R5, R5
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop4
 
@@ -16854,18 +19537,22 @@ TEXT ·tileDivVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-32, R0, R6
+	ADD $-64, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
 	WORD $0x6e60fc21 // fdiv v1.2d, v1.2d, v0.2d
 	WORD $0x6e60fc42 // fdiv v2.2d, v2.2d, v0.2d
+	WORD $0x6e60fc63 // fdiv v3.2d, v3.2d, v0.2d
+	WORD $0x6e60fc84 // fdiv v4.2d, v4.2d, v0.2d
 	ADD R5, R1, R7
 	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	ADD $32, R5, R5
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop4
 
@@ -16921,18 +19608,22 @@ TEXT ·tileDivSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	MOVD ZR, R5
-	ADD $-32, R0, R6
+	ADD $-64, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
 	ADD R5, R3, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
 	WORD $0x6e61fc01 // fdiv v1.2d, v0.2d, v1.2d
 	WORD $0x6e62fc02 // fdiv v2.2d, v0.2d, v2.2d
+	WORD $0x6e63fc03 // fdiv v3.2d, v0.2d, v3.2d
+	WORD $0x6e64fc04 // fdiv v4.2d, v0.2d, v4.2d
 	ADD R5, R1, R7
 	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	ADD $32, R5, R5
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop4
 
@@ -16987,20 +19678,25 @@ TEXT ·tileMaxVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-32, R0, R6
+	ADD $-64, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
 	ADD R5, R3, R7
-	WORD $0xad400ce2 // ldp q2, q3, [x7, #0]
-	WORD $0x4e62f400 // fmax v0.2d, v0.2d, v2.2d
-	WORD $0x4e63f421 // fmax v1.2d, v1.2d, v3.2d
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x4e64f400 // fmax v0.2d, v0.2d, v4.2d
+	WORD $0x4e65f421 // fmax v1.2d, v1.2d, v5.2d
+	WORD $0x4e66f442 // fmax v2.2d, v2.2d, v6.2d
+	WORD $0x4e67f463 // fmax v3.2d, v3.2d, v7.2d
 	ADD R5, R1, R7
 	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	ADD $32, R5, R5
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop4
 
@@ -17059,18 +19755,22 @@ TEXT ·tileMaxVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-32, R0, R6
+	ADD $-64, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
 	WORD $0x4e60f421 // fmax v1.2d, v1.2d, v0.2d
 	WORD $0x4e60f442 // fmax v2.2d, v2.2d, v0.2d
+	WORD $0x4e60f463 // fmax v3.2d, v3.2d, v0.2d
+	WORD $0x4e60f484 // fmax v4.2d, v4.2d, v0.2d
 	ADD R5, R1, R7
 	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	ADD $32, R5, R5
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop4
 
@@ -17125,20 +19825,25 @@ TEXT ·tileMinVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-32, R0, R6
+	ADD $-64, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
 	ADD R5, R3, R7
-	WORD $0xad400ce2 // ldp q2, q3, [x7, #0]
-	WORD $0x4ee2f400 // fmin v0.2d, v0.2d, v2.2d
-	WORD $0x4ee3f421 // fmin v1.2d, v1.2d, v3.2d
+	WORD $0xad4014e4 // ldp q4, q5, [x7, #0]
+	WORD $0xad411ce6 // ldp q6, q7, [x7, #32]
+	WORD $0x4ee4f400 // fmin v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5f421 // fmin v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6f442 // fmin v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7f463 // fmin v3.2d, v3.2d, v7.2d
 	ADD R5, R1, R7
 	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
-	ADD $32, R5, R5
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop4
 
@@ -17197,18 +19902,22 @@ TEXT ·tileMinVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-32, R0, R6
+	ADD $-64, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
 	WORD $0x4ee0f421 // fmin v1.2d, v1.2d, v0.2d
 	WORD $0x4ee0f442 // fmin v2.2d, v2.2d, v0.2d
+	WORD $0x4ee0f463 // fmin v3.2d, v3.2d, v0.2d
+	WORD $0x4ee0f484 // fmin v4.2d, v4.2d, v0.2d
 	ADD R5, R1, R7
 	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
-	ADD $32, R5, R5
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop4
 
@@ -17263,11 +19972,55 @@ TEXT ·tileLessVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x6ee0e500 // fcmgt v0.2d, v8.2d, v0.2d
+	WORD $0x6ee1e521 // fcmgt v1.2d, v9.2d, v1.2d
+	WORD $0x6ee2e542 // fcmgt v2.2d, v10.2d, v2.2d
+	WORD $0x6ee3e563 // fcmgt v3.2d, v11.2d, v3.2d
+	WORD $0x6ee4e584 // fcmgt v4.2d, v12.2d, v4.2d
+	WORD $0x6ee5e5a5 // fcmgt v5.2d, v13.2d, v5.2d
+	WORD $0x6ee6e5c6 // fcmgt v6.2d, v14.2d, v6.2d
+	WORD $0x6ee7e5e7 // fcmgt v7.2d, v15.2d, v7.2d
+	WORD $0x3dc0c508 // ldr q8, [x8, #784]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -17288,16 +20041,16 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x6ee0e420 // fcmgt v0.2d, v1.2d, v0.2d
@@ -17306,9 +20059,9 @@ loop6:
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -17349,11 +20102,50 @@ TEXT ·tileLessVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6ee1e401 // fcmgt v1.2d, v0.2d, v1.2d
+	WORD $0x6ee2e402 // fcmgt v2.2d, v0.2d, v2.2d
+	WORD $0x6ee3e403 // fcmgt v3.2d, v0.2d, v3.2d
+	WORD $0x6ee4e404 // fcmgt v4.2d, v0.2d, v4.2d
+	WORD $0x6ee5e405 // fcmgt v5.2d, v0.2d, v5.2d
+	WORD $0x6ee6e406 // fcmgt v6.2d, v0.2d, v6.2d
+	WORD $0x6ee7e407 // fcmgt v7.2d, v0.2d, v7.2d
+	WORD $0x6ee8e408 // fcmgt v8.2d, v0.2d, v8.2d
+	WORD $0x3dc0c509 // ldr q9, [x8, #784]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -17371,16 +20163,16 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x6ee1e401 // fcmgt v1.2d, v0.2d, v1.2d
 	WORD $0x3dc0c502 // ldr q2, [x8, #784]
@@ -17388,9 +20180,9 @@ loop6:
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -17429,11 +20221,50 @@ TEXT ·tileLessSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6ee0e421 // fcmgt v1.2d, v1.2d, v0.2d
+	WORD $0x6ee0e442 // fcmgt v2.2d, v2.2d, v0.2d
+	WORD $0x6ee0e463 // fcmgt v3.2d, v3.2d, v0.2d
+	WORD $0x6ee0e484 // fcmgt v4.2d, v4.2d, v0.2d
+	WORD $0x6ee0e4a5 // fcmgt v5.2d, v5.2d, v0.2d
+	WORD $0x6ee0e4c6 // fcmgt v6.2d, v6.2d, v0.2d
+	WORD $0x6ee0e4e7 // fcmgt v7.2d, v7.2d, v0.2d
+	WORD $0x6ee0e508 // fcmgt v8.2d, v8.2d, v0.2d
+	WORD $0x3dc0c509 // ldr q9, [x8, #784]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R3, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -17451,16 +20282,16 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x6ee0e421 // fcmgt v1.2d, v1.2d, v0.2d
 	WORD $0x3dc0c502 // ldr q2, [x8, #784]
@@ -17468,9 +20299,9 @@ loop6:
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -17508,11 +20339,55 @@ TEXT ·tileLessEqVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x6e60e500 // fcmge v0.2d, v8.2d, v0.2d
+	WORD $0x6e61e521 // fcmge v1.2d, v9.2d, v1.2d
+	WORD $0x6e62e542 // fcmge v2.2d, v10.2d, v2.2d
+	WORD $0x6e63e563 // fcmge v3.2d, v11.2d, v3.2d
+	WORD $0x6e64e584 // fcmge v4.2d, v12.2d, v4.2d
+	WORD $0x6e65e5a5 // fcmge v5.2d, v13.2d, v5.2d
+	WORD $0x6e66e5c6 // fcmge v6.2d, v14.2d, v6.2d
+	WORD $0x6e67e5e7 // fcmge v7.2d, v15.2d, v7.2d
+	WORD $0x3dc0c508 // ldr q8, [x8, #784]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -17533,16 +20408,16 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x6e60e420 // fcmge v0.2d, v1.2d, v0.2d
@@ -17551,9 +20426,9 @@ loop6:
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -17594,11 +20469,50 @@ TEXT ·tileLessEqVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6e61e401 // fcmge v1.2d, v0.2d, v1.2d
+	WORD $0x6e62e402 // fcmge v2.2d, v0.2d, v2.2d
+	WORD $0x6e63e403 // fcmge v3.2d, v0.2d, v3.2d
+	WORD $0x6e64e404 // fcmge v4.2d, v0.2d, v4.2d
+	WORD $0x6e65e405 // fcmge v5.2d, v0.2d, v5.2d
+	WORD $0x6e66e406 // fcmge v6.2d, v0.2d, v6.2d
+	WORD $0x6e67e407 // fcmge v7.2d, v0.2d, v7.2d
+	WORD $0x6e68e408 // fcmge v8.2d, v0.2d, v8.2d
+	WORD $0x3dc0c509 // ldr q9, [x8, #784]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -17616,16 +20530,16 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x6e61e401 // fcmge v1.2d, v0.2d, v1.2d
 	WORD $0x3dc0c502 // ldr q2, [x8, #784]
@@ -17633,9 +20547,9 @@ loop6:
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -17674,11 +20588,50 @@ TEXT ·tileLessEqSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6e60e421 // fcmge v1.2d, v1.2d, v0.2d
+	WORD $0x6e60e442 // fcmge v2.2d, v2.2d, v0.2d
+	WORD $0x6e60e463 // fcmge v3.2d, v3.2d, v0.2d
+	WORD $0x6e60e484 // fcmge v4.2d, v4.2d, v0.2d
+	WORD $0x6e60e4a5 // fcmge v5.2d, v5.2d, v0.2d
+	WORD $0x6e60e4c6 // fcmge v6.2d, v6.2d, v0.2d
+	WORD $0x6e60e4e7 // fcmge v7.2d, v7.2d, v0.2d
+	WORD $0x6e60e508 // fcmge v8.2d, v8.2d, v0.2d
+	WORD $0x3dc0c509 // ldr q9, [x8, #784]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R3, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -17696,16 +20649,16 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x6e60e421 // fcmge v1.2d, v1.2d, v0.2d
 	WORD $0x3dc0c502 // ldr q2, [x8, #784]
@@ -17713,9 +20666,9 @@ loop6:
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -17753,11 +20706,55 @@ TEXT ·tileEqualVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4e68e400 // fcmeq v0.2d, v0.2d, v8.2d
+	WORD $0x4e69e421 // fcmeq v1.2d, v1.2d, v9.2d
+	WORD $0x4e6ae442 // fcmeq v2.2d, v2.2d, v10.2d
+	WORD $0x4e6be463 // fcmeq v3.2d, v3.2d, v11.2d
+	WORD $0x4e6ce484 // fcmeq v4.2d, v4.2d, v12.2d
+	WORD $0x4e6de4a5 // fcmeq v5.2d, v5.2d, v13.2d
+	WORD $0x4e6ee4c6 // fcmeq v6.2d, v6.2d, v14.2d
+	WORD $0x4e6fe4e7 // fcmeq v7.2d, v7.2d, v15.2d
+	WORD $0x3dc0c508 // ldr q8, [x8, #784]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -17778,16 +20775,16 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4e61e400 // fcmeq v0.2d, v0.2d, v1.2d
@@ -17796,9 +20793,9 @@ loop6:
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -17839,11 +20836,50 @@ TEXT ·tileEqualVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4e60e421 // fcmeq v1.2d, v1.2d, v0.2d
+	WORD $0x4e60e442 // fcmeq v2.2d, v2.2d, v0.2d
+	WORD $0x4e60e463 // fcmeq v3.2d, v3.2d, v0.2d
+	WORD $0x4e60e484 // fcmeq v4.2d, v4.2d, v0.2d
+	WORD $0x4e60e4a5 // fcmeq v5.2d, v5.2d, v0.2d
+	WORD $0x4e60e4c6 // fcmeq v6.2d, v6.2d, v0.2d
+	WORD $0x4e60e4e7 // fcmeq v7.2d, v7.2d, v0.2d
+	WORD $0x4e60e508 // fcmeq v8.2d, v8.2d, v0.2d
+	WORD $0x3dc0c509 // ldr q9, [x8, #784]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -17861,16 +20897,16 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x4e60e421 // fcmeq v1.2d, v1.2d, v0.2d
 	WORD $0x3dc0c502 // ldr q2, [x8, #784]
@@ -17878,9 +20914,9 @@ loop6:
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -17918,11 +20954,63 @@ TEXT ·tileNotEqualVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4e68e400 // fcmeq v0.2d, v0.2d, v8.2d
+	WORD $0x4e69e421 // fcmeq v1.2d, v1.2d, v9.2d
+	WORD $0x4e6ae442 // fcmeq v2.2d, v2.2d, v10.2d
+	WORD $0x4e6be463 // fcmeq v3.2d, v3.2d, v11.2d
+	WORD $0x4e6ce484 // fcmeq v4.2d, v4.2d, v12.2d
+	WORD $0x4e6de4a5 // fcmeq v5.2d, v5.2d, v13.2d
+	WORD $0x4e6ee4c6 // fcmeq v6.2d, v6.2d, v14.2d
+	WORD $0x4e6fe4e7 // fcmeq v7.2d, v7.2d, v15.2d
+	WORD $0x6e205800 // mvn v0.16b, v0.16b
+	WORD $0x6e205821 // mvn v1.16b, v1.16b
+	WORD $0x6e205842 // mvn v2.16b, v2.16b
+	WORD $0x6e205863 // mvn v3.16b, v3.16b
+	WORD $0x6e205884 // mvn v4.16b, v4.16b
+	WORD $0x6e2058a5 // mvn v5.16b, v5.16b
+	WORD $0x6e2058c6 // mvn v6.16b, v6.16b
+	WORD $0x6e2058e7 // mvn v7.16b, v7.16b
+	WORD $0x3dc0c508 // ldr q8, [x8, #784]
+	WORD $0x4e201d00 // and v0.16b, v8.16b, v0.16b
+	WORD $0x4e211d01 // and v1.16b, v8.16b, v1.16b
+	WORD $0x4e221d02 // and v2.16b, v8.16b, v2.16b
+	WORD $0x4e231d03 // and v3.16b, v8.16b, v3.16b
+	WORD $0x4e241d04 // and v4.16b, v8.16b, v4.16b
+	WORD $0x4e251d05 // and v5.16b, v8.16b, v5.16b
+	WORD $0x4e261d06 // and v6.16b, v8.16b, v6.16b
+	WORD $0x4e271d07 // and v7.16b, v8.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -17947,16 +21035,16 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4e61e400 // fcmeq v0.2d, v0.2d, v1.2d
@@ -17966,9 +21054,9 @@ loop6:
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -18010,11 +21098,58 @@ TEXT ·tileNotEqualVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4e60e421 // fcmeq v1.2d, v1.2d, v0.2d
+	WORD $0x4e60e442 // fcmeq v2.2d, v2.2d, v0.2d
+	WORD $0x4e60e463 // fcmeq v3.2d, v3.2d, v0.2d
+	WORD $0x4e60e484 // fcmeq v4.2d, v4.2d, v0.2d
+	WORD $0x4e60e4a5 // fcmeq v5.2d, v5.2d, v0.2d
+	WORD $0x4e60e4c6 // fcmeq v6.2d, v6.2d, v0.2d
+	WORD $0x4e60e4e7 // fcmeq v7.2d, v7.2d, v0.2d
+	WORD $0x4e60e508 // fcmeq v8.2d, v8.2d, v0.2d
+	WORD $0x6e205821 // mvn v1.16b, v1.16b
+	WORD $0x6e205842 // mvn v2.16b, v2.16b
+	WORD $0x6e205863 // mvn v3.16b, v3.16b
+	WORD $0x6e205884 // mvn v4.16b, v4.16b
+	WORD $0x6e2058a5 // mvn v5.16b, v5.16b
+	WORD $0x6e2058c6 // mvn v6.16b, v6.16b
+	WORD $0x6e2058e7 // mvn v7.16b, v7.16b
+	WORD $0x6e205908 // mvn v8.16b, v8.16b
+	WORD $0x3dc0c509 // ldr q9, [x8, #784]
+	WORD $0x4e211d21 // and v1.16b, v9.16b, v1.16b
+	WORD $0x4e221d22 // and v2.16b, v9.16b, v2.16b
+	WORD $0x4e231d23 // and v3.16b, v9.16b, v3.16b
+	WORD $0x4e241d24 // and v4.16b, v9.16b, v4.16b
+	WORD $0x4e251d25 // and v5.16b, v9.16b, v5.16b
+	WORD $0x4e261d26 // and v6.16b, v9.16b, v6.16b
+	WORD $0x4e271d27 // and v7.16b, v9.16b, v7.16b
+	WORD $0x4e281d28 // and v8.16b, v9.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -18036,16 +21171,16 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x4e60e421 // fcmeq v1.2d, v1.2d, v0.2d
 	WORD $0x6e205821 // mvn v1.16b, v1.16b
@@ -18054,9 +21189,9 @@ loop6:
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -18095,11 +21230,54 @@ TEXT ·tileReLUGradVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x4ee0a800 // cmlt v0.2d, v0.2d, #0
+	WORD $0x4ee0a821 // cmlt v1.2d, v1.2d, #0
+	WORD $0x4ee0a842 // cmlt v2.2d, v2.2d, #0
+	WORD $0x4ee0a863 // cmlt v3.2d, v3.2d, #0
+	WORD $0x4ee0a884 // cmlt v4.2d, v4.2d, #0
+	WORD $0x4ee0a8a5 // cmlt v5.2d, v5.2d, #0
+	WORD $0x4ee0a8c6 // cmlt v6.2d, v6.2d, #0
+	WORD $0x4ee0a8e7 // cmlt v7.2d, v7.2d, #0
+	WORD $0x4e601d00 // bic v0.16b, v8.16b, v0.16b
+	WORD $0x4e611d21 // bic v1.16b, v9.16b, v1.16b
+	WORD $0x4e621d42 // bic v2.16b, v10.16b, v2.16b
+	WORD $0x4e631d63 // bic v3.16b, v11.16b, v3.16b
+	WORD $0x4e641d84 // bic v4.16b, v12.16b, v4.16b
+	WORD $0x4e651da5 // bic v5.16b, v13.16b, v5.16b
+	WORD $0x4e661dc6 // bic v6.16b, v14.16b, v6.16b
+	WORD $0x4e671de7 // bic v7.16b, v15.16b, v7.16b
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -18119,16 +21297,16 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4ee0a800 // cmlt v0.2d, v0.2d, #0
@@ -18136,9 +21314,9 @@ loop6:
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -18178,11 +21356,49 @@ TEXT ·tileReLUGradVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4ee0a821 // cmlt v1.2d, v1.2d, #0
+	WORD $0x4ee0a842 // cmlt v2.2d, v2.2d, #0
+	WORD $0x4ee0a863 // cmlt v3.2d, v3.2d, #0
+	WORD $0x4ee0a884 // cmlt v4.2d, v4.2d, #0
+	WORD $0x4ee0a8a5 // cmlt v5.2d, v5.2d, #0
+	WORD $0x4ee0a8c6 // cmlt v6.2d, v6.2d, #0
+	WORD $0x4ee0a8e7 // cmlt v7.2d, v7.2d, #0
+	WORD $0x4ee0a908 // cmlt v8.2d, v8.2d, #0
+	WORD $0x4e611c01 // bic v1.16b, v0.16b, v1.16b
+	WORD $0x4e621c02 // bic v2.16b, v0.16b, v2.16b
+	WORD $0x4e631c03 // bic v3.16b, v0.16b, v3.16b
+	WORD $0x4e641c04 // bic v4.16b, v0.16b, v4.16b
+	WORD $0x4e651c05 // bic v5.16b, v0.16b, v5.16b
+	WORD $0x4e661c06 // bic v6.16b, v0.16b, v6.16b
+	WORD $0x4e671c07 // bic v7.16b, v0.16b, v7.16b
+	WORD $0x4e681c08 // bic v8.16b, v0.16b, v8.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -18199,25 +21415,25 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x4ee0a821 // cmlt v1.2d, v1.2d, #0
 	WORD $0x4e611c01 // bic v1.16b, v0.16b, v1.16b
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -18255,11 +21471,42 @@ TEXT ·tileReLUGradSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R3, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x4ee0a809 // cmlt v9.2d, v0.2d, #0
+	WORD $0x4e691c21 // bic v1.16b, v1.16b, v9.16b
+	WORD $0x4e691c42 // bic v2.16b, v2.16b, v9.16b
+	WORD $0x4e691c63 // bic v3.16b, v3.16b, v9.16b
+	WORD $0x4e691c84 // bic v4.16b, v4.16b, v9.16b
+	WORD $0x4e691ca5 // bic v5.16b, v5.16b, v9.16b
+	WORD $0x4e691cc6 // bic v6.16b, v6.16b, v9.16b
+	WORD $0x4e691ce7 // bic v7.16b, v7.16b, v9.16b
+	WORD $0x4e691d08 // bic v8.16b, v8.16b, v9.16b
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R3, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -18273,25 +21520,25 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x4ee0a802 // cmlt v2.2d, v0.2d, #0
 	WORD $0x4e621c21 // bic v1.16b, v1.16b, v2.16b
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -18328,11 +21575,46 @@ TEXT ·tileMulVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
+	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
+	WORD $0xad4214e4 // ldp q4, q5, [x7, #64]
+	WORD $0xad431ce6 // ldp q6, q7, [x7, #96]
+	ADD R5, R3, R7
+	WORD $0xad4024e8 // ldp q8, q9, [x7, #0]
+	WORD $0xad412cea // ldp q10, q11, [x7, #32]
+	WORD $0xad4234ec // ldp q12, q13, [x7, #64]
+	WORD $0xad433cee // ldp q14, q15, [x7, #96]
+	WORD $0x6e68dc00 // fmul v0.2d, v0.2d, v8.2d
+	WORD $0x6e69dc21 // fmul v1.2d, v1.2d, v9.2d
+	WORD $0x6e6adc42 // fmul v2.2d, v2.2d, v10.2d
+	WORD $0x6e6bdc63 // fmul v3.2d, v3.2d, v11.2d
+	WORD $0x6e6cdc84 // fmul v4.2d, v4.2d, v12.2d
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6edcc6 // fmul v6.2d, v6.2d, v14.2d
+	WORD $0x6e6fdce7 // fmul v7.2d, v7.2d, v15.2d
+	ADD R5, R1, R7
+	WORD $0xad0004e0 // stp q0, q1, [x7, #0]
+	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
+	WORD $0xad0214e4 // stp q4, q5, [x7, #64]
+	WORD $0xad031ce6 // stp q6, q7, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4004e0 // ldp q0, q1, [x7, #0]
 	WORD $0xad410ce2 // ldp q2, q3, [x7, #32]
@@ -18348,25 +21630,25 @@ loop4:
 	WORD $0xad010ce2 // stp q2, q3, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56840 // ldr q0, [x2, x5]
 	WORD $0x3ce56861 // ldr q1, [x3, x5]
 	WORD $0x6e61dc00 // fmul v0.2d, v0.2d, v1.2d
 	WORD $0x3ca56820 // str q0, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -18405,11 +21687,41 @@ TEXT ·tileMulVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R5
-	ADD $-64, R0, R6
+	ADD $-128, R0, R6
 	CMP R6, R5
 	BGT rest3
 
 loop4:
+	ADD R5, R2, R7
+	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
+	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
+	WORD $0xad4218e5 // ldp q5, q6, [x7, #64]
+	WORD $0xad4320e7 // ldp q7, q8, [x7, #96]
+	WORD $0x6e60dc21 // fmul v1.2d, v1.2d, v0.2d
+	WORD $0x6e60dc42 // fmul v2.2d, v2.2d, v0.2d
+	WORD $0x6e60dc63 // fmul v3.2d, v3.2d, v0.2d
+	WORD $0x6e60dc84 // fmul v4.2d, v4.2d, v0.2d
+	WORD $0x6e60dca5 // fmul v5.2d, v5.2d, v0.2d
+	WORD $0x6e60dcc6 // fmul v6.2d, v6.2d, v0.2d
+	WORD $0x6e60dce7 // fmul v7.2d, v7.2d, v0.2d
+	WORD $0x6e60dd08 // fmul v8.2d, v8.2d, v0.2d
+	ADD R5, R1, R7
+	WORD $0xad0008e1 // stp q1, q2, [x7, #0]
+	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
+	WORD $0xad0218e5 // stp q5, q6, [x7, #64]
+	WORD $0xad0320e7 // stp q7, q8, [x7, #96]
+	ADD $128, R5, R5
+	CMP R6, R5
+	BLE loop4
+
+rest3:
+	CMP R0, R5
+	BEQ done2
+	ADD $-64, R0, R6
+	CMP R6, R5
+	BGT rest5
+
+loop6:
 	ADD R5, R2, R7
 	WORD $0xad4008e1 // ldp q1, q2, [x7, #0]
 	WORD $0xad4110e3 // ldp q3, q4, [x7, #32]
@@ -18422,24 +21734,24 @@ loop4:
 	WORD $0xad0110e3 // stp q3, q4, [x7, #32]
 	ADD $64, R5, R5
 	CMP R6, R5
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R5
 	BEQ done2
 	ADD $-16, R0, R6
 	CMP R6, R5
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce56841 // ldr q1, [x2, x5]
 	WORD $0x6e60dc21 // fmul v1.2d, v1.2d, v0.2d
 	WORD $0x3ca56821 // str q1, [x1, x5]
 	ADD $16, R5, R5
 	CMP R6, R5
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R5
 	BEQ done2
 	SUB R5, R0, R6
@@ -18476,11 +21788,51 @@ TEXT ·tileMulAddVVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x4e68cc10 // fmla v16.2d, v0.2d, v8.2d
+	WORD $0x4e69cc31 // fmla v17.2d, v1.2d, v9.2d
+	WORD $0x4e6acc52 // fmla v18.2d, v2.2d, v10.2d
+	WORD $0x4e6bcc73 // fmla v19.2d, v3.2d, v11.2d
+	WORD $0x4e6ccc94 // fmla v20.2d, v4.2d, v12.2d
+	WORD $0x4e6dccb5 // fmla v21.2d, v5.2d, v13.2d
+	WORD $0x4e6eccd6 // fmla v22.2d, v6.2d, v14.2d
+	WORD $0x4e6fccf7 // fmla v23.2d, v7.2d, v15.2d
+	ADD R6, R1, R8
+	WORD $0xad004510 // stp q16, q17, [x8, #0]
+	WORD $0xad014d12 // stp q18, q19, [x8, #32]
+	WORD $0xad025514 // stp q20, q21, [x8, #64]
+	WORD $0xad035d16 // stp q22, q23, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -18499,16 +21851,16 @@ loop4:
 	WORD $0xad012d0a // stp q10, q11, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -18516,9 +21868,9 @@ loop6:
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -18562,11 +21914,46 @@ TEXT ·tileMulAddVSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4e60cc29 // fmla v9.2d, v1.2d, v0.2d
+	WORD $0x4e60cc4a // fmla v10.2d, v2.2d, v0.2d
+	WORD $0x4e60cc6b // fmla v11.2d, v3.2d, v0.2d
+	WORD $0x4e60cc8c // fmla v12.2d, v4.2d, v0.2d
+	WORD $0x4e60ccad // fmla v13.2d, v5.2d, v0.2d
+	WORD $0x4e60ccce // fmla v14.2d, v6.2d, v0.2d
+	WORD $0x4e60ccef // fmla v15.2d, v7.2d, v0.2d
+	WORD $0x4e60cd10 // fmla v16.2d, v8.2d, v0.2d
+	ADD R6, R1, R8
+	WORD $0xad002909 // stp q9, q10, [x8, #0]
+	WORD $0xad01310b // stp q11, q12, [x8, #32]
+	WORD $0xad02390d // stp q13, q14, [x8, #64]
+	WORD $0xad03410f // stp q15, q16, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -18582,25 +21969,25 @@ loop4:
 	WORD $0xad012107 // stp q7, q8, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4e60cc22 // fmla v2.2d, v1.2d, v0.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -18642,11 +22029,54 @@ TEXT ·tileMulAddVVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc80 // ld1r {v0.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ea01c11 // mov v17.16b, v0.16b
+	WORD $0x4e69cc31 // fmla v17.2d, v1.2d, v9.2d
+	WORD $0x4ea01c01 // mov v1.16b, v0.16b
+	WORD $0x4e6acc41 // fmla v1.2d, v2.2d, v10.2d
+	WORD $0x4ea01c02 // mov v2.16b, v0.16b
+	WORD $0x4e6bcc62 // fmla v2.2d, v3.2d, v11.2d
+	WORD $0x4ea01c03 // mov v3.16b, v0.16b
+	WORD $0x4e6ccc83 // fmla v3.2d, v4.2d, v12.2d
+	WORD $0x4ea01c04 // mov v4.16b, v0.16b
+	WORD $0x4e6dcca4 // fmla v4.2d, v5.2d, v13.2d
+	WORD $0x4ea01c05 // mov v5.16b, v0.16b
+	WORD $0x4e6eccc5 // fmla v5.2d, v6.2d, v14.2d
+	WORD $0x4ea01c06 // mov v6.16b, v0.16b
+	WORD $0x4e6fcce6 // fmla v6.2d, v7.2d, v15.2d
+	WORD $0x4ea01c07 // mov v7.16b, v0.16b
+	WORD $0x4e70cd07 // fmla v7.2d, v8.2d, v16.2d
+	ADD R6, R1, R8
+	WORD $0xad000511 // stp q17, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -18666,16 +22096,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4ea01c03 // mov v3.16b, v0.16b
@@ -18683,9 +22113,9 @@ loop6:
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -18728,11 +22158,49 @@ again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	WORD $0x4d40cc81 // ld1r {v1.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ea11c2a // mov v10.16b, v1.16b
+	WORD $0x4e60cc4a // fmla v10.2d, v2.2d, v0.2d
+	WORD $0x4ea11c22 // mov v2.16b, v1.16b
+	WORD $0x4e60cc62 // fmla v2.2d, v3.2d, v0.2d
+	WORD $0x4ea11c23 // mov v3.16b, v1.16b
+	WORD $0x4e60cc83 // fmla v3.2d, v4.2d, v0.2d
+	WORD $0x4ea11c24 // mov v4.16b, v1.16b
+	WORD $0x4e60cca4 // fmla v4.2d, v5.2d, v0.2d
+	WORD $0x4ea11c25 // mov v5.16b, v1.16b
+	WORD $0x4e60ccc5 // fmla v5.2d, v6.2d, v0.2d
+	WORD $0x4ea11c26 // mov v6.16b, v1.16b
+	WORD $0x4e60cce6 // fmla v6.2d, v7.2d, v0.2d
+	WORD $0x4ea11c27 // mov v7.16b, v1.16b
+	WORD $0x4e60cd07 // fmla v7.2d, v8.2d, v0.2d
+	WORD $0x4ea11c28 // mov v8.16b, v1.16b
+	WORD $0x4e60cd28 // fmla v8.2d, v9.2d, v0.2d
+	ADD R6, R1, R8
+	WORD $0xad00090a // stp q10, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -18749,25 +22217,25 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x4ea11c23 // mov v3.16b, v1.16b
 	WORD $0x4e60cc43 // fmla v3.2d, v2.2d, v0.2d
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -18808,11 +22276,41 @@ again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	WORD $0x4d40cc61 // ld1r {v1.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4e61cc02 // fmla v2.2d, v0.2d, v1.2d
+	WORD $0x4e61cc03 // fmla v3.2d, v0.2d, v1.2d
+	WORD $0x4e61cc04 // fmla v4.2d, v0.2d, v1.2d
+	WORD $0x4e61cc05 // fmla v5.2d, v0.2d, v1.2d
+	WORD $0x4e61cc06 // fmla v6.2d, v0.2d, v1.2d
+	WORD $0x4e61cc07 // fmla v7.2d, v0.2d, v1.2d
+	WORD $0x4e61cc08 // fmla v8.2d, v0.2d, v1.2d
+	WORD $0x4e61cc09 // fmla v9.2d, v0.2d, v1.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -18825,24 +22323,24 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4e61cc02 // fmla v2.2d, v0.2d, v1.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -18881,11 +22379,59 @@ TEXT ·tileMulSubVVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x6ee0fa10 // fneg v16.2d, v16.2d
+	WORD $0x6ee0fa31 // fneg v17.2d, v17.2d
+	WORD $0x6ee0fa52 // fneg v18.2d, v18.2d
+	WORD $0x6ee0fa73 // fneg v19.2d, v19.2d
+	WORD $0x6ee0fa94 // fneg v20.2d, v20.2d
+	WORD $0x6ee0fab5 // fneg v21.2d, v21.2d
+	WORD $0x6ee0fad6 // fneg v22.2d, v22.2d
+	WORD $0x6ee0faf7 // fneg v23.2d, v23.2d
+	WORD $0x4e68cc10 // fmla v16.2d, v0.2d, v8.2d
+	WORD $0x4e69cc31 // fmla v17.2d, v1.2d, v9.2d
+	WORD $0x4e6acc52 // fmla v18.2d, v2.2d, v10.2d
+	WORD $0x4e6bcc73 // fmla v19.2d, v3.2d, v11.2d
+	WORD $0x4e6ccc94 // fmla v20.2d, v4.2d, v12.2d
+	WORD $0x4e6dccb5 // fmla v21.2d, v5.2d, v13.2d
+	WORD $0x4e6eccd6 // fmla v22.2d, v6.2d, v14.2d
+	WORD $0x4e6fccf7 // fmla v23.2d, v7.2d, v15.2d
+	ADD R6, R1, R8
+	WORD $0xad004510 // stp q16, q17, [x8, #0]
+	WORD $0xad014d12 // stp q18, q19, [x8, #32]
+	WORD $0xad025514 // stp q20, q21, [x8, #64]
+	WORD $0xad035d16 // stp q22, q23, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -18908,16 +22454,16 @@ loop4:
 	WORD $0xad012d0a // stp q10, q11, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -18926,9 +22472,9 @@ loop6:
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -18973,11 +22519,54 @@ TEXT ·tileMulSubVSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x6ee0f929 // fneg v9.2d, v9.2d
+	WORD $0x6ee0f94a // fneg v10.2d, v10.2d
+	WORD $0x6ee0f96b // fneg v11.2d, v11.2d
+	WORD $0x6ee0f98c // fneg v12.2d, v12.2d
+	WORD $0x6ee0f9ad // fneg v13.2d, v13.2d
+	WORD $0x6ee0f9ce // fneg v14.2d, v14.2d
+	WORD $0x6ee0f9ef // fneg v15.2d, v15.2d
+	WORD $0x6ee0fa10 // fneg v16.2d, v16.2d
+	WORD $0x4e60cc29 // fmla v9.2d, v1.2d, v0.2d
+	WORD $0x4e60cc4a // fmla v10.2d, v2.2d, v0.2d
+	WORD $0x4e60cc6b // fmla v11.2d, v3.2d, v0.2d
+	WORD $0x4e60cc8c // fmla v12.2d, v4.2d, v0.2d
+	WORD $0x4e60ccad // fmla v13.2d, v5.2d, v0.2d
+	WORD $0x4e60ccce // fmla v14.2d, v6.2d, v0.2d
+	WORD $0x4e60ccef // fmla v15.2d, v7.2d, v0.2d
+	WORD $0x4e60cd10 // fmla v16.2d, v8.2d, v0.2d
+	ADD R6, R1, R8
+	WORD $0xad002909 // stp q9, q10, [x8, #0]
+	WORD $0xad01310b // stp q11, q12, [x8, #32]
+	WORD $0xad02390d // stp q13, q14, [x8, #64]
+	WORD $0xad03410f // stp q15, q16, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -18997,16 +22586,16 @@ loop4:
 	WORD $0xad012107 // stp q7, q8, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x6ee0f842 // fneg v2.2d, v2.2d
@@ -19014,9 +22603,9 @@ loop6:
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19059,11 +22648,54 @@ TEXT ·tileMulSubVVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc80 // ld1r {v0.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x6ee0f811 // fneg v17.2d, v0.2d
+	WORD $0x4eb11e32 // mov v18.16b, v17.16b
+	WORD $0x4e69cc32 // fmla v18.2d, v1.2d, v9.2d
+	WORD $0x4eb11e21 // mov v1.16b, v17.16b
+	WORD $0x4e6acc41 // fmla v1.2d, v2.2d, v10.2d
+	WORD $0x4eb11e22 // mov v2.16b, v17.16b
+	WORD $0x4e6bcc62 // fmla v2.2d, v3.2d, v11.2d
+	WORD $0x4eb11e23 // mov v3.16b, v17.16b
+	WORD $0x4e6ccc83 // fmla v3.2d, v4.2d, v12.2d
+	WORD $0x4eb11e24 // mov v4.16b, v17.16b
+	WORD $0x4e6dcca4 // fmla v4.2d, v5.2d, v13.2d
+	WORD $0x4eb11e25 // mov v5.16b, v17.16b
+	WORD $0x4e6eccc5 // fmla v5.2d, v6.2d, v14.2d
+	WORD $0x4eb11e26 // mov v6.16b, v17.16b
+	WORD $0x4e6fcce6 // fmla v6.2d, v7.2d, v15.2d
+	WORD $0x4e70cd11 // fmla v17.2d, v8.2d, v16.2d
+	ADD R6, R1, R8
+	WORD $0xad000512 // stp q18, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad034506 // stp q6, q17, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -19083,16 +22715,16 @@ loop4:
 	WORD $0xad012502 // stp q2, q9, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x6ee0f803 // fneg v3.2d, v0.2d
@@ -19100,9 +22732,9 @@ loop6:
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19146,11 +22778,49 @@ again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	WORD $0x4d40cc81 // ld1r {v1.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x6ee0f82a // fneg v10.2d, v1.2d
+	WORD $0x4eaa1d4b // mov v11.16b, v10.16b
+	WORD $0x4e60cc4b // fmla v11.2d, v2.2d, v0.2d
+	WORD $0x4eaa1d42 // mov v2.16b, v10.16b
+	WORD $0x4e60cc62 // fmla v2.2d, v3.2d, v0.2d
+	WORD $0x4eaa1d43 // mov v3.16b, v10.16b
+	WORD $0x4e60cc83 // fmla v3.2d, v4.2d, v0.2d
+	WORD $0x4eaa1d44 // mov v4.16b, v10.16b
+	WORD $0x4e60cca4 // fmla v4.2d, v5.2d, v0.2d
+	WORD $0x4eaa1d45 // mov v5.16b, v10.16b
+	WORD $0x4e60ccc5 // fmla v5.2d, v6.2d, v0.2d
+	WORD $0x4eaa1d46 // mov v6.16b, v10.16b
+	WORD $0x4e60cce6 // fmla v6.2d, v7.2d, v0.2d
+	WORD $0x4eaa1d47 // mov v7.16b, v10.16b
+	WORD $0x4e60cd07 // fmla v7.2d, v8.2d, v0.2d
+	WORD $0x4e60cd2a // fmla v10.2d, v9.2d, v0.2d
+	ADD R6, R1, R8
+	WORD $0xad00090b // stp q11, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032907 // stp q7, q10, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -19167,25 +22837,25 @@ loop4:
 	WORD $0xad011903 // stp q3, q6, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x6ee0f823 // fneg v3.2d, v1.2d
 	WORD $0x4e60cc43 // fmla v3.2d, v2.2d, v0.2d
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19227,11 +22897,49 @@ again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	WORD $0x4d40cc61 // ld1r {v1.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x6ee0f842 // fneg v2.2d, v2.2d
+	WORD $0x6ee0f863 // fneg v3.2d, v3.2d
+	WORD $0x6ee0f884 // fneg v4.2d, v4.2d
+	WORD $0x6ee0f8a5 // fneg v5.2d, v5.2d
+	WORD $0x6ee0f8c6 // fneg v6.2d, v6.2d
+	WORD $0x6ee0f8e7 // fneg v7.2d, v7.2d
+	WORD $0x6ee0f908 // fneg v8.2d, v8.2d
+	WORD $0x6ee0f929 // fneg v9.2d, v9.2d
+	WORD $0x4e61cc02 // fmla v2.2d, v0.2d, v1.2d
+	WORD $0x4e61cc03 // fmla v3.2d, v0.2d, v1.2d
+	WORD $0x4e61cc04 // fmla v4.2d, v0.2d, v1.2d
+	WORD $0x4e61cc05 // fmla v5.2d, v0.2d, v1.2d
+	WORD $0x4e61cc06 // fmla v6.2d, v0.2d, v1.2d
+	WORD $0x4e61cc07 // fmla v7.2d, v0.2d, v1.2d
+	WORD $0x4e61cc08 // fmla v8.2d, v0.2d, v1.2d
+	WORD $0x4e61cc09 // fmla v9.2d, v0.2d, v1.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -19248,25 +22956,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x6ee0f842 // fneg v2.2d, v2.2d
 	WORD $0x4e61cc02 // fmla v2.2d, v0.2d, v1.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19306,11 +23014,51 @@ TEXT ·tileNegMulAddVVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x4ee8cc10 // fmls v16.2d, v0.2d, v8.2d
+	WORD $0x4ee9cc31 // fmls v17.2d, v1.2d, v9.2d
+	WORD $0x4eeacc52 // fmls v18.2d, v2.2d, v10.2d
+	WORD $0x4eebcc73 // fmls v19.2d, v3.2d, v11.2d
+	WORD $0x4eeccc94 // fmls v20.2d, v4.2d, v12.2d
+	WORD $0x4eedccb5 // fmls v21.2d, v5.2d, v13.2d
+	WORD $0x4eeeccd6 // fmls v22.2d, v6.2d, v14.2d
+	WORD $0x4eefccf7 // fmls v23.2d, v7.2d, v15.2d
+	ADD R6, R1, R8
+	WORD $0xad004510 // stp q16, q17, [x8, #0]
+	WORD $0xad014d12 // stp q18, q19, [x8, #32]
+	WORD $0xad025514 // stp q20, q21, [x8, #64]
+	WORD $0xad035d16 // stp q22, q23, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -19329,16 +23077,16 @@ loop4:
 	WORD $0xad012d0a // stp q10, q11, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -19346,9 +23094,9 @@ loop6:
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19392,11 +23140,46 @@ TEXT ·tileNegMulAddVSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ee0cc29 // fmls v9.2d, v1.2d, v0.2d
+	WORD $0x4ee0cc4a // fmls v10.2d, v2.2d, v0.2d
+	WORD $0x4ee0cc6b // fmls v11.2d, v3.2d, v0.2d
+	WORD $0x4ee0cc8c // fmls v12.2d, v4.2d, v0.2d
+	WORD $0x4ee0ccad // fmls v13.2d, v5.2d, v0.2d
+	WORD $0x4ee0ccce // fmls v14.2d, v6.2d, v0.2d
+	WORD $0x4ee0ccef // fmls v15.2d, v7.2d, v0.2d
+	WORD $0x4ee0cd10 // fmls v16.2d, v8.2d, v0.2d
+	ADD R6, R1, R8
+	WORD $0xad002909 // stp q9, q10, [x8, #0]
+	WORD $0xad01310b // stp q11, q12, [x8, #32]
+	WORD $0xad02390d // stp q13, q14, [x8, #64]
+	WORD $0xad03410f // stp q15, q16, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -19412,25 +23195,25 @@ loop4:
 	WORD $0xad012107 // stp q7, q8, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ee0cc22 // fmls v2.2d, v1.2d, v0.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19472,11 +23255,54 @@ TEXT ·tileNegMulAddVVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc80 // ld1r {v0.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ea01c11 // mov v17.16b, v0.16b
+	WORD $0x4ee9cc31 // fmls v17.2d, v1.2d, v9.2d
+	WORD $0x4ea01c01 // mov v1.16b, v0.16b
+	WORD $0x4eeacc41 // fmls v1.2d, v2.2d, v10.2d
+	WORD $0x4ea01c02 // mov v2.16b, v0.16b
+	WORD $0x4eebcc62 // fmls v2.2d, v3.2d, v11.2d
+	WORD $0x4ea01c03 // mov v3.16b, v0.16b
+	WORD $0x4eeccc83 // fmls v3.2d, v4.2d, v12.2d
+	WORD $0x4ea01c04 // mov v4.16b, v0.16b
+	WORD $0x4eedcca4 // fmls v4.2d, v5.2d, v13.2d
+	WORD $0x4ea01c05 // mov v5.16b, v0.16b
+	WORD $0x4eeeccc5 // fmls v5.2d, v6.2d, v14.2d
+	WORD $0x4ea01c06 // mov v6.16b, v0.16b
+	WORD $0x4eefcce6 // fmls v6.2d, v7.2d, v15.2d
+	WORD $0x4ea01c07 // mov v7.16b, v0.16b
+	WORD $0x4ef0cd07 // fmls v7.2d, v8.2d, v16.2d
+	ADD R6, R1, R8
+	WORD $0xad000511 // stp q17, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -19496,16 +23322,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4ea01c03 // mov v3.16b, v0.16b
@@ -19513,9 +23339,9 @@ loop6:
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19558,11 +23384,49 @@ again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	WORD $0x4d40cc81 // ld1r {v1.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ea11c2a // mov v10.16b, v1.16b
+	WORD $0x4ee0cc4a // fmls v10.2d, v2.2d, v0.2d
+	WORD $0x4ea11c22 // mov v2.16b, v1.16b
+	WORD $0x4ee0cc62 // fmls v2.2d, v3.2d, v0.2d
+	WORD $0x4ea11c23 // mov v3.16b, v1.16b
+	WORD $0x4ee0cc83 // fmls v3.2d, v4.2d, v0.2d
+	WORD $0x4ea11c24 // mov v4.16b, v1.16b
+	WORD $0x4ee0cca4 // fmls v4.2d, v5.2d, v0.2d
+	WORD $0x4ea11c25 // mov v5.16b, v1.16b
+	WORD $0x4ee0ccc5 // fmls v5.2d, v6.2d, v0.2d
+	WORD $0x4ea11c26 // mov v6.16b, v1.16b
+	WORD $0x4ee0cce6 // fmls v6.2d, v7.2d, v0.2d
+	WORD $0x4ea11c27 // mov v7.16b, v1.16b
+	WORD $0x4ee0cd07 // fmls v7.2d, v8.2d, v0.2d
+	WORD $0x4ea11c28 // mov v8.16b, v1.16b
+	WORD $0x4ee0cd28 // fmls v8.2d, v9.2d, v0.2d
+	ADD R6, R1, R8
+	WORD $0xad00090a // stp q10, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -19579,25 +23443,25 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x4ea11c23 // mov v3.16b, v1.16b
 	WORD $0x4ee0cc43 // fmls v3.2d, v2.2d, v0.2d
 	WORD $0x3ca66823 // str q3, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19638,11 +23502,41 @@ again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	WORD $0x4d40cc61 // ld1r {v1.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ee1cc02 // fmls v2.2d, v0.2d, v1.2d
+	WORD $0x4ee1cc03 // fmls v3.2d, v0.2d, v1.2d
+	WORD $0x4ee1cc04 // fmls v4.2d, v0.2d, v1.2d
+	WORD $0x4ee1cc05 // fmls v5.2d, v0.2d, v1.2d
+	WORD $0x4ee1cc06 // fmls v6.2d, v0.2d, v1.2d
+	WORD $0x4ee1cc07 // fmls v7.2d, v0.2d, v1.2d
+	WORD $0x4ee1cc08 // fmls v8.2d, v0.2d, v1.2d
+	WORD $0x4ee1cc09 // fmls v9.2d, v0.2d, v1.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -19655,24 +23549,24 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ee1cc02 // fmls v2.2d, v0.2d, v1.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19711,11 +23605,59 @@ TEXT ·tileAddMulVVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x4e68d400 // fadd v0.2d, v0.2d, v8.2d
+	WORD $0x4e69d421 // fadd v1.2d, v1.2d, v9.2d
+	WORD $0x4e6ad442 // fadd v2.2d, v2.2d, v10.2d
+	WORD $0x4e6bd463 // fadd v3.2d, v3.2d, v11.2d
+	WORD $0x4e6cd484 // fadd v4.2d, v4.2d, v12.2d
+	WORD $0x4e6dd4a5 // fadd v5.2d, v5.2d, v13.2d
+	WORD $0x4e6ed4c6 // fadd v6.2d, v6.2d, v14.2d
+	WORD $0x4e6fd4e7 // fadd v7.2d, v7.2d, v15.2d
+	WORD $0x6e70dc00 // fmul v0.2d, v0.2d, v16.2d
+	WORD $0x6e71dc21 // fmul v1.2d, v1.2d, v17.2d
+	WORD $0x6e72dc42 // fmul v2.2d, v2.2d, v18.2d
+	WORD $0x6e73dc63 // fmul v3.2d, v3.2d, v19.2d
+	WORD $0x6e74dc84 // fmul v4.2d, v4.2d, v20.2d
+	WORD $0x6e75dca5 // fmul v5.2d, v5.2d, v21.2d
+	WORD $0x6e76dcc6 // fmul v6.2d, v6.2d, v22.2d
+	WORD $0x6e77dce7 // fmul v7.2d, v7.2d, v23.2d
+	ADD R6, R1, R8
+	WORD $0xad000500 // stp q0, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -19738,16 +23680,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -19756,9 +23698,9 @@ loop6:
 	WORD $0x3ca66820 // str q0, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19803,11 +23745,54 @@ TEXT ·tileAddMulVSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4e60d421 // fadd v1.2d, v1.2d, v0.2d
+	WORD $0x4e60d442 // fadd v2.2d, v2.2d, v0.2d
+	WORD $0x4e60d463 // fadd v3.2d, v3.2d, v0.2d
+	WORD $0x4e60d484 // fadd v4.2d, v4.2d, v0.2d
+	WORD $0x4e60d4a5 // fadd v5.2d, v5.2d, v0.2d
+	WORD $0x4e60d4c6 // fadd v6.2d, v6.2d, v0.2d
+	WORD $0x4e60d4e7 // fadd v7.2d, v7.2d, v0.2d
+	WORD $0x4e60d508 // fadd v8.2d, v8.2d, v0.2d
+	WORD $0x6e69dc21 // fmul v1.2d, v1.2d, v9.2d
+	WORD $0x6e6adc42 // fmul v2.2d, v2.2d, v10.2d
+	WORD $0x6e6bdc63 // fmul v3.2d, v3.2d, v11.2d
+	WORD $0x6e6cdc84 // fmul v4.2d, v4.2d, v12.2d
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6edcc6 // fmul v6.2d, v6.2d, v14.2d
+	WORD $0x6e6fdce7 // fmul v7.2d, v7.2d, v15.2d
+	WORD $0x6e70dd08 // fmul v8.2d, v8.2d, v16.2d
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -19827,16 +23812,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4e60d421 // fadd v1.2d, v1.2d, v0.2d
@@ -19844,9 +23829,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19889,11 +23874,54 @@ TEXT ·tileAddMulVVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc80 // ld1r {v0.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4e69d421 // fadd v1.2d, v1.2d, v9.2d
+	WORD $0x4e6ad442 // fadd v2.2d, v2.2d, v10.2d
+	WORD $0x4e6bd463 // fadd v3.2d, v3.2d, v11.2d
+	WORD $0x4e6cd484 // fadd v4.2d, v4.2d, v12.2d
+	WORD $0x4e6dd4a5 // fadd v5.2d, v5.2d, v13.2d
+	WORD $0x4e6ed4c6 // fadd v6.2d, v6.2d, v14.2d
+	WORD $0x4e6fd4e7 // fadd v7.2d, v7.2d, v15.2d
+	WORD $0x4e70d508 // fadd v8.2d, v8.2d, v16.2d
+	WORD $0x6e60dc21 // fmul v1.2d, v1.2d, v0.2d
+	WORD $0x6e60dc42 // fmul v2.2d, v2.2d, v0.2d
+	WORD $0x6e60dc63 // fmul v3.2d, v3.2d, v0.2d
+	WORD $0x6e60dc84 // fmul v4.2d, v4.2d, v0.2d
+	WORD $0x6e60dca5 // fmul v5.2d, v5.2d, v0.2d
+	WORD $0x6e60dcc6 // fmul v6.2d, v6.2d, v0.2d
+	WORD $0x6e60dce7 // fmul v7.2d, v7.2d, v0.2d
+	WORD $0x6e60dd08 // fmul v8.2d, v8.2d, v0.2d
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -19913,16 +23941,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4e62d421 // fadd v1.2d, v1.2d, v2.2d
@@ -19930,9 +23958,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -19976,11 +24004,49 @@ again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	WORD $0x4d40cc81 // ld1r {v1.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4e60d442 // fadd v2.2d, v2.2d, v0.2d
+	WORD $0x4e60d463 // fadd v3.2d, v3.2d, v0.2d
+	WORD $0x4e60d484 // fadd v4.2d, v4.2d, v0.2d
+	WORD $0x4e60d4a5 // fadd v5.2d, v5.2d, v0.2d
+	WORD $0x4e60d4c6 // fadd v6.2d, v6.2d, v0.2d
+	WORD $0x4e60d4e7 // fadd v7.2d, v7.2d, v0.2d
+	WORD $0x4e60d508 // fadd v8.2d, v8.2d, v0.2d
+	WORD $0x4e60d529 // fadd v9.2d, v9.2d, v0.2d
+	WORD $0x6e61dc42 // fmul v2.2d, v2.2d, v1.2d
+	WORD $0x6e61dc63 // fmul v3.2d, v3.2d, v1.2d
+	WORD $0x6e61dc84 // fmul v4.2d, v4.2d, v1.2d
+	WORD $0x6e61dca5 // fmul v5.2d, v5.2d, v1.2d
+	WORD $0x6e61dcc6 // fmul v6.2d, v6.2d, v1.2d
+	WORD $0x6e61dce7 // fmul v7.2d, v7.2d, v1.2d
+	WORD $0x6e61dd08 // fmul v8.2d, v8.2d, v1.2d
+	WORD $0x6e61dd29 // fmul v9.2d, v9.2d, v1.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -19997,25 +24063,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x4e60d442 // fadd v2.2d, v2.2d, v0.2d
 	WORD $0x6e61dc42 // fmul v2.2d, v2.2d, v1.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20057,11 +24123,42 @@ again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	WORD $0x4d40cc61 // ld1r {v1.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4e61d40a // fadd v10.2d, v0.2d, v1.2d
+	WORD $0x6e62dd42 // fmul v2.2d, v10.2d, v2.2d
+	WORD $0x6e63dd43 // fmul v3.2d, v10.2d, v3.2d
+	WORD $0x6e64dd44 // fmul v4.2d, v10.2d, v4.2d
+	WORD $0x6e65dd45 // fmul v5.2d, v10.2d, v5.2d
+	WORD $0x6e66dd46 // fmul v6.2d, v10.2d, v6.2d
+	WORD $0x6e67dd47 // fmul v7.2d, v10.2d, v7.2d
+	WORD $0x6e68dd48 // fmul v8.2d, v10.2d, v8.2d
+	WORD $0x6e69dd49 // fmul v9.2d, v10.2d, v9.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -20075,25 +24172,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4e61d403 // fadd v3.2d, v0.2d, v1.2d
 	WORD $0x6e62dc62 // fmul v2.2d, v3.2d, v2.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20133,11 +24230,59 @@ TEXT ·tileSubMulVVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x4ee8d400 // fsub v0.2d, v0.2d, v8.2d
+	WORD $0x4ee9d421 // fsub v1.2d, v1.2d, v9.2d
+	WORD $0x4eead442 // fsub v2.2d, v2.2d, v10.2d
+	WORD $0x4eebd463 // fsub v3.2d, v3.2d, v11.2d
+	WORD $0x4eecd484 // fsub v4.2d, v4.2d, v12.2d
+	WORD $0x4eedd4a5 // fsub v5.2d, v5.2d, v13.2d
+	WORD $0x4eeed4c6 // fsub v6.2d, v6.2d, v14.2d
+	WORD $0x4eefd4e7 // fsub v7.2d, v7.2d, v15.2d
+	WORD $0x6e70dc00 // fmul v0.2d, v0.2d, v16.2d
+	WORD $0x6e71dc21 // fmul v1.2d, v1.2d, v17.2d
+	WORD $0x6e72dc42 // fmul v2.2d, v2.2d, v18.2d
+	WORD $0x6e73dc63 // fmul v3.2d, v3.2d, v19.2d
+	WORD $0x6e74dc84 // fmul v4.2d, v4.2d, v20.2d
+	WORD $0x6e75dca5 // fmul v5.2d, v5.2d, v21.2d
+	WORD $0x6e76dcc6 // fmul v6.2d, v6.2d, v22.2d
+	WORD $0x6e77dce7 // fmul v7.2d, v7.2d, v23.2d
+	ADD R6, R1, R8
+	WORD $0xad000500 // stp q0, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -20160,16 +24305,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -20178,9 +24323,9 @@ loop6:
 	WORD $0x3ca66820 // str q0, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20225,11 +24370,54 @@ TEXT ·tileSubMulVSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ee0d421 // fsub v1.2d, v1.2d, v0.2d
+	WORD $0x4ee0d442 // fsub v2.2d, v2.2d, v0.2d
+	WORD $0x4ee0d463 // fsub v3.2d, v3.2d, v0.2d
+	WORD $0x4ee0d484 // fsub v4.2d, v4.2d, v0.2d
+	WORD $0x4ee0d4a5 // fsub v5.2d, v5.2d, v0.2d
+	WORD $0x4ee0d4c6 // fsub v6.2d, v6.2d, v0.2d
+	WORD $0x4ee0d4e7 // fsub v7.2d, v7.2d, v0.2d
+	WORD $0x4ee0d508 // fsub v8.2d, v8.2d, v0.2d
+	WORD $0x6e69dc21 // fmul v1.2d, v1.2d, v9.2d
+	WORD $0x6e6adc42 // fmul v2.2d, v2.2d, v10.2d
+	WORD $0x6e6bdc63 // fmul v3.2d, v3.2d, v11.2d
+	WORD $0x6e6cdc84 // fmul v4.2d, v4.2d, v12.2d
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6edcc6 // fmul v6.2d, v6.2d, v14.2d
+	WORD $0x6e6fdce7 // fmul v7.2d, v7.2d, v15.2d
+	WORD $0x6e70dd08 // fmul v8.2d, v8.2d, v16.2d
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -20249,16 +24437,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ee0d421 // fsub v1.2d, v1.2d, v0.2d
@@ -20266,9 +24454,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20311,11 +24499,54 @@ TEXT ·tileSubMulVVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc80 // ld1r {v0.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ee9d421 // fsub v1.2d, v1.2d, v9.2d
+	WORD $0x4eead442 // fsub v2.2d, v2.2d, v10.2d
+	WORD $0x4eebd463 // fsub v3.2d, v3.2d, v11.2d
+	WORD $0x4eecd484 // fsub v4.2d, v4.2d, v12.2d
+	WORD $0x4eedd4a5 // fsub v5.2d, v5.2d, v13.2d
+	WORD $0x4eeed4c6 // fsub v6.2d, v6.2d, v14.2d
+	WORD $0x4eefd4e7 // fsub v7.2d, v7.2d, v15.2d
+	WORD $0x4ef0d508 // fsub v8.2d, v8.2d, v16.2d
+	WORD $0x6e60dc21 // fmul v1.2d, v1.2d, v0.2d
+	WORD $0x6e60dc42 // fmul v2.2d, v2.2d, v0.2d
+	WORD $0x6e60dc63 // fmul v3.2d, v3.2d, v0.2d
+	WORD $0x6e60dc84 // fmul v4.2d, v4.2d, v0.2d
+	WORD $0x6e60dca5 // fmul v5.2d, v5.2d, v0.2d
+	WORD $0x6e60dcc6 // fmul v6.2d, v6.2d, v0.2d
+	WORD $0x6e60dce7 // fmul v7.2d, v7.2d, v0.2d
+	WORD $0x6e60dd08 // fmul v8.2d, v8.2d, v0.2d
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -20335,16 +24566,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4ee2d421 // fsub v1.2d, v1.2d, v2.2d
@@ -20352,9 +24583,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20398,11 +24629,49 @@ again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	WORD $0x4d40cc81 // ld1r {v1.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ee0d442 // fsub v2.2d, v2.2d, v0.2d
+	WORD $0x4ee0d463 // fsub v3.2d, v3.2d, v0.2d
+	WORD $0x4ee0d484 // fsub v4.2d, v4.2d, v0.2d
+	WORD $0x4ee0d4a5 // fsub v5.2d, v5.2d, v0.2d
+	WORD $0x4ee0d4c6 // fsub v6.2d, v6.2d, v0.2d
+	WORD $0x4ee0d4e7 // fsub v7.2d, v7.2d, v0.2d
+	WORD $0x4ee0d508 // fsub v8.2d, v8.2d, v0.2d
+	WORD $0x4ee0d529 // fsub v9.2d, v9.2d, v0.2d
+	WORD $0x6e61dc42 // fmul v2.2d, v2.2d, v1.2d
+	WORD $0x6e61dc63 // fmul v3.2d, v3.2d, v1.2d
+	WORD $0x6e61dc84 // fmul v4.2d, v4.2d, v1.2d
+	WORD $0x6e61dca5 // fmul v5.2d, v5.2d, v1.2d
+	WORD $0x6e61dcc6 // fmul v6.2d, v6.2d, v1.2d
+	WORD $0x6e61dce7 // fmul v7.2d, v7.2d, v1.2d
+	WORD $0x6e61dd08 // fmul v8.2d, v8.2d, v1.2d
+	WORD $0x6e61dd29 // fmul v9.2d, v9.2d, v1.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -20419,25 +24688,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x4ee0d442 // fsub v2.2d, v2.2d, v0.2d
 	WORD $0x6e61dc42 // fmul v2.2d, v2.2d, v1.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20479,11 +24748,42 @@ again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	WORD $0x4d40cc61 // ld1r {v1.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ee1d40a // fsub v10.2d, v0.2d, v1.2d
+	WORD $0x6e62dd42 // fmul v2.2d, v10.2d, v2.2d
+	WORD $0x6e63dd43 // fmul v3.2d, v10.2d, v3.2d
+	WORD $0x6e64dd44 // fmul v4.2d, v10.2d, v4.2d
+	WORD $0x6e65dd45 // fmul v5.2d, v10.2d, v5.2d
+	WORD $0x6e66dd46 // fmul v6.2d, v10.2d, v6.2d
+	WORD $0x6e67dd47 // fmul v7.2d, v10.2d, v7.2d
+	WORD $0x6e68dd48 // fmul v8.2d, v10.2d, v8.2d
+	WORD $0x6e69dd49 // fmul v9.2d, v10.2d, v9.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -20497,25 +24797,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ee1d403 // fsub v3.2d, v0.2d, v1.2d
 	WORD $0x6e62dc62 // fmul v2.2d, v3.2d, v2.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20556,11 +24856,54 @@ TEXT ·tileSubMulSVVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R3, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x4ee1d401 // fsub v1.2d, v0.2d, v1.2d
+	WORD $0x4ee2d402 // fsub v2.2d, v0.2d, v2.2d
+	WORD $0x4ee3d403 // fsub v3.2d, v0.2d, v3.2d
+	WORD $0x4ee4d404 // fsub v4.2d, v0.2d, v4.2d
+	WORD $0x4ee5d405 // fsub v5.2d, v0.2d, v5.2d
+	WORD $0x4ee6d406 // fsub v6.2d, v0.2d, v6.2d
+	WORD $0x4ee7d407 // fsub v7.2d, v0.2d, v7.2d
+	WORD $0x4ee8d408 // fsub v8.2d, v0.2d, v8.2d
+	WORD $0x6e69dc21 // fmul v1.2d, v1.2d, v9.2d
+	WORD $0x6e6adc42 // fmul v2.2d, v2.2d, v10.2d
+	WORD $0x6e6bdc63 // fmul v3.2d, v3.2d, v11.2d
+	WORD $0x6e6cdc84 // fmul v4.2d, v4.2d, v12.2d
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6edcc6 // fmul v6.2d, v6.2d, v14.2d
+	WORD $0x6e6fdce7 // fmul v7.2d, v7.2d, v15.2d
+	WORD $0x6e70dd08 // fmul v8.2d, v8.2d, v16.2d
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R3, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -20580,16 +24923,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x4ee1d401 // fsub v1.2d, v0.2d, v1.2d
@@ -20597,9 +24940,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20643,11 +24986,49 @@ again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	WORD $0x4d40cc81 // ld1r {v1.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R3, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x4ee2d402 // fsub v2.2d, v0.2d, v2.2d
+	WORD $0x4ee3d403 // fsub v3.2d, v0.2d, v3.2d
+	WORD $0x4ee4d404 // fsub v4.2d, v0.2d, v4.2d
+	WORD $0x4ee5d405 // fsub v5.2d, v0.2d, v5.2d
+	WORD $0x4ee6d406 // fsub v6.2d, v0.2d, v6.2d
+	WORD $0x4ee7d407 // fsub v7.2d, v0.2d, v7.2d
+	WORD $0x4ee8d408 // fsub v8.2d, v0.2d, v8.2d
+	WORD $0x4ee9d409 // fsub v9.2d, v0.2d, v9.2d
+	WORD $0x6e61dc42 // fmul v2.2d, v2.2d, v1.2d
+	WORD $0x6e61dc63 // fmul v3.2d, v3.2d, v1.2d
+	WORD $0x6e61dc84 // fmul v4.2d, v4.2d, v1.2d
+	WORD $0x6e61dca5 // fmul v5.2d, v5.2d, v1.2d
+	WORD $0x6e61dcc6 // fmul v6.2d, v6.2d, v1.2d
+	WORD $0x6e61dce7 // fmul v7.2d, v7.2d, v1.2d
+	WORD $0x6e61dd08 // fmul v8.2d, v8.2d, v1.2d
+	WORD $0x6e61dd29 // fmul v9.2d, v9.2d, v1.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R3, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -20664,25 +25045,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x4ee2d402 // fsub v2.2d, v0.2d, v2.2d
 	WORD $0x6e61dc42 // fmul v2.2d, v2.2d, v1.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20722,11 +25103,59 @@ TEXT ·tileMulMulVVVNEONFloat64(SB), NOSPLIT, $0-80
 
 again1:
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400500 // ldp q0, q1, [x8, #0]
+	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
+	WORD $0xad421504 // ldp q4, q5, [x8, #64]
+	WORD $0xad431d06 // ldp q6, q7, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402508 // ldp q8, q9, [x8, #0]
+	WORD $0xad412d0a // ldp q10, q11, [x8, #32]
+	WORD $0xad42350c // ldp q12, q13, [x8, #64]
+	WORD $0xad433d0e // ldp q14, q15, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad404510 // ldp q16, q17, [x8, #0]
+	WORD $0xad414d12 // ldp q18, q19, [x8, #32]
+	WORD $0xad425514 // ldp q20, q21, [x8, #64]
+	WORD $0xad435d16 // ldp q22, q23, [x8, #96]
+	WORD $0x6e68dc00 // fmul v0.2d, v0.2d, v8.2d
+	WORD $0x6e69dc21 // fmul v1.2d, v1.2d, v9.2d
+	WORD $0x6e6adc42 // fmul v2.2d, v2.2d, v10.2d
+	WORD $0x6e6bdc63 // fmul v3.2d, v3.2d, v11.2d
+	WORD $0x6e6cdc84 // fmul v4.2d, v4.2d, v12.2d
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6edcc6 // fmul v6.2d, v6.2d, v14.2d
+	WORD $0x6e6fdce7 // fmul v7.2d, v7.2d, v15.2d
+	WORD $0x6e70dc00 // fmul v0.2d, v0.2d, v16.2d
+	WORD $0x6e71dc21 // fmul v1.2d, v1.2d, v17.2d
+	WORD $0x6e72dc42 // fmul v2.2d, v2.2d, v18.2d
+	WORD $0x6e73dc63 // fmul v3.2d, v3.2d, v19.2d
+	WORD $0x6e74dc84 // fmul v4.2d, v4.2d, v20.2d
+	WORD $0x6e75dca5 // fmul v5.2d, v5.2d, v21.2d
+	WORD $0x6e76dcc6 // fmul v6.2d, v6.2d, v22.2d
+	WORD $0x6e77dce7 // fmul v7.2d, v7.2d, v23.2d
+	ADD R6, R1, R8
+	WORD $0xad000500 // stp q0, q1, [x8, #0]
+	WORD $0xad010d02 // stp q2, q3, [x8, #32]
+	WORD $0xad021504 // stp q4, q5, [x8, #64]
+	WORD $0xad031d06 // stp q6, q7, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400500 // ldp q0, q1, [x8, #0]
 	WORD $0xad410d02 // ldp q2, q3, [x8, #32]
@@ -20749,16 +25178,16 @@ loop4:
 	WORD $0xad010d02 // stp q2, q3, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66840 // ldr q0, [x2, x6]
 	WORD $0x3ce66861 // ldr q1, [x3, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
@@ -20767,9 +25196,9 @@ loop6:
 	WORD $0x3ca66820 // str q0, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20814,11 +25243,54 @@ TEXT ·tileMulMulVSVNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R4, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x6e60dc21 // fmul v1.2d, v1.2d, v0.2d
+	WORD $0x6e60dc42 // fmul v2.2d, v2.2d, v0.2d
+	WORD $0x6e60dc63 // fmul v3.2d, v3.2d, v0.2d
+	WORD $0x6e60dc84 // fmul v4.2d, v4.2d, v0.2d
+	WORD $0x6e60dca5 // fmul v5.2d, v5.2d, v0.2d
+	WORD $0x6e60dcc6 // fmul v6.2d, v6.2d, v0.2d
+	WORD $0x6e60dce7 // fmul v7.2d, v7.2d, v0.2d
+	WORD $0x6e60dd08 // fmul v8.2d, v8.2d, v0.2d
+	WORD $0x6e69dc21 // fmul v1.2d, v1.2d, v9.2d
+	WORD $0x6e6adc42 // fmul v2.2d, v2.2d, v10.2d
+	WORD $0x6e6bdc63 // fmul v3.2d, v3.2d, v11.2d
+	WORD $0x6e6cdc84 // fmul v4.2d, v4.2d, v12.2d
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6edcc6 // fmul v6.2d, v6.2d, v14.2d
+	WORD $0x6e6fdce7 // fmul v7.2d, v7.2d, v15.2d
+	WORD $0x6e70dd08 // fmul v8.2d, v8.2d, v16.2d
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -20838,16 +25310,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x6e60dc21 // fmul v1.2d, v1.2d, v0.2d
@@ -20855,9 +25327,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20900,11 +25372,54 @@ TEXT ·tileMulMulVVSNEONFloat64(SB), NOSPLIT, $0-80
 again1:
 	WORD $0x4d40cc80 // ld1r {v0.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400901 // ldp q1, q2, [x8, #0]
+	WORD $0xad411103 // ldp q3, q4, [x8, #32]
+	WORD $0xad421905 // ldp q5, q6, [x8, #64]
+	WORD $0xad432107 // ldp q7, q8, [x8, #96]
+	ADD R6, R3, R8
+	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
+	WORD $0xad42390d // ldp q13, q14, [x8, #64]
+	WORD $0xad43410f // ldp q15, q16, [x8, #96]
+	WORD $0x6e69dc21 // fmul v1.2d, v1.2d, v9.2d
+	WORD $0x6e6adc42 // fmul v2.2d, v2.2d, v10.2d
+	WORD $0x6e6bdc63 // fmul v3.2d, v3.2d, v11.2d
+	WORD $0x6e6cdc84 // fmul v4.2d, v4.2d, v12.2d
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6edcc6 // fmul v6.2d, v6.2d, v14.2d
+	WORD $0x6e6fdce7 // fmul v7.2d, v7.2d, v15.2d
+	WORD $0x6e70dd08 // fmul v8.2d, v8.2d, v16.2d
+	WORD $0x6e60dc21 // fmul v1.2d, v1.2d, v0.2d
+	WORD $0x6e60dc42 // fmul v2.2d, v2.2d, v0.2d
+	WORD $0x6e60dc63 // fmul v3.2d, v3.2d, v0.2d
+	WORD $0x6e60dc84 // fmul v4.2d, v4.2d, v0.2d
+	WORD $0x6e60dca5 // fmul v5.2d, v5.2d, v0.2d
+	WORD $0x6e60dcc6 // fmul v6.2d, v6.2d, v0.2d
+	WORD $0x6e60dce7 // fmul v7.2d, v7.2d, v0.2d
+	WORD $0x6e60dd08 // fmul v8.2d, v8.2d, v0.2d
+	ADD R6, R1, R8
+	WORD $0xad000901 // stp q1, q2, [x8, #0]
+	WORD $0xad011103 // stp q3, q4, [x8, #32]
+	WORD $0xad021905 // stp q5, q6, [x8, #64]
+	WORD $0xad032107 // stp q7, q8, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400901 // ldp q1, q2, [x8, #0]
 	WORD $0xad411103 // ldp q3, q4, [x8, #32]
@@ -20924,16 +25439,16 @@ loop4:
 	WORD $0xad011103 // stp q3, q4, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66841 // ldr q1, [x2, x6]
 	WORD $0x3ce66862 // ldr q2, [x3, x6]
 	WORD $0x6e62dc21 // fmul v1.2d, v1.2d, v2.2d
@@ -20941,9 +25456,9 @@ loop6:
 	WORD $0x3ca66821 // str q1, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -20987,11 +25502,49 @@ again1:
 	WORD $0x4d40cc60 // ld1r {v0.2d}, [x3]
 	WORD $0x4d40cc81 // ld1r {v1.2d}, [x4]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R2, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x6e60dc42 // fmul v2.2d, v2.2d, v0.2d
+	WORD $0x6e60dc63 // fmul v3.2d, v3.2d, v0.2d
+	WORD $0x6e60dc84 // fmul v4.2d, v4.2d, v0.2d
+	WORD $0x6e60dca5 // fmul v5.2d, v5.2d, v0.2d
+	WORD $0x6e60dcc6 // fmul v6.2d, v6.2d, v0.2d
+	WORD $0x6e60dce7 // fmul v7.2d, v7.2d, v0.2d
+	WORD $0x6e60dd08 // fmul v8.2d, v8.2d, v0.2d
+	WORD $0x6e60dd29 // fmul v9.2d, v9.2d, v0.2d
+	WORD $0x6e61dc42 // fmul v2.2d, v2.2d, v1.2d
+	WORD $0x6e61dc63 // fmul v3.2d, v3.2d, v1.2d
+	WORD $0x6e61dc84 // fmul v4.2d, v4.2d, v1.2d
+	WORD $0x6e61dca5 // fmul v5.2d, v5.2d, v1.2d
+	WORD $0x6e61dcc6 // fmul v6.2d, v6.2d, v1.2d
+	WORD $0x6e61dce7 // fmul v7.2d, v7.2d, v1.2d
+	WORD $0x6e61dd08 // fmul v8.2d, v8.2d, v1.2d
+	WORD $0x6e61dd29 // fmul v9.2d, v9.2d, v1.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R2, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -21008,25 +25561,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66842 // ldr q2, [x2, x6]
 	WORD $0x6e60dc42 // fmul v2.2d, v2.2d, v0.2d
 	WORD $0x6e61dc42 // fmul v2.2d, v2.2d, v1.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7
@@ -21068,11 +25621,42 @@ again1:
 	WORD $0x4d40cc40 // ld1r {v0.2d}, [x2]
 	WORD $0x4d40cc61 // ld1r {v1.2d}, [x3]
 	MOVD ZR, R6
-	ADD $-64, R0, R7
+	ADD $-128, R0, R7
 	CMP R7, R6
 	BGT rest3
 
 loop4:
+	ADD R6, R4, R8
+	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
+	WORD $0xad411504 // ldp q4, q5, [x8, #32]
+	WORD $0xad421d06 // ldp q6, q7, [x8, #64]
+	WORD $0xad432508 // ldp q8, q9, [x8, #96]
+	WORD $0x6e61dc0a // fmul v10.2d, v0.2d, v1.2d
+	WORD $0x6e62dd42 // fmul v2.2d, v10.2d, v2.2d
+	WORD $0x6e63dd43 // fmul v3.2d, v10.2d, v3.2d
+	WORD $0x6e64dd44 // fmul v4.2d, v10.2d, v4.2d
+	WORD $0x6e65dd45 // fmul v5.2d, v10.2d, v5.2d
+	WORD $0x6e66dd46 // fmul v6.2d, v10.2d, v6.2d
+	WORD $0x6e67dd47 // fmul v7.2d, v10.2d, v7.2d
+	WORD $0x6e68dd48 // fmul v8.2d, v10.2d, v8.2d
+	WORD $0x6e69dd49 // fmul v9.2d, v10.2d, v9.2d
+	ADD R6, R1, R8
+	WORD $0xad000d02 // stp q2, q3, [x8, #0]
+	WORD $0xad011504 // stp q4, q5, [x8, #32]
+	WORD $0xad021d06 // stp q6, q7, [x8, #64]
+	WORD $0xad032508 // stp q8, q9, [x8, #96]
+	ADD $128, R6, R6
+	CMP R7, R6
+	BLE loop4
+
+rest3:
+	CMP R0, R6
+	BEQ done2
+	ADD $-64, R0, R7
+	CMP R7, R6
+	BGT rest5
+
+loop6:
 	ADD R6, R4, R8
 	WORD $0xad400d02 // ldp q2, q3, [x8, #0]
 	WORD $0xad411504 // ldp q4, q5, [x8, #32]
@@ -21086,25 +25670,25 @@ loop4:
 	WORD $0xad011504 // stp q4, q5, [x8, #32]
 	ADD $64, R6, R6
 	CMP R7, R6
-	BLE loop4
+	BLE loop6
 
-rest3:
+rest5:
 	CMP R0, R6
 	BEQ done2
 	ADD $-16, R0, R7
 	CMP R7, R6
-	BGT rest5
+	BGT rest7
 
-loop6:
+loop8:
 	WORD $0x3ce66882 // ldr q2, [x4, x6]
 	WORD $0x6e61dc03 // fmul v3.2d, v0.2d, v1.2d
 	WORD $0x6e62dc62 // fmul v2.2d, v3.2d, v2.2d
 	WORD $0x3ca66822 // str q2, [x1, x6]
 	ADD $16, R6, R6
 	CMP R7, R6
-	BLE loop6
+	BLE loop8
 
-rest5:
+rest7:
 	CMP R0, R6
 	BEQ done2
 	SUB R6, R0, R7

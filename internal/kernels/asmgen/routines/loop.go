@@ -2,6 +2,7 @@ package routines
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lockstep/lockstep/internal/kernels/asmgen/simd"
 )
@@ -51,15 +52,11 @@ func (g *gen) length(path string) simd.Word {
 	return bytes
 }
 
-// sweep runs body along a row: on unroll vectors at a time, then on single
-// ones, then on a partial one, so that every element gets the same arithmetic.
+// sweep runs body along a row: on unroll vectors at a time, then on four and on
+// single ones, then on a partial one, so that every element gets the same arithmetic.
 func (g *gen) sweep(bytes simd.Word, unroll int, body func(w window)) {
 	offset, done := g.Zero(), g.newLabel("done")
-	steps := []int{unroll, 1}
-	if unroll == 1 {
-		steps = steps[:1]
-	}
-	for _, vectors := range steps {
+	for _, vectors := range slices.Compact([]int{unroll, min(unroll, 4), 1}) {
 		limit, rest := g.Locate(address{Base: bytes, Offset: -vectors * g.width}), g.newLabel("rest")
 		g.JumpIf(offset, simd.Above, limit, rest)
 		loop := g.here("loop")

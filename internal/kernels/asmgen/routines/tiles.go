@@ -77,6 +77,10 @@ func (g *gen) productOps() []elementwise {
 
 func (g *gen) maps(ops []elementwise) {
 	for _, e := range ops {
+		// Narrow vectors come with more registers, and need longer turns to repay a loop.
+		if g.width == 16 && !g.reproducible {
+			e.unroll *= 2
+		}
 		for form := range strings.FieldsSeq(e.forms) {
 			g.tileRoutine(e.op, form, nil, func(row *tileRow) {
 				g.sweep(row.bytes, e.unroll, func(w window) { w.write(row.at["dst"], e.compute(row.read(w)...)) })

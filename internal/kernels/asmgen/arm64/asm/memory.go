@@ -127,3 +127,8 @@ func (f *Function) Prefetch(level int, base X, offset int) {
 	word := 0xf9800000 | field(offset, 8, 1<<12)<<10 | uint32(level-1)<<1
 	f.encode(word, fmt.Sprintf("prfm pldl%dkeep, [x{0}, #%d]", level, offset), in(base, rn))
 }
+
+// PrefetchIndexed is Prefetch at base + index.
+func (f *Function) PrefetchIndexed(level int, base, index X) {
+	f.encode(0xf8a06800|uint32(level-1)<<1, fmt.Sprintf("prfm pldl%dkeep, [x{0}, x{1}]", level), in(base, rn), in(index, rm))
+}

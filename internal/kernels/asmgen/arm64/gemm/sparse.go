@@ -17,7 +17,7 @@ func (g *gen) sparse() {
 		const rowBytes = sparseVectors * asm.Width
 		entry, counts, right, from, to := g.field("entries"), g.field("counts"), g.field("right"), g.field("from"), g.field("to")
 		fromRow, toRow, ahead, aheadRows := g.field("fromRow"), g.field("toRow"), g.field("ahead"), g.field("aheadRows")
-		sums, factor := fixed(0, sparseVectors), asm.V(sparseVectors)
+		sums, factor, lineBytes := fixed(0, sparseVectors), asm.V(sparseVectors), g.number(4*asm.Width)
 		prefetch := func(level int, at asm.X, lines int) {
 			for line := range lines {
 				g.Prefetch(level, at, line*cacheLine)
@@ -40,11 +40,12 @@ func (g *gen) sparse() {
 					g.Access(asm.Load, 4, factor, entry, 4)
 					g.Next("MOVWU", at, entry, 8)
 					g.advanceBy(at, right)
-					for i := 0; i < sparseVectors; i += 2 {
-						pair := fixed(sparseVectors+2+i%8, 2)
-						g.AccessAll(asm.Load, pair, at, i*asm.Width)
-						g.MulAddLane(sums[i], pair[0], factor, 0)
-						g.MulAddLane(sums[i+1], pair[1], factor, 0)
+					for i := 0; i < sparseVectors; i += 4 {
+						line := fixed(sparseVectors+4+i%8, 4)
+						g.AccessAndStep(asm.Load, line, at, lineBytes)
+						for j, v := range line {
+							g.MulAddLane(sums[i+j], v, factor, 0)
+						}
 					}
 				})
 			})

@@ -59,7 +59,7 @@ func (t tile) sweep() {
 		}
 		panel, column := t.field("right"), t.number(0)
 		t.repeat("panel", t.field("panels"), func() {
-			t.eachOutputRow(t.plus(outRow, column), func(_ int, at asm.X) { t.Prefetch(1, at, 0) })
+			t.prefetchOutput(t.plus(outRow, column))
 			t.multiply(panel)
 			t.epilogue(outRow, column)
 			t.advanceBy(panel, t.field("rightNext"))
@@ -73,14 +73,16 @@ func (t tile) sweep() {
 	t.Put("MOVD", t.aheadEnd, t.offset("aheadEnd"), t.argument)
 }
 
-// eachOutputRow calls body with the address of each row of the tile's output.
-func (t tile) eachOutputRow(first asm.X, body func(row int, at asm.X)) {
-	at, step := t.copyOf(first), t.field("outRow")
-	for row := range t.height {
+func (t tile) prefetchOutput(at asm.X) {
+	step := t.field("outRow")
+	for row := 0; row < t.height; row += 2 {
 		if row > 0 {
-			t.advanceBy(at, step)
+			t.AddAs(at, at, step, "<<1")
 		}
-		body(row, at)
+		t.Prefetch(1, at, 0)
+		if row+1 < t.height {
+			t.PrefetchIndexed(1, at, step)
+		}
 	}
 }
 
@@ -99,14 +101,13 @@ func (t tile) multiply(panel asm.X) {
 			t.unrolled("adjacent", func() { t.adjacentSteps(offset) })
 			t.Branch("B", rest)
 		})
-		t.unrolled("scattered", func() {
-			for i := 0; i < unroll; i += 2 {
-				first, second := t.X(), t.X()
-				t.GetPair(first, second, 8*i, t.step)
-				t.anyStep(first)
-				t.anyStep(second)
-			}
-		})
+		if t.height > tileRows/2 {
+			t.ifInterleaved(func() {
+				t.unrolled("interleaved", func() { t.listedSteps(true) })
+				t.Branch("B", rest)
+			})
+		}
+		t.unrolled("scattered", func() { t.listedSteps(false) })
 		t.Place(rest)
 	})
 	left := t.field("depth")
@@ -115,7 +116,7 @@ func (t tile) multiply(panel asm.X) {
 		t.repeat("single", left, func() {
 			offset := t.X()
 			t.Next("MOVD", offset, t.step, 8)
-			t.anyStep(offset)
+			t.anyStep(offset, false)
 		})
 	})
 }
@@ -127,10 +128,9 @@ func (t tile) unrolled(name string, steps func()) {
 	t.Align()
 	t.Place(loop)
 	steps()
-	for range 2 {
-		t.Prefetch(2, t.ahead, 0)
-		t.advanceBy(t.ahead, t.aheadPace)
-	}
+	t.Prefetch(2, t.ahead, 0)
+	t.PrefetchIndexed(2, t.ahead, t.aheadPace)
+	t.AddAs(t.ahead, t.ahead, t.aheadPace, "<<1")
 	t.advance(t.step, 8*unroll)
 	t.Compare(t.ahead, t.aheadEnd)
 	t.Branch("BHS", wrap)
@@ -146,16 +146,47 @@ func (t tile) unrolled(name string, steps func()) {
 	t.Place(done)
 }
 
-// anyStep is one step with any strides, which loads each element of the left operand alone.
-func (t tile) anyStep(offset asm.X) {
+// ifInterleaved emits a body for a tile whose rows each start an element after the
+// one before, as those of a transposed or packed operand do.
+func (t tile) ifInterleaved(body func()) {
+	apart := t.label("apart")
+	for row := 1; row < t.height; row++ {
+		distance := t.X()
+		t.Compute("SUB", distance, t.rows[row], t.rows[row-1])
+		t.CompareWith(distance, t.Size)
+		t.Branch("BNE", apart)
+	}
+	body()
+	t.Place(apart)
+}
+
+// listedSteps is a turn that reads its steps from the table.
+func (t tile) listedSteps(interleaved bool) {
+	for i := 0; i < unroll; i += 2 {
+		first, second := t.X(), t.X()
+		t.GetPair(first, second, 8*i, t.step)
+		t.anyStep(first, interleaved)
+		t.anyStep(second, interleaved)
+	}
+}
+
+// anyStep is one step with any strides. A load serves one row, or if they are
+// interleaved, as many as it can without reading past the last.
+func (t tile) anyStep(offset asm.X, interleaved bool) {
 	right := fixed(spare, t.width)
 	t.AccessAndStep(asm.Load, right, t.right, t.rightStep)
-	for row, pointer := range t.rows {
-		element := asm.V(spare + tileVectors + row%4)
-		t.AccessIndexed(asm.Load, t.Size, element, pointer, offset)
-		for col, sum := range t.sums(row) {
-			t.MulAddLane(sum, right[col], element, 0)
+	for row, load := 0, 0; row < t.height; load++ {
+		elements, count := asm.V(spare+tileVectors+load%4), 1
+		for interleaved && 2*count*t.Size <= asm.Width && row+2*count <= t.height {
+			count *= 2
 		}
+		t.AccessIndexed(asm.Load, count*t.Size, elements, t.rows[row], offset)
+		for lane := range count {
+			for col, sum := range t.sums(row + lane) {
+				t.MulAddLane(sum, right[col], elements, lane)
+			}
+		}
+		row += count
 	}
 }
 
@@ -184,41 +215,46 @@ func (t tile) adjacentSteps(offset asm.X) {
 }
 
 func (t tile) epilogue(outRow, column asm.X) {
-	out, terms := t.plus(outRow, column), fixed(spare, t.width)
+	terms := fixed(spare, t.width)
 	addTerms := func(row int) {
 		for col, sum := range t.sums(row) {
 			t.Do(asm.FADD, sum, sum, terms[col])
 		}
 	}
-	// eitherWidth gives body the way to move a row of the tile, whole or partial.
-	eitherWidth := func(body func(move func(d asm.Direction, vectors []asm.V, at asm.X))) {
-		t.either(t.flag("partial"), func(partial bool) {
-			var lastBytes asm.X
-			if partial && t.Size == 4 {
-				lastBytes = t.field("lanes")
-				t.ComputeWith("LSL", lastBytes, lastBytes, 2)
-			}
-			body(func(d asm.Direction, vectors []asm.V, at asm.X) { t.accessRow(d, vectors, at, partial, lastBytes) })
-		})
-	}
-	t.unlessZero(t.flag("add"), func() {
-		eitherWidth(func(move func(asm.Direction, []asm.V, asm.X)) {
-			t.eachOutputRow(out, func(row int, at asm.X) {
-				move(asm.Load, terms, at)
-				addTerms(row)
-			})
-		})
-	})
-	bias := t.field("bias")
-	t.unlessZero(bias, func() {
-		t.advanceBy(bias, column)
-		eitherWidth(func(move func(asm.Direction, []asm.V, asm.X)) { move(asm.Load, terms, bias) })
-		for row := range t.height {
-			addTerms(row)
+	// The two widths have code of their own, since a partial vector takes branches.
+	t.either(t.flag("partial"), func(partial bool) {
+		step, lastBytes := t.field("outRow"), asm.X(0)
+		if partial && t.Size == 4 {
+			lastBytes = t.field("lanes")
+			t.ComputeWith("LSL", lastBytes, lastBytes, 2)
 		}
-	})
-	t.unlessZero(t.flag("relu"), func() { t.relu(fixed(0, t.height*t.width), spare, spare+1) })
-	eitherWidth(func(move func(asm.Direction, []asm.V, asm.X)) {
-		t.eachOutputRow(out, func(row int, at asm.X) { move(asm.Store, t.sums(row), at) })
+		moveRow := func(d asm.Direction, vectors []asm.V, at asm.X) {
+			if partial {
+				t.accessRow(d, vectors, at, true, lastBytes)
+				t.advanceBy(at, step)
+			} else {
+				t.AccessAndStep(d, vectors, at, step)
+			}
+		}
+		t.unlessZero(t.flag("add"), func() {
+			at := t.plus(outRow, column)
+			for row := range t.height {
+				moveRow(asm.Load, terms, at)
+				addTerms(row)
+			}
+		})
+		bias := t.field("bias")
+		t.unlessZero(bias, func() {
+			t.advanceBy(bias, column)
+			t.accessRow(asm.Load, terms, bias, partial, lastBytes)
+			for row := range t.height {
+				addTerms(row)
+			}
+		})
+		t.unlessZero(t.flag("relu"), func() { t.relu(fixed(0, t.height*t.width), spare, spare+1) })
+		at := t.plus(outRow, column)
+		for row := range t.height {
+			moveRow(asm.Store, t.sums(row), at)
+		}
 	})
 }
