@@ -83,7 +83,7 @@ func TestRankNeverComesToACollective(t *testing.T) {
 		j.env = append(j.env, "DDP_COLLECTIVE_TIMEOUT=2s")
 		_, others := j.startSpread(culprit, "usual", "usual")
 		words := fmt.Sprintf("for rank %d to start collective 1, all-reduce", culprit)
-		verdict{culprit, allreduce.ErrCollectiveTimeout, words, cue(others...), 4 * time.Second}.reaches(others...)
+		verdict{culprit, allreduce.ErrCollectiveTimeout, words, cue(others...), 5 * time.Second}.reaches(others...)
 	})
 }
 

@@ -46,8 +46,9 @@ type engine struct {
 	kicks    chan struct{}
 }
 
-// stallCheck is how often a sleeping engine looks for peers that have exited.
-const stallCheck = 100 * time.Millisecond
+// stallCheck is how often a sleeping engine looks at the clock. Each time rouses
+// the runtime's monitor for a while, which adds up on a host of many ranks.
+const stallCheck = time.Second
 
 // enqueue appends r, unless the group has ended.
 func (e *engine) enqueue(r *Request) bool {

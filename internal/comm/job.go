@@ -139,6 +139,14 @@ func (c *Config) validate() error {
 	return c.Backend.Validate()
 }
 
+func (j *job) wakeEngines() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, g := range j.groups {
+		g.engine.kick()
+	}
+}
+
 func (j *job) fail(failure *fault.Error) {
 	if j.mesh == nil {
 		j.end(failure)

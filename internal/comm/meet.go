@@ -37,7 +37,7 @@ func (j *job) meet(ctx context.Context, config Config) (err error) {
 	sharesMemory := config.Backend != TCP && config.Backend != NCCL && shm.Supported()
 	j.mesh = mesh.New(j.life, j.end, mesh.Config{
 		Rank: j.rank, JoinTimeout: config.JoinTimeout, PeerTimeout: config.PeerTimeout, Encrypt: self.Encrypt, Logger: config.Logger,
-		Started: j.started, Answer: j.answer, Via: config.Via,
+		Started: j.started, Departed: j.wakeEngines, Answer: j.answer, Via: config.Via,
 	})
 	j.membership, err = rendezvous.Join(ctx, rendezvous.Config{
 		Job: config.Job, TokenFile: tokenFile, Timeout: config.JoinTimeout, Interface: config.Interface, Logger: config.Logger,

@@ -3,7 +3,7 @@ package link
 import "time"
 
 // longestTick is the most that counts between two ticks.
-const longestTick = time.Second
+const longestTick = 2 * time.Second
 
 // Stopwatch measures a wait during which it is ticked often. Time in which it
 // is not hardly counts, so a job that was suspended can resume.

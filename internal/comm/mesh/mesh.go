@@ -28,6 +28,8 @@ type Config struct {
 	Logger  zerolog.Logger
 	// Started returns how many collectives this rank has started in each group that it shares with rank.
 	Started func(rank int) map[string]uint64
+	// Departed is called when this rank learns that another has left.
+	Departed func()
 	// Answer answers a poll, or reports that this rank has no part in the question.
 	Answer func(Question) (_ Answer, concerned bool)
 	// Via, if set, gives the address to dial in place of a rank's.

@@ -48,6 +48,7 @@ func (m *Mesh) FirstDeparture() *Departure { return m.departure.Load() }
 func (m *Mesh) noteDeparture(d *Departure) {
 	if m.departure.CompareAndSwap(nil, d) {
 		m.gossip(news{Departure: d})
+		m.Departed()
 	}
 }
 
