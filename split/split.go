@@ -3,8 +3,10 @@
 package split
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lockstep/lockstep/buckets"
 	"github.com/lockstep/lockstep/internal/front/inspect"
@@ -57,22 +59,16 @@ func Graph(outputs, params gorgonia.Nodes, opts Options) ([]Subgraph, error) {
 // the first to use a parameter. Whatever chooses the cuts, every subgraph is a
 // Join of these. The operations before the first parameter are in the first layer.
 func Layers(outputs, params, ignored gorgonia.Nodes) ([]Subgraph, error) {
-	uncounted, err := counted(outputs, params, ignored)
+	counts, err := counted(outputs, params, ignored)
 	if err != nil {
 		return nil, fmt.Errorf("split: %w", err)
 	}
+	operations := slices.DeleteFunc(inspect.Ancestors(outputs...), inspect.IsLeaf)
 	layers := []Subgraph{{}}
-	for _, node := range inspect.Ancestors(outputs...) {
-		if inspect.IsLeaf(node) {
-			continue
-		}
-		own := Subgraph{Nodes: gorgonia.Nodes{node}}
-		for _, child := range inspect.Children(node) {
-			if uncounted[child] && inspect.Kind(node) != inspect.KindSize {
-				delete(uncounted, child)
-				own.Params = append(own.Params, child)
-				own.Bytes += int64(inspect.Count(child)) * int64(child.Dtype().Size())
-			}
+	for i, first := range firstUses(operations, counts) {
+		own := Subgraph{Nodes: operations[i : i+1], Params: first}
+		for _, param := range first {
+			own.Bytes += int64(inspect.Count(param)) * int64(param.Dtype().Size())
 		}
 		last := &layers[len(layers)-1]
 		if own.Bytes > 0 && last.Bytes > 0 {
@@ -82,6 +78,44 @@ func Layers(outputs, params, ignored gorgonia.Nodes) ([]Subgraph, error) {
 		}
 	}
 	return layers, nil
+}
+
+// firstUses returns, for each operation, the parameters that it is the first to use.
+//
+// A transpose or a reshape of a parameter is no use of it if it was made ahead of
+// other layers, as a constructor might: the gradient is complete where the view is
+// first used, and counting it earlier would hold it back until the backward pass ends.
+func firstUses(operations gorgonia.Nodes, counts map[*gorgonia.Node]bool) []gorgonia.Nodes {
+	uses := make([]gorgonia.Nodes, len(operations))
+	viewed, viewedAt := map[*gorgonia.Node]*gorgonia.Node{}, map[*gorgonia.Node]int{}
+	used, latestUse := map[*gorgonia.Node]bool{}, -1
+	for i, node := range operations {
+		kind, previousUse := inspect.Kind(node), latestUse
+		for _, child := range inspect.Children(node) {
+			param := cmp.Or(viewed[child], child)
+			if !counts[param] || used[param] || kind == inspect.KindSize {
+				continue
+			}
+			if _, seen := viewedAt[param]; !seen {
+				viewedAt[param] = i
+			}
+			if kind == "transposeOp" || kind == "reshapeOp" {
+				viewed[node] = param
+				continue
+			}
+			at := viewedAt[param]
+			if at < previousUse {
+				at = i
+			}
+			uses[at], used[param], latestUse = append(uses[at], param), true, i
+		}
+	}
+	for _, node := range operations { // a view may be an output itself
+		if param := viewed[node]; param != nil && !used[param] {
+			uses[viewedAt[param]], used[param] = append(uses[viewedAt[param]], param), true
+		}
+	}
+	return uses
 }
 
 // Join returns the subgraphs as one.

@@ -53,6 +53,22 @@ func TestSharedCountsOnceAndDeadNodesNotAtAll(t *testing.T) {
 	}
 }
 
+func TestViewsMadeAheadCountWhereTheyAreUsed(t *testing.T) {
+	g := G.NewGraph()
+	params := G.Nodes{matrix(g, "w0"), matrix(g, "w1"), matrix(g, "w2"), matrix(g, "late"), matrix(g, "shown")}
+	views := make(G.Nodes, 3)
+	for _, i := range []int{2, 0, 1} {
+		views[i] = G.Must(G.Transpose(G.Must(G.Reshape(params[i], tensor.Shape{8, 8}))))
+	}
+	hidden := chain(matrix(g, "x"), views...)
+	out := chain(hidden, G.Must(G.Transpose(params[3])))
+	layers, err := split.Layers(G.Nodes{out, G.Must(G.Transpose(params[4]))}, params, nil)
+	want := "[w0] 7 nodes 256 bytes; [w1] 1 nodes 256 bytes; [w2] 1 nodes 256 bytes; [late] 2 nodes 256 bytes; [shown] 1 nodes 256 bytes"
+	if err != nil || describe(layers) != want {
+		t.Errorf("got %s and %v, want %s", describe(layers), err, want)
+	}
+}
+
 func TestBadArgumentsAreNamed(t *testing.T) {
 	g := G.NewGraph()
 	w := matrix(g, "w")
