@@ -184,7 +184,8 @@ func TestPlanListsWhatIsCostlyAndWhatFallsBack(t *testing.T) {
 	if !slices.IsSortedFunc(plan.Costliest, byTime) || !strings.Contains(plan.Costliest[0].Name, "matmul") || plan.Costliest[0].Count != 2 {
 		t.Errorf("the costliest instructions are %v", plan.Costliest)
 	}
-	if plan = machine(t, zoo.GPT(sized(0)), quickLink).Plan(); len(plan.Fallbacks) > 0 || strings.Contains(plan.String(), "fallback") {
+	plan = machine(t, zoo.GPT(sized(0)), quickLink).Plan()
+	if len(plan.Fallbacks) > 0 || strings.Contains(plan.String(), "fallback") {
 		t.Errorf("the fallbacks of a model that has none are %v", plan.Fallbacks)
 	}
 }
@@ -196,7 +197,8 @@ func TestRanksOfAHostShareItsPort(t *testing.T) {
 		m := zoo.MLP(config)
 		plan, err := ddp.Simulate(m.Graph, m.Params, ddp.Cluster{World: world, RanksPerHost: perHost, BitsPerSecond: 1e7},
 			append(opts, ddp.WithLoss(m.Loss), ddp.WithOptimizer(momentum(t)), quickLink)...)
-		if ok(t, err); plan.Hosts != world/perHost {
+		ok(t, err)
+		if plan.Hosts != world/perHost {
 			t.Errorf("the plan has %d hosts, want %d", plan.Hosts, world/perHost)
 		}
 		return plan.Exposed.Seconds()
@@ -227,7 +229,8 @@ func TestOneVariableDumpsEveryStage(t *testing.T) {
 		"imported graph", "after the pass differentiate", "after lowering", "after the rewrite plain step", "after the rewrite sharded optimizer", "final program",
 	} {
 		var found bool
-		if _, rest, found = strings.Cut(rest, fmt.Sprintf("== %s ==\n", title)); !found {
+		_, rest, found = strings.Cut(rest, fmt.Sprintf("== %s ==\n", title))
+		if !found {
 			t.Fatalf("%q is missing, or out of order", title)
 		}
 	}

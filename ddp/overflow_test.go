@@ -140,7 +140,8 @@ func TestHugeGradientsThatFitAreNoAlarm(t *testing.T) {
 		p.y.Value().Data().([]float32)[0] = 1e37
 		ok(t, machine(t, &p.Model, quickLink).RunAll())
 		grad, err := p.own.Grad()
-		if ok(t, err); grad.Data().([]float32)[0] != 1e37 {
+		ok(t, err)
+		if grad.Data().([]float32)[0] != 1e37 {
 			t.Errorf("the mean is %v", grad.Data().([]float32)[0])
 		}
 		// What never travels need not fit the wire's type.
@@ -174,11 +175,13 @@ func TestIgnoredParametersAreAloneUnderUnevenData(t *testing.T) {
 						ok(t, vm.Accumulate())
 					}
 					ok(t, vm.RunAll())
-					if ok(t, step()); i == steps-1 {
+					ok(t, step())
+					if i == steps-1 {
 						own[uneven] = zoo.Floats(p.own.Value())
 					}
 				}
-				if ok(t, vm.Join(step)); uneven == 1 {
+				ok(t, vm.Join(step))
+				if uneven == 1 {
 					own[uneven] = zoo.Floats(p.own.Value())
 				}
 			}

@@ -37,7 +37,8 @@ func TestBucketOptions(t *testing.T) {
 		"head.b head.w l1.b l1.w l0.b l0.w":     ddp.WithoutOverlap(),
 	} {
 		plan, err := simulate(t, 2, option)
-		if ok(t, err); contents(plan) != want {
+		ok(t, err)
+		if contents(plan) != want {
 			t.Errorf("got the buckets %s, want %s", contents(plan), want)
 		}
 	}
@@ -119,7 +120,8 @@ func TestTraceAndStatsCoverEveryRankAndLane(t *testing.T) {
 			!slices.ContainsFunc(stats.Timeline, func(s ddp.Span) bool { return s.Comm }) {
 			t.Errorf("the stats are %+v", stats)
 		}
-		if ok(t, vm.Close()); group.Rank() != 0 {
+		ok(t, vm.Close())
+		if group.Rank() != 0 {
 			return
 		}
 		text, err := os.ReadFile(path)

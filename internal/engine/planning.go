@@ -47,7 +47,8 @@ func newPlanning(g *gorgonia.ExprGraph, c *Config, rank int, hosts []int, traits
 		return nil, err
 	}
 	p := &Planning{Model: model, Traits: traits, config: c, hosts: hosts}
-	if p.layers, err = split.Layers(model.Losses, model.Config.Params, model.Config.Ignored); err != nil {
+	p.layers, err = split.Layers(model.Losses, model.Config.Params, model.Config.Ignored)
+	if err != nil {
 		return nil, err
 	}
 	described, err := p.describeModel()
@@ -56,7 +57,8 @@ func newPlanning(g *gorgonia.ExprGraph, c *Config, rank int, hosts []int, traits
 	}
 	settings := c.Plan
 	settings.DType, settings.HostMemory, settings.FuseAttention = model.DType, traits.HostMemory, traits.FusesAttention
-	if settings.Dump, err = dumper(rank, c.Logger); err != nil {
+	settings.Dump, err = dumper(rank, c.Logger)
+	if err != nil {
 		return nil, err
 	}
 	graph, err := model.Import(false)
@@ -113,7 +115,8 @@ func (p *Planning) describeModel() (compile.Model, error) {
 
 // plan has the compiler choose the cuts, once Costs has the links.
 func (p *Planning) plan(meter compile.Meter, compressed bool) (err error) {
-	if p.First, err = p.Plan(meter, &p.Costs, compressed); err == nil {
+	p.First, err = p.Plan(meter, &p.Costs, compressed)
+	if err == nil {
 		p.observer = newObserver(p.First)
 	}
 	return err
@@ -126,7 +129,8 @@ func (p *Planning) forGraph(model *importer.Model) (*Planning, error) {
 	other := *p
 	other.Model = model
 	var err error
-	if other.First, err = other.Train(p.compresses(0)); err != nil {
+	other.First, err = other.Train(p.compresses(0))
+	if err != nil {
 		return nil, err
 	}
 	if p.Scopes[program.World].Size > 1 {

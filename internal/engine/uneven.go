@@ -197,7 +197,8 @@ func (u *uneven) weigh(doing Activity, weight float64, accumulated int) error {
 		return midstream(err)
 	}
 	if u.rescale == nil {
-		if u.rescale, err = u.executor.Load(layout.Rescale(), false); err != nil {
+		u.rescale, err = u.executor.Load(layout.Rescale(), false)
+		if err != nil {
 			return midstream(err)
 		}
 	}

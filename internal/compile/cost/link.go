@@ -33,12 +33,13 @@ func (l Link) Time(kind program.CollectiveKind, bytes int) float64 {
 // The sizes at which the algorithms are asked for their costs.
 const tiny, sample = 64, 64 << 20
 
+func distinct(hosts []int) []int { return slices.Compact(slices.Sorted(slices.Values(hosts))) }
+
 // costOf asks what a collective takes among ranks on the given hosts, which may have any numbers.
 func costOf(kind route.Kind, bytes int, hosts []int) route.Cost {
-	distinct := slices.Compact(slices.Sorted(slices.Values(hosts)))
-	dense := make([]int, len(hosts))
+	numbers, dense := distinct(hosts), make([]int, len(hosts))
 	for rank, host := range hosts {
-		dense[rank], _ = slices.BinarySearch(distinct, host)
+		dense[rank], _ = slices.BinarySearch(numbers, host)
 	}
 	return route.NewTopology(dense).Cost(route.Call{Kind: kind, Bytes: bytes, ElemSize: 4})
 }
@@ -65,7 +66,7 @@ func Network(hosts []int, bitsPerSecond, latency float64) Link {
 	if c.NetworkBytes > 0 {
 		link.PerByte = float64(c.NetworkBytes) / sample * 8 / (0.95 * bitsPerSecond)
 	}
-	if sharesHosts := len(slices.Compact(slices.Sorted(slices.Values(hosts)))) < len(hosts); sharesHosts {
+	if len(distinct(hosts)) < len(hosts) {
 		local := float64(c.RankBytes) / sample / localBytesPerSecond
 		link.PerByte = max(link.PerByte, local)
 		link.Busy = local / link.PerByte
