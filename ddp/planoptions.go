@@ -149,8 +149,9 @@ func WithGatherLimit(buckets int) Option {
 
 // WithTensorParallel divides weight matrices, by columns or by rows, among each
 // run of size consecutive ranks. Those ranks must be given the same batch, and
-// act as one replica. Each weight must be the right operand of gorgonia.Mul and
-// nothing else. It needs WithOptimizer, and the machine then holds the weights:
+// act as one replica. Each weight must be the right operand of gorgonia.Mul, or the
+// weight of nn.Linear, and nothing else. Columns and rows are those of the matrix
+// as it is stored. It needs WithOptimizer, and the machine then holds the weights:
 // see Machine.SyncWeights.
 func WithTensorParallel(size int, columns, rows gorgonia.Nodes) Option {
 	return Option{func(c *engine.Config) {

@@ -38,6 +38,7 @@ var (
 		{"columns only", zoo.MLP, []string{"l0.w", "l1.w"}, nil, nil},
 		{"rows only", zoo.MLP, nil, []string{"l1.w", "head.w"}, []ddp.Option{ddp.WithBucketCap(512)}},
 		{"gpt clipped", zoo.GPT, attentionColumns, attentionRows, []ddp.Option{ddp.WithClipNorm(0.5)}},
+		{"gpt with its tied table", zoo.GPT, []string{"emb"}, nil, nil},
 		{"gpt unfused", unfusedGPT, attentionColumns, attentionRows, nil},
 		{"lstm", zoo.LSTM, nil, []string{"head.w"}, nil},
 	}
@@ -114,7 +115,7 @@ func TestTensorParallelRefusalsNameTheWeight(t *testing.T) {
 	for want, divide := range map[string]func(m *zoo.Model) ddp.Option{
 		`"b0.q.w" has the shape (24, 24)`:   func(m *zoo.Model) ddp.Option { return ddp.WithTensorParallel(5, withSuffix(m, "b0.q.w"), nil) },
 		`"pos" has the shape`:               func(m *zoo.Model) ddp.Option { return ddp.WithTensorParallel(2, withSuffix(m, "pos"), nil) },
-		`"emb" is used by a permute`:        func(m *zoo.Model) ddp.Option { return ddp.WithTensorParallel(2, withSuffix(m, "emb"), nil) },
+		`"b0.q.b" is used by a`:             func(m *zoo.Model) ddp.Option { return ddp.WithTensorParallel(2, withSuffix(m, "b0.q.b"), nil) },
 		`"b0.o.w" has 10 rows`:              func(m *zoo.Model) ddp.Option { return ddp.WithTensorParallel(4, nil, withSuffix(m, "b0.o.w")) },
 		`"mask" is not among the parameter`: func(m *zoo.Model) ddp.Option { return ddp.WithTensorParallel(2, m.Frozen, nil) },
 		"do not divide into groups of 3":    func(m *zoo.Model) ddp.Option { return ddp.WithTensorParallel(3, withSuffix(m, "q.w"), nil) },

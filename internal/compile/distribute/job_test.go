@@ -159,10 +159,7 @@ func (p *process) run(instrs program.Program, step program.Step, sync, idle bool
 }
 
 func (p *process) launch(in *program.Instr, step *program.Step, args []*device.Arg, views [][]byte) error {
-	switch in.Op {
-	case program.Host:
-		return in.Host(views[:len(in.In)], views[len(in.In):])
-	case program.Start:
+	if in.Op == program.Start {
 		vector, dtype := views[len(in.In)], in.Out[0].DType()
 		if len(in.In) > 0 {
 			vector = vector[:int(prim.As[int64](views[0])[0])*dtype.Size()]

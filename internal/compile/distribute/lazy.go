@@ -3,7 +3,6 @@ package distribute
 import (
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
 
@@ -36,24 +35,7 @@ func (d *draft) listLazyRows() {
 		if !p.Ignored {
 			sum = t.on(program.Exchange(&program.Collective{Scope: program.World, Name: t.label}, lookups))
 		}
-		list := &program.Instr{
-			Op: program.Host, In: []program.Operand{lookups}, Out: []program.Operand{whole(d.tables[p].packed[program.PackedRows])},
-			Host: func(in, out [][]byte) error { listRows(prim.As[int64](out[0]), lookups.DType(), in[0]); return nil },
-		}
+		list := &program.Instr{Op: program.NonZero, In: []program.Operand{lookups}, Out: []program.Operand{whole(d.tables[p].packed[program.PackedRows])}}
 		d.insertBefore(slices.Concat(sum, t.on(list)), judging)
-	}
-}
-
-// listRows lists the rows whose count is not zero, and then -1 if there is room.
-func listRows(list []int64, dtype prim.DType, counts []byte) {
-	listed := 0
-	for row := range list {
-		if dtype.Get(counts, row) != 0 {
-			list[listed] = int64(row)
-			listed++
-		}
-	}
-	if listed < len(list) {
-		list[listed] = -1
 	}
 }
