@@ -141,7 +141,7 @@ func (c *Comm) linkSockets(ctx context.Context, p *peer, size int, poller *link.
 		return nil, err
 	}
 	// A rank that is stopped or cut off also leaves a record unfinished, so heartbeats get to name it first.
-	return tcp.NewLink(scatter, gather, size, mesh.PeerTimeout*3/2, poller.Wake)
+	return tcp.NewLink(scatter, gather, size, mesh.Patience()*3/2, poller.Wake)
 }
 
 func eachPeer(ctx context.Context, peers []*peer, do func(context.Context, *peer) error) error {

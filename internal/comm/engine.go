@@ -162,7 +162,7 @@ func (e *engine) watch() {
 		// If it has left, its heartbeats have ended, and its link may never report that.
 		if how, left := e.mesh.Left(p.jobRank); left {
 			e.abandoned.Tick()
-			if e.abandoned.Elapsed() > e.mesh.PeerTimeout {
+			if e.abandoned.Elapsed() > e.mesh.Patience() {
 				e.mesh.Fail(x.lost(p.jobRank, how))
 			}
 		}

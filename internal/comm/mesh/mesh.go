@@ -47,6 +47,7 @@ type Mesh struct {
 	servers    []*wire.Server
 	key        wire.Key
 	members    []rendezvous.Member
+	slowdown   time.Duration          // a factor
 	peers      []atomic.Pointer[peer] // by rank; nil for all but neighbours
 
 	watching   sync.Mutex // held by Watch
@@ -93,6 +94,7 @@ func (m *Mesh) Listen(host string, local bool) (port int, socket string, err err
 // Start begins to accept the other members' connections, and connects to the given neighbours.
 func (m *Mesh) Start(ctx context.Context, membership *rendezvous.Membership, secret string, neighbours []int) (err error) {
 	m.membership, m.members = membership, membership.Members
+	m.slowdown = slowdown(m.members)
 	m.peers = make([]atomic.Pointer[peer], len(m.members))
 	m.key, err = wire.NewKey(secret, membership.Group)
 	if err != nil {

@@ -11,7 +11,7 @@ const (
 	// farewellTimeout is how long a broken link waits for its peer's explanation.
 	farewellTimeout = 500 * time.Millisecond
 	catchUpTimeout  = 300 * time.Millisecond
-	announceTimeout = 200 * time.Millisecond
+	announceTimeout = 2 * time.Second
 )
 
 // news is a message on a control connection. A goodbye or a failure is the last.

@@ -1,22 +1,28 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"io"
+	"math/big"
+	"math/bits"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lockstep/lockstep/internal/comm/fault"
+	"github.com/lockstep/lockstep/internal/comm/rendezvous"
 	"github.com/lockstep/lockstep/internal/comm/wire"
 )
 
 const (
 	beatsPerTimeout = 10
 	slowestBeat     = time.Second
+	// ranksPerCore is how many ranks may share a core within one peer timeout.
+	ranksPerCore = 16
 	// outboxSize is how many messages may wait for a neighbour that does not read. Later ones are dropped.
 	outboxSize = 256
 )
@@ -129,12 +135,37 @@ func (m *Mesh) readUntilLast(p *peer) (news, error) {
 	}
 }
 
+// slowdown returns the factor by which heartbeats are stretched. Where scores of
+// ranks share a core, a healthy one waits seconds for its turn, and heartbeats
+// at the usual rate would take much of it.
+func slowdown(members []rendezvous.Member) time.Duration {
+	ranks, cores := map[string]int{}, map[string]*big.Int{}
+	for _, member := range members {
+		ranks[member.Machine]++
+		allowed := new(big.Int).SetBytes(member.Cores)
+		cores[member.Machine] = allowed.Or(allowed, cmp.Or(cores[member.Machine], allowed))
+	}
+	factor := 1
+	for machine, allowed := range cores {
+		count := 0
+		for _, word := range allowed.Bits() {
+			count += bits.OnesCount(uint(word))
+		}
+		factor = max(factor, ranks[machine]/(max(count, 1)*ranksPerCore))
+	}
+	return time.Duration(factor)
+}
+
+// Patience returns how long a neighbour may be silent: the peer timeout, or longer on an overloaded machine.
+func (m *Mesh) Patience() time.Duration { return m.PeerTimeout * m.slowdown }
+
 // beat sends heartbeats and misses those of others.
 func (m *Mesh) beat() {
 	interval := slowestBeat
 	for _, member := range m.members {
 		interval = max(min(interval, member.PeerTimeout/beatsPerTimeout), time.Millisecond)
 	}
+	interval *= m.slowdown
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for m.life.Err() == nil {
@@ -156,10 +187,10 @@ func (m *Mesh) checkSilence(p *peer, interval time.Duration) {
 	formed := m.formed.Load()
 	silence := time.Duration(p.silence.Add(1)) * interval
 	switch {
-	case formed && silence > m.PeerTimeout:
+	case formed && silence > m.Patience():
 		m.Fail(fault.New(p.rank, fault.ErrPeerTimeout,
 			"rank %d has sent rank %d no heartbeat for %v: its process is stopped, or the network is cut; to allow longer pauses, raise DDP_PEER_TIMEOUT",
-			p.rank, m.Rank, m.PeerTimeout))
+			p.rank, m.Rank, m.Patience()))
 	case !formed && silence > m.JoinTimeout:
 		m.Fail(fault.New(p.rank, fault.ErrJoinTimeout,
 			"rank %d has been silent for %v while the job was forming; if its host is busy, raise DDP_JOIN_TIMEOUT", p.rank, m.JoinTimeout))

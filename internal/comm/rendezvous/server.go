@@ -67,7 +67,7 @@ const (
 	handover = 150 * time.Millisecond
 	// lateNotice is how long a failed round is reported to ranks that arrive late.
 	lateNotice   = 300 * time.Millisecond
-	writeTimeout = 5 * time.Second
+	writeTimeout = 30 * time.Second
 )
 
 type claim struct {

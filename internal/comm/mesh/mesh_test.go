@@ -1,0 +1,38 @@
+package mesh
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/lockstep/lockstep/internal/comm/rendezvous"
+)
+
+func TestOnlyOverloadedMachinesStretchTheTimeout(t *testing.T) {
+	on := func(machine string, ranks int, cores byte) []rendezvous.Member {
+		return slices.Repeat([]rendezvous.Member{{Machine: machine, Cores: []byte{cores}}}, ranks)
+	}
+	for name, c := range map[string]struct {
+		members []rendezvous.Member
+		want    time.Duration
+	}{
+		"32 on two cores":        {on("a", 32, 0b11), 1},
+		"256 on two cores":       {on("a", 256, 0b11), 8},
+		"bound to unlike cores":  {slices.Concat(on("a", 32, 0b01), on("a", 32, 0b10)), 2},
+		"one overloaded machine": {slices.Concat(on("a", 64, 0b1), on("b", 64, 0xff)), 4},
+	} {
+		if got := slowdown(c.members); got != c.want {
+			t.Errorf("%s: the factor is %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestRareAnswerSurvivesACommonOne(t *testing.T) {
+	var p poll
+	for rank := range 1000 {
+		p.add(Answer{Rank: rank, Kind: "usual"})
+	}
+	if !p.add(Answer{Rank: 1000}) || p.add(Answer{Rank: 1000}) || len(p.answers) != AnswersOfAKind+1 {
+		t.Errorf("the poll holds %v", p.answers)
+	}
+}
