@@ -81,7 +81,7 @@ func (a *audit) compare(judgeInputs bool) error {
 	for rank := range a.world.WorldSize() {
 		row := a.table.Row(rank)
 		differ = differ || row[auditFailed] != 0 || row[auditReplica] != a.table.Row(0)[auditReplica]
-		news = news || row[auditNews] != 0
+		news = news || judgeInputs && row[auditNews] != 0
 		if oddPartner < 0 && row[auditFeed] != a.table.Row(rank - rank%a.partners)[auditFeed] {
 			oddPartner = rank
 		}
@@ -92,7 +92,7 @@ func (a *audit) compare(judgeInputs bool) error {
 	if err := a.samplers.Check(a.world); err != nil {
 		return err
 	}
-	if oddPartner < 0 && !(news && judgeInputs) {
+	if oddPartner < 0 && !news {
 		return nil
 	}
 	s, err := a.inputs.survey(a.world)

@@ -27,7 +27,7 @@ func modelFacts(c *Config, p *Planning) []string {
 		fmt.Sprintf("the seed %d", c.Seed),
 		fmt.Sprintf("the plan with synchronised BatchNorm %t", c.Model.SyncBatchNorm),
 		fmt.Sprintf("the machine with tracing %t", c.TracePath != ""),
-		c.DeviceConfig.fact())
+		c.fact())
 	facts = append(facts, c.SolverConfig.facts()...)
 	for i, kind := range p.Model.Structure() {
 		facts = append(facts, fmt.Sprintf("%s as operation %d of its graph", kind, i))

@@ -251,14 +251,17 @@ func add[T float32 | float64](dst, src []T) {
 }
 
 // beforeRun asks for what the host needs back, so that a run waits for the device only once.
-func (g *gradients) beforeRun(doing Activity) {
+func (g *gradients) beforeRun(doing Activity) error {
 	if g.mirrored {
-		g.executor.ReadAfterRun(g.host, g.layout.Gradients, 0)
+		if err := g.executor.ReadAfterRun(g.host, g.layout.Gradients, 0); err != nil {
+			return err
+		}
 	}
-	if doing == Synchronising {
-		g.executor.ReadAfterRun(g.verdict, g.layout.Verdict, 0)
-		g.sums++
+	if doing != Synchronising {
+		return nil
 	}
+	g.sums++
+	return g.executor.ReadAfterRun(g.verdict, g.layout.Verdict, 0)
 }
 
 // readVerdict returns the factor that a step gave the gradients, which is NaN

@@ -13,8 +13,8 @@ type lease struct{ cleanup runtime.Cleanup }
 
 func newLease(held resources) *lease {
 	l := &lease{}
-	// Freeing may wait for a collective, which a cleanup must not.
-	l.cleanup = runtime.AddCleanup(l, func(held resources) { go held.free() }, held)
+	// Freeing may wait for a collective, which a cleanup must not, and nobody is left to hear of a failure.
+	l.cleanup = runtime.AddCleanup(l, func(held resources) { go func() { _ = held.free() }() }, held)
 	return l
 }
 

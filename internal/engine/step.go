@@ -98,7 +98,9 @@ func (m *Machine) execute(v *variant, doing Activity, idle bool) error {
 			return err
 		}
 	}
-	m.gradients.beforeRun(doing)
+	if err := m.gradients.beforeRun(doing); err != nil {
+		return midstream(err)
+	}
 	err := m.programs.run(v, exec.Kind{Sync: doing == Synchronising, Idle: idle})
 	if err == nil {
 		err = m.bindings.collect(v.ports, idle)

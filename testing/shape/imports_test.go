@@ -26,7 +26,7 @@ func sources(t *testing.T) (*token.FileSet, map[string][]*ast.File) {
 		if err != nil {
 			return err
 		}
-		if slices.Contains([]string{"examples", "asmgen", "testdata", ".git"}, entry.Name()) {
+		if entry.IsDir() && slices.Contains([]string{"examples", "asmgen", "testdata", ".git"}, entry.Name()) {
 			return filepath.SkipDir
 		}
 		if !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {

@@ -185,9 +185,9 @@ func unlistedWeight(j *job) {
 func unlistedWeightIsSaved(j *job, path string) {
 	tr := j.start(design{batch: 2, hidden: frozenLayer}).with(j.momentum())
 	want := tr.train(0, 3)
-	j.ok(checkpoint.Save(path, checkpoint.Run{Machine: tr.vm, Optimizer: tr.solver}, nil))
+	j.ok(checkpoint.Save(path, checkpoint.Run{Machine: tr.vm, Solvers: []G.Solver{tr.solver}}, nil))
 	again := j.start(design{batch: 2, hidden: frozenLayer, seed: uint64(1 + j.rank)}).with(j.momentum())
-	_, err := checkpoint.Load(path, checkpoint.Run{Machine: again.vm, Optimizer: again.solver})
+	_, err := checkpoint.Load(path, checkpoint.Run{Machine: again.vm, Solvers: []G.Solver{again.solver}})
 	j.ok(err)
 	j.wantSame(again.weights(), want)
 	j.ok(again.firstError(10, again.share))

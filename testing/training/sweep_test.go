@@ -75,12 +75,13 @@ func (c combination) String() string {
 	return strings.Join(names, " + ")
 }
 
-// isComparable rules out what has no plain twin: partners share their random
-// numbers and their rounding, and a skipped batch uses random numbers up.
-func (c combination) isComparable() bool {
-	return !(c.has("tensor parallel") && (c.has("dropout") || c.has("bf16") || c.has("synced BatchNorm"))) &&
-		!(c.has("dropout") && c.has("a NaN")) &&
-		!(c.has("sharded weights") && c.has("bf16") && c.has("accumulation"))
+// lacksTwin reports what no plain run can match. Partners share their random
+// numbers, their rounding and their samples; a skipped batch uses random numbers
+// up; and sharded weights round every run of a window, not their sum.
+func (c combination) lacksTwin() bool {
+	return c.has("tensor parallel") && (c.has("dropout") || c.has("bf16") || c.has("synced BatchNorm")) ||
+		c.has("dropout") && c.has("a NaN") ||
+		c.has("sharded weights") && c.has("bf16") && c.has("accumulation")
 }
 
 // combinations returns every pair, and a seeded choice of triples.
@@ -95,7 +96,7 @@ func combinations(triples int) (all []combination) {
 		picked := random.Perm(len(sweptFeatures))
 		all = append(all, combination{sweptFeatures[picked[0]], sweptFeatures[picked[1]], sweptFeatures[picked[2]]})
 	}
-	return slices.DeleteFunc(all, func(c combination) bool { return !c.isComparable() })
+	return slices.DeleteFunc(all, combination.lacksTwin)
 }
 
 // Each combination must be refused by name, or end with the weights of a run
