@@ -14,11 +14,11 @@ const packedLeftBytes = 48
 
 // No Arm processor was at hand to tune these. The caches are taken to be at least a
 // Neoverse N1's. A sparse product loads a vector for each multiply-add, and a V2 does
-// three loads to four of those, so it must skip a third even before its overheads.
+// three loads to four of those, so it must skip a third, and a tenth more for each row's overhead.
 var engines = [isa.Count][2]Engine{
 	isa.Portable: portableEngines,
 	isa.NEON: {
-		prim.Float32: {isa.NEON, 4, 4, 6, 4, 24, 192 << 10, 16, 0.5},
+		prim.Float32: {isa.NEON, 4, 4, 6, 4, 24, 192 << 10, 16, 0.58},
 		prim.Float64: {isa.NEON, 8, 2, 6, 4, 24, 192 << 10, 0, 0},
 	},
 }

@@ -3,6 +3,16 @@
 #include "textflag.h"
 #include "go_asm.h"
 
+DATA zeros<>+0(SB)/8, $0x0000000000000000
+DATA zeros<>+8(SB)/8, $0x0000000000000000
+DATA zeros<>+16(SB)/8, $0x0000000000000000
+DATA zeros<>+24(SB)/8, $0x0000000000000000
+DATA zeros<>+32(SB)/8, $0x0000000000000000
+DATA zeros<>+40(SB)/8, $0x0000000000000000
+DATA zeros<>+48(SB)/8, $0x0000000000000000
+DATA zeros<>+56(SB)/8, $0x0000000000000000
+GLOBL zeros<>(SB), RODATA|NOPTR, $64
+
 // func sweepNEONF32(args *sweep)
 TEXT ·sweepNEONF32(SB), NOSPLIT, $0-8
 	MOVD args+0(FP), R0
@@ -54,30 +64,13 @@ panel4:
 	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
 	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	WORD $0x6f00e412 // movi v18.2d, #0
-	WORD $0x6f00e413 // movi v19.2d, #0
-	WORD $0x6f00e414 // movi v20.2d, #0
-	WORD $0x6f00e415 // movi v21.2d, #0
-	WORD $0x6f00e416 // movi v22.2d, #0
-	WORD $0x6f00e417 // movi v23.2d, #0
+	MOVD $zeros<>(SB), R19
+	WORD $0x4c402260 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x19]
+	WORD $0x4c402264 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x19]
+	WORD $0x4c402268 // ld1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x19]
+	WORD $0x4c40226c // ld1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x19]
+	WORD $0x4c402270 // ld1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x19]
+	WORD $0x4c402274 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x19]
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
@@ -86,7 +79,6 @@ panel4:
 	CMP $4, R21
 	BNE skip7
 	MOVD 0(R20), R21
-	PCALIGN $32
 
 adjacent8:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -349,7 +341,6 @@ skip7:
 	SUB R14, R15, R21
 	CMP $4, R21
 	BNE apart11
-	PCALIGN $32
 
 interleaved12:
 	LDP 0(R20), (R21, R22)
@@ -594,7 +585,6 @@ done14:
 	B rest6
 
 apart11:
-	PCALIGN $32
 
 scattered15:
 	LDP 0(R20), (R21, R22)
@@ -924,13 +914,13 @@ skip18:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part902
+	TBZ $3, R20, part882
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part902
+	TBZ $2, R20, part882
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part902:
+part882:
 	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -939,13 +929,13 @@ part902:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part916
+	TBZ $3, R20, part896
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part916
+	TBZ $2, R20, part896
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part916:
+part896:
 	ADD R19, R21, R21
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -954,13 +944,13 @@ part916:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part930
+	TBZ $3, R20, part910
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part930
+	TBZ $2, R20, part910
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part930:
+part910:
 	ADD R19, R21, R21
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
@@ -969,13 +959,13 @@ part930:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part944
+	TBZ $3, R20, part924
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part944
+	TBZ $2, R20, part924
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part944:
+part924:
 	ADD R19, R21, R21
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
@@ -984,13 +974,13 @@ part944:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part958
+	TBZ $3, R20, part938
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part958
+	TBZ $2, R20, part938
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part958:
+part938:
 	ADD R19, R21, R21
 	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
 	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
@@ -999,13 +989,13 @@ part958:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part972
+	TBZ $3, R20, part952
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part972
+	TBZ $2, R20, part952
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part972:
+part952:
 	ADD R19, R21, R21
 	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
 	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
@@ -1019,13 +1009,13 @@ skip22:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part990
+	TBZ $3, R20, part970
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part990
+	TBZ $2, R20, part970
 	ADD $56, R21, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part990:
+part970:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -1134,68 +1124,68 @@ skip24:
 	WORD $0xad0006a0 // stp q0, q1, [x21, #0]
 	WORD $0x3d800aa2 // str q2, [x21, #32]
 	WORD $0xbd0032a3 // str s3, [x21, #48]
-	TBZ $3, R20, part1102
+	TBZ $3, R20, part1082
 	WORD $0xfd001aa3 // str d3, [x21, #48]
-	TBZ $2, R20, part1102
+	TBZ $2, R20, part1082
 	ADD $56, R21, R22
 	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
 
-part1102:
+part1082:
 	ADD R19, R21, R21
 	WORD $0xad0016a4 // stp q4, q5, [x21, #0]
 	WORD $0x3d800aa6 // str q6, [x21, #32]
 	WORD $0xbd0032a7 // str s7, [x21, #48]
-	TBZ $3, R20, part1112
+	TBZ $3, R20, part1092
 	WORD $0xfd001aa7 // str d7, [x21, #48]
-	TBZ $2, R20, part1112
+	TBZ $2, R20, part1092
 	ADD $56, R21, R22
 	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
 
-part1112:
+part1092:
 	ADD R19, R21, R21
 	WORD $0xad0026a8 // stp q8, q9, [x21, #0]
 	WORD $0x3d800aaa // str q10, [x21, #32]
 	WORD $0xbd0032ab // str s11, [x21, #48]
-	TBZ $3, R20, part1122
+	TBZ $3, R20, part1102
 	WORD $0xfd001aab // str d11, [x21, #48]
-	TBZ $2, R20, part1122
+	TBZ $2, R20, part1102
 	ADD $56, R21, R22
 	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
 
-part1122:
+part1102:
 	ADD R19, R21, R21
 	WORD $0xad0036ac // stp q12, q13, [x21, #0]
 	WORD $0x3d800aae // str q14, [x21, #32]
 	WORD $0xbd0032af // str s15, [x21, #48]
-	TBZ $3, R20, part1132
+	TBZ $3, R20, part1112
 	WORD $0xfd001aaf // str d15, [x21, #48]
-	TBZ $2, R20, part1132
+	TBZ $2, R20, part1112
 	ADD $56, R21, R22
 	WORD $0x4d0082cf // st1 {v15.s}[2], [x22]
 
-part1132:
+part1112:
 	ADD R19, R21, R21
 	WORD $0xad0046b0 // stp q16, q17, [x21, #0]
 	WORD $0x3d800ab2 // str q18, [x21, #32]
 	WORD $0xbd0032b3 // str s19, [x21, #48]
-	TBZ $3, R20, part1142
+	TBZ $3, R20, part1122
 	WORD $0xfd001ab3 // str d19, [x21, #48]
-	TBZ $2, R20, part1142
+	TBZ $2, R20, part1122
 	ADD $56, R21, R22
 	WORD $0x4d0082d3 // st1 {v19.s}[2], [x22]
 
-part1142:
+part1122:
 	ADD R19, R21, R21
 	WORD $0xad0056b4 // stp q20, q21, [x21, #0]
 	WORD $0x3d800ab6 // str q22, [x21, #32]
 	WORD $0xbd0032b7 // str s23, [x21, #48]
-	TBZ $3, R20, part1152
+	TBZ $3, R20, part1132
 	WORD $0xfd001ab7 // str d23, [x21, #48]
-	TBZ $2, R20, part1152
+	TBZ $2, R20, part1132
 	ADD $56, R21, R20
 	WORD $0x4d008297 // st1 {v23.s}[2], [x20]
 
-part1152:
+part1132:
 	ADD R19, R21, R21
 	B done20
 
@@ -1403,26 +1393,12 @@ panel30:
 	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
 	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	WORD $0x6f00e412 // movi v18.2d, #0
-	WORD $0x6f00e413 // movi v19.2d, #0
+	MOVD $zeros<>(SB), R17
+	WORD $0x4c402220 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x17]
+	WORD $0x4c402224 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x17]
+	WORD $0x4c402228 // ld1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x17]
+	WORD $0x4c40222c // ld1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x17]
+	WORD $0x4c402230 // ld1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x17]
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
@@ -1431,7 +1407,6 @@ panel30:
 	CMP $4, R20
 	BNE skip33
 	MOVD 0(R19), R20
-	PCALIGN $32
 
 adjacent34:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
@@ -1657,7 +1632,6 @@ skip33:
 	SUB R13, R14, R20
 	CMP $4, R20
 	BNE apart37
-	PCALIGN $32
 
 interleaved38:
 	LDP 0(R19), (R20, R21)
@@ -1870,7 +1844,6 @@ done40:
 	B rest32
 
 apart37:
-	PCALIGN $32
 
 scattered41:
 	LDP 0(R19), (R20, R21)
@@ -2155,13 +2128,13 @@ skip44:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2094
+	TBZ $3, R19, part2057
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2094
+	TBZ $2, R19, part2057
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2094:
+part2057:
 	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -2170,13 +2143,13 @@ part2094:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2108
+	TBZ $3, R19, part2071
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2108
+	TBZ $2, R19, part2071
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2108:
+part2071:
 	ADD R17, R20, R20
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -2185,13 +2158,13 @@ part2108:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2122
+	TBZ $3, R19, part2085
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2122
+	TBZ $2, R19, part2085
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2122:
+part2085:
 	ADD R17, R20, R20
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
@@ -2200,13 +2173,13 @@ part2122:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2136
+	TBZ $3, R19, part2099
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2136
+	TBZ $2, R19, part2099
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2136:
+part2099:
 	ADD R17, R20, R20
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
@@ -2215,13 +2188,13 @@ part2136:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2150
+	TBZ $3, R19, part2113
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2150
+	TBZ $2, R19, part2113
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2150:
+part2113:
 	ADD R17, R20, R20
 	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
 	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
@@ -2235,13 +2208,13 @@ skip48:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2168
+	TBZ $3, R19, part2131
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2168
+	TBZ $2, R19, part2131
 	ADD $56, R20, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part2168:
+part2131:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -2334,57 +2307,57 @@ skip50:
 	WORD $0xad000680 // stp q0, q1, [x20, #0]
 	WORD $0x3d800a82 // str q2, [x20, #32]
 	WORD $0xbd003283 // str s3, [x20, #48]
-	TBZ $3, R19, part2264
+	TBZ $3, R19, part2227
 	WORD $0xfd001a83 // str d3, [x20, #48]
-	TBZ $2, R19, part2264
+	TBZ $2, R19, part2227
 	ADD $56, R20, R21
 	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
 
-part2264:
+part2227:
 	ADD R17, R20, R20
 	WORD $0xad001684 // stp q4, q5, [x20, #0]
 	WORD $0x3d800a86 // str q6, [x20, #32]
 	WORD $0xbd003287 // str s7, [x20, #48]
-	TBZ $3, R19, part2274
+	TBZ $3, R19, part2237
 	WORD $0xfd001a87 // str d7, [x20, #48]
-	TBZ $2, R19, part2274
+	TBZ $2, R19, part2237
 	ADD $56, R20, R21
 	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
 
-part2274:
+part2237:
 	ADD R17, R20, R20
 	WORD $0xad002688 // stp q8, q9, [x20, #0]
 	WORD $0x3d800a8a // str q10, [x20, #32]
 	WORD $0xbd00328b // str s11, [x20, #48]
-	TBZ $3, R19, part2284
+	TBZ $3, R19, part2247
 	WORD $0xfd001a8b // str d11, [x20, #48]
-	TBZ $2, R19, part2284
+	TBZ $2, R19, part2247
 	ADD $56, R20, R21
 	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
 
-part2284:
+part2247:
 	ADD R17, R20, R20
 	WORD $0xad00368c // stp q12, q13, [x20, #0]
 	WORD $0x3d800a8e // str q14, [x20, #32]
 	WORD $0xbd00328f // str s15, [x20, #48]
-	TBZ $3, R19, part2294
+	TBZ $3, R19, part2257
 	WORD $0xfd001a8f // str d15, [x20, #48]
-	TBZ $2, R19, part2294
+	TBZ $2, R19, part2257
 	ADD $56, R20, R21
 	WORD $0x4d0082af // st1 {v15.s}[2], [x21]
 
-part2294:
+part2257:
 	ADD R17, R20, R20
 	WORD $0xad004690 // stp q16, q17, [x20, #0]
 	WORD $0x3d800a92 // str q18, [x20, #32]
 	WORD $0xbd003293 // str s19, [x20, #48]
-	TBZ $3, R19, part2304
+	TBZ $3, R19, part2267
 	WORD $0xfd001a93 // str d19, [x20, #48]
-	TBZ $2, R19, part2304
+	TBZ $2, R19, part2267
 	ADD $56, R20, R19
 	WORD $0x4d008273 // st1 {v19.s}[2], [x19]
 
-part2304:
+part2267:
 	ADD R17, R20, R20
 	B done46
 
@@ -2566,22 +2539,11 @@ panel56:
 	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
 	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
+	MOVD $zeros<>(SB), R16
+	WORD $0x4c402200 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x16]
+	WORD $0x4c402204 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x16]
+	WORD $0x4c402208 // ld1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x16]
+	WORD $0x4c40220c // ld1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x16]
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
@@ -2590,7 +2552,6 @@ panel56:
 	CMP $4, R19
 	BNE skip59
 	MOVD 0(R17), R19
-	PCALIGN $32
 
 adjacent60:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
@@ -2779,7 +2740,6 @@ skip59:
 	SUB R12, R13, R19
 	CMP $4, R19
 	BNE apart63
-	PCALIGN $32
 
 interleaved64:
 	LDP 0(R17), (R19, R20)
@@ -2952,7 +2912,6 @@ done66:
 	B rest58
 
 apart63:
-	PCALIGN $32
 
 scattered67:
 	LDP 0(R17), (R19, R20)
@@ -3192,13 +3151,13 @@ skip70:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3094
+	TBZ $3, R17, part3043
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3094
+	TBZ $2, R17, part3043
 	ADD $56, R19, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part3094:
+part3043:
 	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -3207,13 +3166,13 @@ part3094:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3108
+	TBZ $3, R17, part3057
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3108
+	TBZ $2, R17, part3057
 	ADD $56, R19, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part3108:
+part3057:
 	ADD R16, R19, R19
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -3222,13 +3181,13 @@ part3108:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3122
+	TBZ $3, R17, part3071
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3122
+	TBZ $2, R17, part3071
 	ADD $56, R19, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part3122:
+part3071:
 	ADD R16, R19, R19
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
@@ -3237,13 +3196,13 @@ part3122:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3136
+	TBZ $3, R17, part3085
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3136
+	TBZ $2, R17, part3085
 	ADD $56, R19, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part3136:
+part3085:
 	ADD R16, R19, R19
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
@@ -3257,13 +3216,13 @@ skip74:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3154
+	TBZ $3, R17, part3103
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3154
+	TBZ $2, R17, part3103
 	ADD $56, R19, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part3154:
+part3103:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -3340,46 +3299,46 @@ skip76:
 	WORD $0xad000660 // stp q0, q1, [x19, #0]
 	WORD $0x3d800a62 // str q2, [x19, #32]
 	WORD $0xbd003263 // str s3, [x19, #48]
-	TBZ $3, R17, part3234
+	TBZ $3, R17, part3183
 	WORD $0xfd001a63 // str d3, [x19, #48]
-	TBZ $2, R17, part3234
+	TBZ $2, R17, part3183
 	ADD $56, R19, R20
 	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
 
-part3234:
+part3183:
 	ADD R16, R19, R19
 	WORD $0xad001664 // stp q4, q5, [x19, #0]
 	WORD $0x3d800a66 // str q6, [x19, #32]
 	WORD $0xbd003267 // str s7, [x19, #48]
-	TBZ $3, R17, part3244
+	TBZ $3, R17, part3193
 	WORD $0xfd001a67 // str d7, [x19, #48]
-	TBZ $2, R17, part3244
+	TBZ $2, R17, part3193
 	ADD $56, R19, R20
 	WORD $0x4d008287 // st1 {v7.s}[2], [x20]
 
-part3244:
+part3193:
 	ADD R16, R19, R19
 	WORD $0xad002668 // stp q8, q9, [x19, #0]
 	WORD $0x3d800a6a // str q10, [x19, #32]
 	WORD $0xbd00326b // str s11, [x19, #48]
-	TBZ $3, R17, part3254
+	TBZ $3, R17, part3203
 	WORD $0xfd001a6b // str d11, [x19, #48]
-	TBZ $2, R17, part3254
+	TBZ $2, R17, part3203
 	ADD $56, R19, R20
 	WORD $0x4d00828b // st1 {v11.s}[2], [x20]
 
-part3254:
+part3203:
 	ADD R16, R19, R19
 	WORD $0xad00366c // stp q12, q13, [x19, #0]
 	WORD $0x3d800a6e // str q14, [x19, #32]
 	WORD $0xbd00326f // str s15, [x19, #48]
-	TBZ $3, R17, part3264
+	TBZ $3, R17, part3213
 	WORD $0xfd001a6f // str d15, [x19, #48]
-	TBZ $2, R17, part3264
+	TBZ $2, R17, part3213
 	ADD $56, R19, R17
 	WORD $0x4d00822f // st1 {v15.s}[2], [x17]
 
-part3264:
+part3213:
 	ADD R16, R19, R19
 	B done72
 
@@ -3536,18 +3495,10 @@ panel82:
 	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
 	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
+	MOVD $zeros<>(SB), R15
+	WORD $0x4c4021e0 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x15]
+	WORD $0x4c4021e4 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x15]
+	WORD $0x4c4021e8 // ld1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x15]
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
@@ -3556,7 +3507,6 @@ panel82:
 	CMP $4, R17
 	BNE skip85
 	MOVD 0(R16), R17
-	PCALIGN $32
 
 adjacent86:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
@@ -3702,7 +3652,6 @@ done88:
 	B rest84
 
 skip85:
-	PCALIGN $32
 
 scattered89:
 	LDP 0(R16), (R17, R19)
@@ -3897,13 +3846,13 @@ skip92:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part3768
+	TBZ $3, R16, part3707
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part3768
+	TBZ $2, R16, part3707
 	ADD $56, R17, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part3768:
+part3707:
 	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -3912,13 +3861,13 @@ part3768:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part3782
+	TBZ $3, R16, part3721
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part3782
+	TBZ $2, R16, part3721
 	ADD $56, R17, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part3782:
+part3721:
 	ADD R15, R17, R17
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -3927,13 +3876,13 @@ part3782:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part3796
+	TBZ $3, R16, part3735
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part3796
+	TBZ $2, R16, part3735
 	ADD $56, R17, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part3796:
+part3735:
 	ADD R15, R17, R17
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
@@ -3947,13 +3896,13 @@ skip96:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part3814
+	TBZ $3, R16, part3753
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part3814
+	TBZ $2, R16, part3753
 	ADD $56, R17, R17
 	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-part3814:
+part3753:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -4014,35 +3963,35 @@ skip98:
 	WORD $0xad000620 // stp q0, q1, [x17, #0]
 	WORD $0x3d800a22 // str q2, [x17, #32]
 	WORD $0xbd003223 // str s3, [x17, #48]
-	TBZ $3, R16, part3878
+	TBZ $3, R16, part3817
 	WORD $0xfd001a23 // str d3, [x17, #48]
-	TBZ $2, R16, part3878
+	TBZ $2, R16, part3817
 	ADD $56, R17, R19
 	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
 
-part3878:
+part3817:
 	ADD R15, R17, R17
 	WORD $0xad001624 // stp q4, q5, [x17, #0]
 	WORD $0x3d800a26 // str q6, [x17, #32]
 	WORD $0xbd003227 // str s7, [x17, #48]
-	TBZ $3, R16, part3888
+	TBZ $3, R16, part3827
 	WORD $0xfd001a27 // str d7, [x17, #48]
-	TBZ $2, R16, part3888
+	TBZ $2, R16, part3827
 	ADD $56, R17, R19
 	WORD $0x4d008267 // st1 {v7.s}[2], [x19]
 
-part3888:
+part3827:
 	ADD R15, R17, R17
 	WORD $0xad002628 // stp q8, q9, [x17, #0]
 	WORD $0x3d800a2a // str q10, [x17, #32]
 	WORD $0xbd00322b // str s11, [x17, #48]
-	TBZ $3, R16, part3898
+	TBZ $3, R16, part3837
 	WORD $0xfd001a2b // str d11, [x17, #48]
-	TBZ $2, R16, part3898
+	TBZ $2, R16, part3837
 	ADD $56, R17, R16
 	WORD $0x4d00820b // st1 {v11.s}[2], [x16]
 
-part3898:
+part3837:
 	ADD R15, R17, R17
 	B done94
 
@@ -4173,14 +4122,9 @@ panel104:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
 	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
+	MOVD $zeros<>(SB), R14
+	WORD $0x4c4021c0 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x14]
+	WORD $0x4c4021c4 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x14]
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
@@ -4189,7 +4133,6 @@ panel104:
 	CMP $4, R16
 	BNE skip107
 	MOVD 0(R15), R16
-	PCALIGN $32
 
 adjacent108:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
@@ -4301,7 +4244,6 @@ done110:
 	B rest106
 
 skip107:
-	PCALIGN $32
 
 scattered111:
 	LDP 0(R15), (R16, R17)
@@ -4451,13 +4393,13 @@ skip114:
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part4293
+	TBZ $3, R15, part4225
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part4293
+	TBZ $2, R15, part4225
 	ADD $56, R16, R17
 	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-part4293:
+part4225:
 	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -4466,13 +4408,13 @@ part4293:
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part4307
+	TBZ $3, R15, part4239
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part4307
+	TBZ $2, R15, part4239
 	ADD $56, R16, R17
 	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-part4307:
+part4239:
 	ADD R14, R16, R16
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -4486,13 +4428,13 @@ skip118:
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part4325
+	TBZ $3, R15, part4257
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part4325
+	TBZ $2, R15, part4257
 	ADD $56, R16, R16
 	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
 
-part4325:
+part4257:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -4537,24 +4479,24 @@ skip120:
 	WORD $0xad000600 // stp q0, q1, [x16, #0]
 	WORD $0x3d800a02 // str q2, [x16, #32]
 	WORD $0xbd003203 // str s3, [x16, #48]
-	TBZ $3, R15, part4373
+	TBZ $3, R15, part4305
 	WORD $0xfd001a03 // str d3, [x16, #48]
-	TBZ $2, R15, part4373
+	TBZ $2, R15, part4305
 	ADD $56, R16, R17
 	WORD $0x4d008223 // st1 {v3.s}[2], [x17]
 
-part4373:
+part4305:
 	ADD R14, R16, R16
 	WORD $0xad001604 // stp q4, q5, [x16, #0]
 	WORD $0x3d800a06 // str q6, [x16, #32]
 	WORD $0xbd003207 // str s7, [x16, #48]
-	TBZ $3, R15, part4383
+	TBZ $3, R15, part4315
 	WORD $0xfd001a07 // str d7, [x16, #48]
-	TBZ $2, R15, part4383
+	TBZ $2, R15, part4315
 	ADD $56, R16, R15
 	WORD $0x4d0081e7 // st1 {v7.s}[2], [x15]
 
-part4383:
+part4315:
 	ADD R14, R16, R16
 	B done116
 
@@ -4658,10 +4600,8 @@ panel125:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
+	MOVD $zeros<>(SB), R13
+	WORD $0x4c4021a0 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x13]
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
@@ -4670,7 +4610,6 @@ panel125:
 	CMP $4, R15
 	BNE skip128
 	MOVD 0(R14), R15
-	PCALIGN $32
 
 adjacent129:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
@@ -4748,7 +4687,6 @@ done131:
 	B rest127
 
 skip128:
-	PCALIGN $32
 
 scattered132:
 	LDP 0(R14), (R15, R16)
@@ -4853,13 +4791,13 @@ skip135:
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0x3dc009fa // ldr q26, [x15, #32]
 	WORD $0xbd4031fb // ldr s27, [x15, #48]
-	TBZ $3, R14, part4668
+	TBZ $3, R14, part4596
 	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	TBZ $2, R14, part4668
+	TBZ $2, R14, part4596
 	ADD $56, R15, R16
 	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
 
-part4668:
+part4596:
 	ADD R13, R15, R15
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -4873,13 +4811,13 @@ skip139:
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0x3dc009fa // ldr q26, [x15, #32]
 	WORD $0xbd4031fb // ldr s27, [x15, #48]
-	TBZ $3, R14, part4686
+	TBZ $3, R14, part4614
 	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	TBZ $2, R14, part4686
+	TBZ $2, R14, part4614
 	ADD $56, R15, R15
 	WORD $0x4d4081fb // ld1 {v27.s}[2], [x15]
 
-part4686:
+part4614:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -4908,13 +4846,13 @@ skip141:
 	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
 	WORD $0x3d8009e2 // str q2, [x15, #32]
 	WORD $0xbd0031e3 // str s3, [x15, #48]
-	TBZ $3, R14, part4718
+	TBZ $3, R14, part4646
 	WORD $0xfd0019e3 // str d3, [x15, #48]
-	TBZ $2, R14, part4718
+	TBZ $2, R14, part4646
 	ADD $56, R15, R14
 	WORD $0x4d0081c3 // st1 {v3.s}[2], [x14]
 
-part4718:
+part4646:
 	ADD R13, R15, R15
 	B done137
 
@@ -5018,24 +4956,13 @@ panel148:
 	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
 	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
+	MOVD $zeros<>(SB), R19
+	WORD $0x4c406260 // ld1 {v0.16b, v1.16b, v2.16b}, [x19]
+	WORD $0x4c406263 // ld1 {v3.16b, v4.16b, v5.16b}, [x19]
+	WORD $0x4c406266 // ld1 {v6.16b, v7.16b, v8.16b}, [x19]
+	WORD $0x4c406269 // ld1 {v9.16b, v10.16b, v11.16b}, [x19]
+	WORD $0x4c40626c // ld1 {v12.16b, v13.16b, v14.16b}, [x19]
+	WORD $0x4c40626f // ld1 {v15.16b, v16.16b, v17.16b}, [x19]
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
@@ -5044,7 +4971,6 @@ panel148:
 	CMP $4, R21
 	BNE skip151
 	MOVD 0(R20), R21
-	PCALIGN $32
 
 adjacent152:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -5259,7 +5185,6 @@ skip151:
 	SUB R14, R15, R21
 	CMP $4, R21
 	BNE apart155
-	PCALIGN $32
 
 interleaved156:
 	LDP 0(R20), (R21, R22)
@@ -5456,7 +5381,6 @@ done158:
 	B rest150
 
 apart155:
-	PCALIGN $32
 
 scattered159:
 	LDP 0(R20), (R21, R22)
@@ -5731,78 +5655,78 @@ skip162:
 	ADD R16, R7, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5517
+	TBZ $3, R20, part5431
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5517
+	TBZ $2, R20, part5431
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5517:
+part5431:
 	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5529
+	TBZ $3, R20, part5443
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5529
+	TBZ $2, R20, part5443
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5529:
+part5443:
 	ADD R19, R21, R21
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5541
+	TBZ $3, R20, part5455
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5541
+	TBZ $2, R20, part5455
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5541:
+part5455:
 	ADD R19, R21, R21
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5553
+	TBZ $3, R20, part5467
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5553
+	TBZ $2, R20, part5467
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5553:
+part5467:
 	ADD R19, R21, R21
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5565
+	TBZ $3, R20, part5479
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5565
+	TBZ $2, R20, part5479
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5565:
+part5479:
 	ADD R19, R21, R21
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5577
+	TBZ $3, R20, part5491
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5577
+	TBZ $2, R20, part5491
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5577:
+part5491:
 	ADD R19, R21, R21
 	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
 	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
@@ -5814,13 +5738,13 @@ skip166:
 	ADD R16, R21, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5593
+	TBZ $3, R20, part5507
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5593
+	TBZ $2, R20, part5507
 	ADD $40, R21, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part5593:
+part5507:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -5904,63 +5828,63 @@ skip168:
 	ADD R16, R7, R21
 	WORD $0xad0006a0 // stp q0, q1, [x21, #0]
 	WORD $0xbd0022a2 // str s2, [x21, #32]
-	TBZ $3, R20, part5680
+	TBZ $3, R20, part5594
 	WORD $0xfd0012a2 // str d2, [x21, #32]
-	TBZ $2, R20, part5680
+	TBZ $2, R20, part5594
 	ADD $40, R21, R22
 	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
 
-part5680:
+part5594:
 	ADD R19, R21, R21
 	WORD $0xad0012a3 // stp q3, q4, [x21, #0]
 	WORD $0xbd0022a5 // str s5, [x21, #32]
-	TBZ $3, R20, part5689
+	TBZ $3, R20, part5603
 	WORD $0xfd0012a5 // str d5, [x21, #32]
-	TBZ $2, R20, part5689
+	TBZ $2, R20, part5603
 	ADD $40, R21, R22
 	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
 
-part5689:
+part5603:
 	ADD R19, R21, R21
 	WORD $0xad001ea6 // stp q6, q7, [x21, #0]
 	WORD $0xbd0022a8 // str s8, [x21, #32]
-	TBZ $3, R20, part5698
+	TBZ $3, R20, part5612
 	WORD $0xfd0012a8 // str d8, [x21, #32]
-	TBZ $2, R20, part5698
+	TBZ $2, R20, part5612
 	ADD $40, R21, R22
 	WORD $0x4d0082c8 // st1 {v8.s}[2], [x22]
 
-part5698:
+part5612:
 	ADD R19, R21, R21
 	WORD $0xad002aa9 // stp q9, q10, [x21, #0]
 	WORD $0xbd0022ab // str s11, [x21, #32]
-	TBZ $3, R20, part5707
+	TBZ $3, R20, part5621
 	WORD $0xfd0012ab // str d11, [x21, #32]
-	TBZ $2, R20, part5707
+	TBZ $2, R20, part5621
 	ADD $40, R21, R22
 	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
 
-part5707:
+part5621:
 	ADD R19, R21, R21
 	WORD $0xad0036ac // stp q12, q13, [x21, #0]
 	WORD $0xbd0022ae // str s14, [x21, #32]
-	TBZ $3, R20, part5716
+	TBZ $3, R20, part5630
 	WORD $0xfd0012ae // str d14, [x21, #32]
-	TBZ $2, R20, part5716
+	TBZ $2, R20, part5630
 	ADD $40, R21, R22
 	WORD $0x4d0082ce // st1 {v14.s}[2], [x22]
 
-part5716:
+part5630:
 	ADD R19, R21, R21
 	WORD $0xad0042af // stp q15, q16, [x21, #0]
 	WORD $0xbd0022b1 // str s17, [x21, #32]
-	TBZ $3, R20, part5725
+	TBZ $3, R20, part5639
 	WORD $0xfd0012b1 // str d17, [x21, #32]
-	TBZ $2, R20, part5725
+	TBZ $2, R20, part5639
 	ADD $40, R21, R20
 	WORD $0x4d008291 // st1 {v17.s}[2], [x20]
 
-part5725:
+part5639:
 	ADD R19, R21, R21
 	B done164
 
@@ -6138,21 +6062,12 @@ panel174:
 	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
 	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
+	MOVD $zeros<>(SB), R17
+	WORD $0x4c406220 // ld1 {v0.16b, v1.16b, v2.16b}, [x17]
+	WORD $0x4c406223 // ld1 {v3.16b, v4.16b, v5.16b}, [x17]
+	WORD $0x4c406226 // ld1 {v6.16b, v7.16b, v8.16b}, [x17]
+	WORD $0x4c406229 // ld1 {v9.16b, v10.16b, v11.16b}, [x17]
+	WORD $0x4c40622c // ld1 {v12.16b, v13.16b, v14.16b}, [x17]
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
@@ -6161,7 +6076,6 @@ panel174:
 	CMP $4, R20
 	BNE skip177
 	MOVD 0(R19), R20
-	PCALIGN $32
 
 adjacent178:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
@@ -6347,7 +6261,6 @@ skip177:
 	SUB R13, R14, R20
 	CMP $4, R20
 	BNE apart181
-	PCALIGN $32
 
 interleaved182:
 	LDP 0(R19), (R20, R21)
@@ -6520,7 +6433,6 @@ done184:
 	B rest176
 
 apart181:
-	PCALIGN $32
 
 scattered185:
 	LDP 0(R19), (R20, R21)
@@ -6759,65 +6671,65 @@ skip188:
 	ADD R15, R7, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6506
+	TBZ $3, R19, part6408
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6506
+	TBZ $2, R19, part6408
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6506:
+part6408:
 	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6518
+	TBZ $3, R19, part6420
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6518
+	TBZ $2, R19, part6420
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6518:
+part6420:
 	ADD R17, R20, R20
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6530
+	TBZ $3, R19, part6432
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6530
+	TBZ $2, R19, part6432
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6530:
+part6432:
 	ADD R17, R20, R20
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6542
+	TBZ $3, R19, part6444
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6542
+	TBZ $2, R19, part6444
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6542:
+part6444:
 	ADD R17, R20, R20
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6554
+	TBZ $3, R19, part6456
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6554
+	TBZ $2, R19, part6456
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6554:
+part6456:
 	ADD R17, R20, R20
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
@@ -6829,13 +6741,13 @@ skip192:
 	ADD R15, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6570
+	TBZ $3, R19, part6472
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6570
+	TBZ $2, R19, part6472
 	ADD $40, R20, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part6570:
+part6472:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -6907,53 +6819,53 @@ skip194:
 	ADD R15, R7, R20
 	WORD $0xad000680 // stp q0, q1, [x20, #0]
 	WORD $0xbd002282 // str s2, [x20, #32]
-	TBZ $3, R19, part6645
+	TBZ $3, R19, part6547
 	WORD $0xfd001282 // str d2, [x20, #32]
-	TBZ $2, R19, part6645
+	TBZ $2, R19, part6547
 	ADD $40, R20, R21
 	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
 
-part6645:
+part6547:
 	ADD R17, R20, R20
 	WORD $0xad001283 // stp q3, q4, [x20, #0]
 	WORD $0xbd002285 // str s5, [x20, #32]
-	TBZ $3, R19, part6654
+	TBZ $3, R19, part6556
 	WORD $0xfd001285 // str d5, [x20, #32]
-	TBZ $2, R19, part6654
+	TBZ $2, R19, part6556
 	ADD $40, R20, R21
 	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
 
-part6654:
+part6556:
 	ADD R17, R20, R20
 	WORD $0xad001e86 // stp q6, q7, [x20, #0]
 	WORD $0xbd002288 // str s8, [x20, #32]
-	TBZ $3, R19, part6663
+	TBZ $3, R19, part6565
 	WORD $0xfd001288 // str d8, [x20, #32]
-	TBZ $2, R19, part6663
+	TBZ $2, R19, part6565
 	ADD $40, R20, R21
 	WORD $0x4d0082a8 // st1 {v8.s}[2], [x21]
 
-part6663:
+part6565:
 	ADD R17, R20, R20
 	WORD $0xad002a89 // stp q9, q10, [x20, #0]
 	WORD $0xbd00228b // str s11, [x20, #32]
-	TBZ $3, R19, part6672
+	TBZ $3, R19, part6574
 	WORD $0xfd00128b // str d11, [x20, #32]
-	TBZ $2, R19, part6672
+	TBZ $2, R19, part6574
 	ADD $40, R20, R21
 	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
 
-part6672:
+part6574:
 	ADD R17, R20, R20
 	WORD $0xad00368c // stp q12, q13, [x20, #0]
 	WORD $0xbd00228e // str s14, [x20, #32]
-	TBZ $3, R19, part6681
+	TBZ $3, R19, part6583
 	WORD $0xfd00128e // str d14, [x20, #32]
-	TBZ $2, R19, part6681
+	TBZ $2, R19, part6583
 	ADD $40, R20, R19
 	WORD $0x4d00826e // st1 {v14.s}[2], [x19]
 
-part6681:
+part6583:
 	ADD R17, R20, R20
 	B done190
 
@@ -7110,18 +7022,11 @@ panel200:
 	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
 	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
+	MOVD $zeros<>(SB), R16
+	WORD $0x4c406200 // ld1 {v0.16b, v1.16b, v2.16b}, [x16]
+	WORD $0x4c406203 // ld1 {v3.16b, v4.16b, v5.16b}, [x16]
+	WORD $0x4c406206 // ld1 {v6.16b, v7.16b, v8.16b}, [x16]
+	WORD $0x4c406209 // ld1 {v9.16b, v10.16b, v11.16b}, [x16]
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
@@ -7130,7 +7035,6 @@ panel200:
 	CMP $4, R19
 	BNE skip203
 	MOVD 0(R17), R19
-	PCALIGN $32
 
 adjacent204:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
@@ -7287,7 +7191,6 @@ skip203:
 	SUB R12, R13, R19
 	CMP $4, R19
 	BNE apart207
-	PCALIGN $32
 
 interleaved208:
 	LDP 0(R17), (R19, R20)
@@ -7428,7 +7331,6 @@ done210:
 	B rest202
 
 apart207:
-	PCALIGN $32
 
 scattered211:
 	LDP 0(R17), (R19, R20)
@@ -7631,52 +7533,52 @@ skip214:
 	ADD R14, R7, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7341
+	TBZ $3, R17, part7233
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7341
+	TBZ $2, R17, part7233
 	ADD $40, R19, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part7341:
+part7233:
 	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7353
+	TBZ $3, R17, part7245
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7353
+	TBZ $2, R17, part7245
 	ADD $40, R19, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part7353:
+part7245:
 	ADD R16, R19, R19
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7365
+	TBZ $3, R17, part7257
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7365
+	TBZ $2, R17, part7257
 	ADD $40, R19, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part7365:
+part7257:
 	ADD R16, R19, R19
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7377
+	TBZ $3, R17, part7269
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7377
+	TBZ $2, R17, part7269
 	ADD $40, R19, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part7377:
+part7269:
 	ADD R16, R19, R19
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
@@ -7688,13 +7590,13 @@ skip218:
 	ADD R14, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7393
+	TBZ $3, R17, part7285
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7393
+	TBZ $2, R17, part7285
 	ADD $40, R19, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part7393:
+part7285:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -7754,43 +7656,43 @@ skip220:
 	ADD R14, R7, R19
 	WORD $0xad000660 // stp q0, q1, [x19, #0]
 	WORD $0xbd002262 // str s2, [x19, #32]
-	TBZ $3, R17, part7456
+	TBZ $3, R17, part7348
 	WORD $0xfd001262 // str d2, [x19, #32]
-	TBZ $2, R17, part7456
+	TBZ $2, R17, part7348
 	ADD $40, R19, R20
 	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
 
-part7456:
+part7348:
 	ADD R16, R19, R19
 	WORD $0xad001263 // stp q3, q4, [x19, #0]
 	WORD $0xbd002265 // str s5, [x19, #32]
-	TBZ $3, R17, part7465
+	TBZ $3, R17, part7357
 	WORD $0xfd001265 // str d5, [x19, #32]
-	TBZ $2, R17, part7465
+	TBZ $2, R17, part7357
 	ADD $40, R19, R20
 	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
 
-part7465:
+part7357:
 	ADD R16, R19, R19
 	WORD $0xad001e66 // stp q6, q7, [x19, #0]
 	WORD $0xbd002268 // str s8, [x19, #32]
-	TBZ $3, R17, part7474
+	TBZ $3, R17, part7366
 	WORD $0xfd001268 // str d8, [x19, #32]
-	TBZ $2, R17, part7474
+	TBZ $2, R17, part7366
 	ADD $40, R19, R20
 	WORD $0x4d008288 // st1 {v8.s}[2], [x20]
 
-part7474:
+part7366:
 	ADD R16, R19, R19
 	WORD $0xad002a69 // stp q9, q10, [x19, #0]
 	WORD $0xbd00226b // str s11, [x19, #32]
-	TBZ $3, R17, part7483
+	TBZ $3, R17, part7375
 	WORD $0xfd00126b // str d11, [x19, #32]
-	TBZ $2, R17, part7483
+	TBZ $2, R17, part7375
 	ADD $40, R19, R17
 	WORD $0x4d00822b // st1 {v11.s}[2], [x17]
 
-part7483:
+part7375:
 	ADD R16, R19, R19
 	B done216
 
@@ -7927,15 +7829,10 @@ panel226:
 	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
 	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
+	MOVD $zeros<>(SB), R15
+	WORD $0x4c4061e0 // ld1 {v0.16b, v1.16b, v2.16b}, [x15]
+	WORD $0x4c4061e3 // ld1 {v3.16b, v4.16b, v5.16b}, [x15]
+	WORD $0x4c4061e6 // ld1 {v6.16b, v7.16b, v8.16b}, [x15]
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
@@ -7944,7 +7841,6 @@ panel226:
 	CMP $4, R17
 	BNE skip229
 	MOVD 0(R16), R17
-	PCALIGN $32
 
 adjacent230:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
@@ -8066,7 +7962,6 @@ done232:
 	B rest228
 
 skip229:
-	PCALIGN $32
 
 scattered233:
 	LDP 0(R16), (R17, R19)
@@ -8233,39 +8128,39 @@ skip236:
 	ADD R13, R7, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part7912
+	TBZ $3, R16, part7797
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part7912
+	TBZ $2, R16, part7797
 	ADD $40, R17, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part7912:
+part7797:
 	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part7924
+	TBZ $3, R16, part7809
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part7924
+	TBZ $2, R16, part7809
 	ADD $40, R17, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part7924:
+part7809:
 	ADD R15, R17, R17
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part7936
+	TBZ $3, R16, part7821
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part7936
+	TBZ $2, R16, part7821
 	ADD $40, R17, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part7936:
+part7821:
 	ADD R15, R17, R17
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
@@ -8277,13 +8172,13 @@ skip240:
 	ADD R13, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part7952
+	TBZ $3, R16, part7837
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part7952
+	TBZ $2, R16, part7837
 	ADD $40, R17, R17
 	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-part7952:
+part7837:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -8331,33 +8226,33 @@ skip242:
 	ADD R13, R7, R17
 	WORD $0xad000620 // stp q0, q1, [x17, #0]
 	WORD $0xbd002222 // str s2, [x17, #32]
-	TBZ $3, R16, part8003
+	TBZ $3, R16, part7888
 	WORD $0xfd001222 // str d2, [x17, #32]
-	TBZ $2, R16, part8003
+	TBZ $2, R16, part7888
 	ADD $40, R17, R19
 	WORD $0x4d008262 // st1 {v2.s}[2], [x19]
 
-part8003:
+part7888:
 	ADD R15, R17, R17
 	WORD $0xad001223 // stp q3, q4, [x17, #0]
 	WORD $0xbd002225 // str s5, [x17, #32]
-	TBZ $3, R16, part8012
+	TBZ $3, R16, part7897
 	WORD $0xfd001225 // str d5, [x17, #32]
-	TBZ $2, R16, part8012
+	TBZ $2, R16, part7897
 	ADD $40, R17, R19
 	WORD $0x4d008265 // st1 {v5.s}[2], [x19]
 
-part8012:
+part7897:
 	ADD R15, R17, R17
 	WORD $0xad001e26 // stp q6, q7, [x17, #0]
 	WORD $0xbd002228 // str s8, [x17, #32]
-	TBZ $3, R16, part8021
+	TBZ $3, R16, part7906
 	WORD $0xfd001228 // str d8, [x17, #32]
-	TBZ $2, R16, part8021
+	TBZ $2, R16, part7906
 	ADD $40, R17, R16
 	WORD $0x4d008208 // st1 {v8.s}[2], [x16]
 
-part8021:
+part7906:
 	ADD R15, R17, R17
 	B done238
 
@@ -8473,12 +8368,9 @@ panel248:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
 	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
+	MOVD $zeros<>(SB), R14
+	WORD $0x4c4061c0 // ld1 {v0.16b, v1.16b, v2.16b}, [x14]
+	WORD $0x4c4061c3 // ld1 {v3.16b, v4.16b, v5.16b}, [x14]
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
@@ -8487,7 +8379,6 @@ panel248:
 	CMP $4, R16
 	BNE skip251
 	MOVD 0(R15), R16
-	PCALIGN $32
 
 adjacent252:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
@@ -8583,7 +8474,6 @@ done254:
 	B rest250
 
 skip251:
-	PCALIGN $32
 
 scattered255:
 	LDP 0(R15), (R16, R17)
@@ -8714,26 +8604,26 @@ skip258:
 	ADD R12, R7, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part8364
+	TBZ $3, R15, part8244
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part8364
+	TBZ $2, R15, part8244
 	ADD $40, R16, R17
 	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-part8364:
+part8244:
 	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part8376
+	TBZ $3, R15, part8256
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part8376
+	TBZ $2, R15, part8256
 	ADD $40, R16, R17
 	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-part8376:
+part8256:
 	ADD R14, R16, R16
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
@@ -8745,13 +8635,13 @@ skip262:
 	ADD R12, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part8392
+	TBZ $3, R15, part8272
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part8392
+	TBZ $2, R15, part8272
 	ADD $40, R16, R16
 	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
 
-part8392:
+part8272:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -8787,23 +8677,23 @@ skip264:
 	ADD R12, R7, R16
 	WORD $0xad000600 // stp q0, q1, [x16, #0]
 	WORD $0xbd002202 // str s2, [x16, #32]
-	TBZ $3, R15, part8431
+	TBZ $3, R15, part8311
 	WORD $0xfd001202 // str d2, [x16, #32]
-	TBZ $2, R15, part8431
+	TBZ $2, R15, part8311
 	ADD $40, R16, R17
 	WORD $0x4d008222 // st1 {v2.s}[2], [x17]
 
-part8431:
+part8311:
 	ADD R14, R16, R16
 	WORD $0xad001203 // stp q3, q4, [x16, #0]
 	WORD $0xbd002205 // str s5, [x16, #32]
-	TBZ $3, R15, part8440
+	TBZ $3, R15, part8320
 	WORD $0xfd001205 // str d5, [x16, #32]
-	TBZ $2, R15, part8440
+	TBZ $2, R15, part8320
 	ADD $40, R16, R15
 	WORD $0x4d0081e5 // st1 {v5.s}[2], [x15]
 
-part8440:
+part8320:
 	ADD R14, R16, R16
 	B done260
 
@@ -8897,9 +8787,8 @@ panel269:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
+	MOVD $zeros<>(SB), R13
+	WORD $0x4c4061a0 // ld1 {v0.16b, v1.16b, v2.16b}, [x13]
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
@@ -8908,7 +8797,6 @@ panel269:
 	CMP $4, R15
 	BNE skip272
 	MOVD 0(R14), R15
-	PCALIGN $32
 
 adjacent273:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
@@ -8978,7 +8866,6 @@ done275:
 	B rest271
 
 skip272:
-	PCALIGN $32
 
 scattered276:
 	LDP 0(R14), (R15, R16)
@@ -9073,13 +8960,13 @@ skip279:
 	ADD R11, R7, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0xbd4021fa // ldr s26, [x15, #32]
-	TBZ $3, R14, part8696
+	TBZ $3, R14, part8573
 	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	TBZ $2, R14, part8696
+	TBZ $2, R14, part8573
 	ADD $40, R15, R16
 	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
 
-part8696:
+part8573:
 	ADD R13, R15, R15
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -9091,13 +8978,13 @@ skip283:
 	ADD R11, R15, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0xbd4021fa // ldr s26, [x15, #32]
-	TBZ $3, R14, part8712
+	TBZ $3, R14, part8589
 	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	TBZ $2, R14, part8712
+	TBZ $2, R14, part8589
 	ADD $40, R15, R15
 	WORD $0x4d4081fa // ld1 {v26.s}[2], [x15]
 
-part8712:
+part8589:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -9121,13 +9008,13 @@ skip285:
 	ADD R11, R7, R15
 	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
 	WORD $0xbd0021e2 // str s2, [x15, #32]
-	TBZ $3, R14, part8739
+	TBZ $3, R14, part8616
 	WORD $0xfd0011e2 // str d2, [x15, #32]
-	TBZ $2, R14, part8739
+	TBZ $2, R14, part8616
 	ADD $40, R15, R14
 	WORD $0x4d0081c2 // st1 {v2.s}[2], [x14]
 
-part8739:
+part8616:
 	ADD R13, R15, R15
 	B done281
 
@@ -9226,18 +9113,13 @@ panel292:
 	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
 	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
+	MOVD $zeros<>(SB), R19
+	WORD $0x4c40a260 // ld1 {v0.16b, v1.16b}, [x19]
+	WORD $0x4c40a262 // ld1 {v2.16b, v3.16b}, [x19]
+	WORD $0x4c40a264 // ld1 {v4.16b, v5.16b}, [x19]
+	WORD $0x4c40a266 // ld1 {v6.16b, v7.16b}, [x19]
+	WORD $0x4c40a268 // ld1 {v8.16b, v9.16b}, [x19]
+	WORD $0x4c40a26a // ld1 {v10.16b, v11.16b}, [x19]
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
@@ -9246,7 +9128,6 @@ panel292:
 	CMP $4, R21
 	BNE skip295
 	MOVD 0(R20), R21
-	PCALIGN $32
 
 adjacent296:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -9405,7 +9286,6 @@ skip295:
 	SUB R14, R15, R21
 	CMP $4, R21
 	BNE apart299
-	PCALIGN $32
 
 interleaved300:
 	LDP 0(R20), (R21, R22)
@@ -9554,7 +9434,6 @@ done302:
 	B rest294
 
 apart299:
-	PCALIGN $32
 
 scattered303:
 	LDP 0(R20), (R21, R22)
@@ -9775,73 +9654,73 @@ skip306:
 	ADD R16, R7, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9369
+	TBZ $3, R20, part9238
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9369
+	TBZ $2, R20, part9238
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9369:
+part9238:
 	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9380
+	TBZ $3, R20, part9249
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9380
+	TBZ $2, R20, part9249
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9380:
+part9249:
 	ADD R19, R21, R21
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9391
+	TBZ $3, R20, part9260
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9391
+	TBZ $2, R20, part9260
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9391:
+part9260:
 	ADD R19, R21, R21
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9402
+	TBZ $3, R20, part9271
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9402
+	TBZ $2, R20, part9271
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9402:
+part9271:
 	ADD R19, R21, R21
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9413
+	TBZ $3, R20, part9282
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9413
+	TBZ $2, R20, part9282
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9413:
+part9282:
 	ADD R19, R21, R21
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9424
+	TBZ $3, R20, part9293
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9424
+	TBZ $2, R20, part9293
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9424:
+part9293:
 	ADD R19, R21, R21
 	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
 	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
@@ -9852,13 +9731,13 @@ skip310:
 	ADD R16, R21, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9439
+	TBZ $3, R20, part9308
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9439
+	TBZ $2, R20, part9308
 	ADD $24, R21, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part9439:
+part9308:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -9918,63 +9797,63 @@ skip312:
 	ADD R16, R7, R21
 	WORD $0x3d8002a0 // str q0, [x21, #0]
 	WORD $0xbd0012a1 // str s1, [x21, #16]
-	TBZ $3, R20, part9502
+	TBZ $3, R20, part9371
 	WORD $0xfd000aa1 // str d1, [x21, #16]
-	TBZ $2, R20, part9502
+	TBZ $2, R20, part9371
 	ADD $24, R21, R22
 	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
 
-part9502:
+part9371:
 	ADD R19, R21, R21
 	WORD $0x3d8002a2 // str q2, [x21, #0]
 	WORD $0xbd0012a3 // str s3, [x21, #16]
-	TBZ $3, R20, part9511
+	TBZ $3, R20, part9380
 	WORD $0xfd000aa3 // str d3, [x21, #16]
-	TBZ $2, R20, part9511
+	TBZ $2, R20, part9380
 	ADD $24, R21, R22
 	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
 
-part9511:
+part9380:
 	ADD R19, R21, R21
 	WORD $0x3d8002a4 // str q4, [x21, #0]
 	WORD $0xbd0012a5 // str s5, [x21, #16]
-	TBZ $3, R20, part9520
+	TBZ $3, R20, part9389
 	WORD $0xfd000aa5 // str d5, [x21, #16]
-	TBZ $2, R20, part9520
+	TBZ $2, R20, part9389
 	ADD $24, R21, R22
 	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
 
-part9520:
+part9389:
 	ADD R19, R21, R21
 	WORD $0x3d8002a6 // str q6, [x21, #0]
 	WORD $0xbd0012a7 // str s7, [x21, #16]
-	TBZ $3, R20, part9529
+	TBZ $3, R20, part9398
 	WORD $0xfd000aa7 // str d7, [x21, #16]
-	TBZ $2, R20, part9529
+	TBZ $2, R20, part9398
 	ADD $24, R21, R22
 	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
 
-part9529:
+part9398:
 	ADD R19, R21, R21
 	WORD $0x3d8002a8 // str q8, [x21, #0]
 	WORD $0xbd0012a9 // str s9, [x21, #16]
-	TBZ $3, R20, part9538
+	TBZ $3, R20, part9407
 	WORD $0xfd000aa9 // str d9, [x21, #16]
-	TBZ $2, R20, part9538
+	TBZ $2, R20, part9407
 	ADD $24, R21, R22
 	WORD $0x4d0082c9 // st1 {v9.s}[2], [x22]
 
-part9538:
+part9407:
 	ADD R19, R21, R21
 	WORD $0x3d8002aa // str q10, [x21, #0]
 	WORD $0xbd0012ab // str s11, [x21, #16]
-	TBZ $3, R20, part9547
+	TBZ $3, R20, part9416
 	WORD $0xfd000aab // str d11, [x21, #16]
-	TBZ $2, R20, part9547
+	TBZ $2, R20, part9416
 	ADD $24, R21, R20
 	WORD $0x4d00828b // st1 {v11.s}[2], [x20]
 
-part9547:
+part9416:
 	ADD R19, R21, R21
 	B done308
 
@@ -10121,16 +10000,12 @@ panel318:
 	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
 	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
+	MOVD $zeros<>(SB), R17
+	WORD $0x4c40a220 // ld1 {v0.16b, v1.16b}, [x17]
+	WORD $0x4c40a222 // ld1 {v2.16b, v3.16b}, [x17]
+	WORD $0x4c40a224 // ld1 {v4.16b, v5.16b}, [x17]
+	WORD $0x4c40a226 // ld1 {v6.16b, v7.16b}, [x17]
+	WORD $0x4c40a228 // ld1 {v8.16b, v9.16b}, [x17]
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
@@ -10139,7 +10014,6 @@ panel318:
 	CMP $4, R20
 	BNE skip321
 	MOVD 0(R19), R20
-	PCALIGN $32
 
 adjacent322:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
@@ -10277,7 +10151,6 @@ skip321:
 	SUB R13, R14, R20
 	CMP $4, R20
 	BNE apart325
-	PCALIGN $32
 
 interleaved326:
 	LDP 0(R19), (R20, R21)
@@ -10410,7 +10283,6 @@ done328:
 	B rest320
 
 apart325:
-	PCALIGN $32
 
 scattered329:
 	LDP 0(R19), (R20, R21)
@@ -10604,61 +10476,61 @@ skip332:
 	ADD R15, R7, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10159
+	TBZ $3, R19, part10021
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10159
+	TBZ $2, R19, part10021
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10159:
+part10021:
 	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10170
+	TBZ $3, R19, part10032
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10170
+	TBZ $2, R19, part10032
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10170:
+part10032:
 	ADD R17, R20, R20
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10181
+	TBZ $3, R19, part10043
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10181
+	TBZ $2, R19, part10043
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10181:
+part10043:
 	ADD R17, R20, R20
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10192
+	TBZ $3, R19, part10054
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10192
+	TBZ $2, R19, part10054
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10192:
+part10054:
 	ADD R17, R20, R20
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10203
+	TBZ $3, R19, part10065
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10203
+	TBZ $2, R19, part10065
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10203:
+part10065:
 	ADD R17, R20, R20
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
@@ -10669,13 +10541,13 @@ skip336:
 	ADD R15, R20, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10218
+	TBZ $3, R19, part10080
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10218
+	TBZ $2, R19, part10080
 	ADD $24, R20, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part10218:
+part10080:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -10727,53 +10599,53 @@ skip338:
 	ADD R15, R7, R20
 	WORD $0x3d800280 // str q0, [x20, #0]
 	WORD $0xbd001281 // str s1, [x20, #16]
-	TBZ $3, R19, part10273
+	TBZ $3, R19, part10135
 	WORD $0xfd000a81 // str d1, [x20, #16]
-	TBZ $2, R19, part10273
+	TBZ $2, R19, part10135
 	ADD $24, R20, R21
 	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
 
-part10273:
+part10135:
 	ADD R17, R20, R20
 	WORD $0x3d800282 // str q2, [x20, #0]
 	WORD $0xbd001283 // str s3, [x20, #16]
-	TBZ $3, R19, part10282
+	TBZ $3, R19, part10144
 	WORD $0xfd000a83 // str d3, [x20, #16]
-	TBZ $2, R19, part10282
+	TBZ $2, R19, part10144
 	ADD $24, R20, R21
 	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
 
-part10282:
+part10144:
 	ADD R17, R20, R20
 	WORD $0x3d800284 // str q4, [x20, #0]
 	WORD $0xbd001285 // str s5, [x20, #16]
-	TBZ $3, R19, part10291
+	TBZ $3, R19, part10153
 	WORD $0xfd000a85 // str d5, [x20, #16]
-	TBZ $2, R19, part10291
+	TBZ $2, R19, part10153
 	ADD $24, R20, R21
 	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
 
-part10291:
+part10153:
 	ADD R17, R20, R20
 	WORD $0x3d800286 // str q6, [x20, #0]
 	WORD $0xbd001287 // str s7, [x20, #16]
-	TBZ $3, R19, part10300
+	TBZ $3, R19, part10162
 	WORD $0xfd000a87 // str d7, [x20, #16]
-	TBZ $2, R19, part10300
+	TBZ $2, R19, part10162
 	ADD $24, R20, R21
 	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
 
-part10300:
+part10162:
 	ADD R17, R20, R20
 	WORD $0x3d800288 // str q8, [x20, #0]
 	WORD $0xbd001289 // str s9, [x20, #16]
-	TBZ $3, R19, part10309
+	TBZ $3, R19, part10171
 	WORD $0xfd000a89 // str d9, [x20, #16]
-	TBZ $2, R19, part10309
+	TBZ $2, R19, part10171
 	ADD $24, R20, R19
 	WORD $0x4d008269 // st1 {v9.s}[2], [x19]
 
-part10309:
+part10171:
 	ADD R17, R20, R20
 	B done334
 
@@ -10904,14 +10776,11 @@ panel344:
 	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
 	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
+	MOVD $zeros<>(SB), R16
+	WORD $0x4c40a200 // ld1 {v0.16b, v1.16b}, [x16]
+	WORD $0x4c40a202 // ld1 {v2.16b, v3.16b}, [x16]
+	WORD $0x4c40a204 // ld1 {v4.16b, v5.16b}, [x16]
+	WORD $0x4c40a206 // ld1 {v6.16b, v7.16b}, [x16]
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
@@ -10920,7 +10789,6 @@ panel344:
 	CMP $4, R19
 	BNE skip347
 	MOVD 0(R17), R19
-	PCALIGN $32
 
 adjacent348:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
@@ -11037,7 +10905,6 @@ skip347:
 	SUB R12, R13, R19
 	CMP $4, R19
 	BNE apart351
-	PCALIGN $32
 
 interleaved352:
 	LDP 0(R17), (R19, R20)
@@ -11146,7 +11013,6 @@ done354:
 	B rest346
 
 apart351:
-	PCALIGN $32
 
 scattered355:
 	LDP 0(R17), (R19, R20)
@@ -11313,49 +11179,49 @@ skip358:
 	ADD R14, R7, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10831
+	TBZ $3, R17, part10687
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10831
+	TBZ $2, R17, part10687
 	ADD $24, R19, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part10831:
+part10687:
 	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10842
+	TBZ $3, R17, part10698
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10842
+	TBZ $2, R17, part10698
 	ADD $24, R19, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part10842:
+part10698:
 	ADD R16, R19, R19
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10853
+	TBZ $3, R17, part10709
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10853
+	TBZ $2, R17, part10709
 	ADD $24, R19, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part10853:
+part10709:
 	ADD R16, R19, R19
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10864
+	TBZ $3, R17, part10720
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10864
+	TBZ $2, R17, part10720
 	ADD $24, R19, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part10864:
+part10720:
 	ADD R16, R19, R19
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
@@ -11366,13 +11232,13 @@ skip362:
 	ADD R14, R19, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10879
+	TBZ $3, R17, part10735
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10879
+	TBZ $2, R17, part10735
 	ADD $24, R19, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part10879:
+part10735:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -11416,43 +11282,43 @@ skip364:
 	ADD R14, R7, R19
 	WORD $0x3d800260 // str q0, [x19, #0]
 	WORD $0xbd001261 // str s1, [x19, #16]
-	TBZ $3, R17, part10926
+	TBZ $3, R17, part10782
 	WORD $0xfd000a61 // str d1, [x19, #16]
-	TBZ $2, R17, part10926
+	TBZ $2, R17, part10782
 	ADD $24, R19, R20
 	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
 
-part10926:
+part10782:
 	ADD R16, R19, R19
 	WORD $0x3d800262 // str q2, [x19, #0]
 	WORD $0xbd001263 // str s3, [x19, #16]
-	TBZ $3, R17, part10935
+	TBZ $3, R17, part10791
 	WORD $0xfd000a63 // str d3, [x19, #16]
-	TBZ $2, R17, part10935
+	TBZ $2, R17, part10791
 	ADD $24, R19, R20
 	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
 
-part10935:
+part10791:
 	ADD R16, R19, R19
 	WORD $0x3d800264 // str q4, [x19, #0]
 	WORD $0xbd001265 // str s5, [x19, #16]
-	TBZ $3, R17, part10944
+	TBZ $3, R17, part10800
 	WORD $0xfd000a65 // str d5, [x19, #16]
-	TBZ $2, R17, part10944
+	TBZ $2, R17, part10800
 	ADD $24, R19, R20
 	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
 
-part10944:
+part10800:
 	ADD R16, R19, R19
 	WORD $0x3d800266 // str q6, [x19, #0]
 	WORD $0xbd001267 // str s7, [x19, #16]
-	TBZ $3, R17, part10953
+	TBZ $3, R17, part10809
 	WORD $0xfd000a67 // str d7, [x19, #16]
-	TBZ $2, R17, part10953
+	TBZ $2, R17, part10809
 	ADD $24, R19, R17
 	WORD $0x4d008227 // st1 {v7.s}[2], [x17]
 
-part10953:
+part10809:
 	ADD R16, R19, R19
 	B done360
 
@@ -11568,12 +11434,10 @@ panel370:
 	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
 	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
+	MOVD $zeros<>(SB), R15
+	WORD $0x4c40a1e0 // ld1 {v0.16b, v1.16b}, [x15]
+	WORD $0x4c40a1e2 // ld1 {v2.16b, v3.16b}, [x15]
+	WORD $0x4c40a1e4 // ld1 {v4.16b, v5.16b}, [x15]
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
@@ -11582,7 +11446,6 @@ panel370:
 	CMP $4, R17
 	BNE skip373
 	MOVD 0(R16), R17
-	PCALIGN $32
 
 adjacent374:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
@@ -11672,7 +11535,6 @@ done376:
 	B rest372
 
 skip373:
-	PCALIGN $32
 
 scattered377:
 	LDP 0(R16), (R17, R19)
@@ -11812,37 +11674,37 @@ skip380:
 	ADD R13, R7, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part11299
+	TBZ $3, R16, part11151
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part11299
+	TBZ $2, R16, part11151
 	ADD $24, R17, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part11299:
+part11151:
 	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part11310
+	TBZ $3, R16, part11162
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part11310
+	TBZ $2, R16, part11162
 	ADD $24, R17, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part11310:
+part11162:
 	ADD R15, R17, R17
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part11321
+	TBZ $3, R16, part11173
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part11321
+	TBZ $2, R16, part11173
 	ADD $24, R17, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part11321:
+part11173:
 	ADD R15, R17, R17
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -11853,13 +11715,13 @@ skip384:
 	ADD R13, R17, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part11336
+	TBZ $3, R16, part11188
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part11336
+	TBZ $2, R16, part11188
 	ADD $24, R17, R17
 	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-part11336:
+part11188:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -11895,33 +11757,33 @@ skip386:
 	ADD R13, R7, R17
 	WORD $0x3d800220 // str q0, [x17, #0]
 	WORD $0xbd001221 // str s1, [x17, #16]
-	TBZ $3, R16, part11375
+	TBZ $3, R16, part11227
 	WORD $0xfd000a21 // str d1, [x17, #16]
-	TBZ $2, R16, part11375
+	TBZ $2, R16, part11227
 	ADD $24, R17, R19
 	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
 
-part11375:
+part11227:
 	ADD R15, R17, R17
 	WORD $0x3d800222 // str q2, [x17, #0]
 	WORD $0xbd001223 // str s3, [x17, #16]
-	TBZ $3, R16, part11384
+	TBZ $3, R16, part11236
 	WORD $0xfd000a23 // str d3, [x17, #16]
-	TBZ $2, R16, part11384
+	TBZ $2, R16, part11236
 	ADD $24, R17, R19
 	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
 
-part11384:
+part11236:
 	ADD R15, R17, R17
 	WORD $0x3d800224 // str q4, [x17, #0]
 	WORD $0xbd001225 // str s5, [x17, #16]
-	TBZ $3, R16, part11393
+	TBZ $3, R16, part11245
 	WORD $0xfd000a25 // str d5, [x17, #16]
-	TBZ $2, R16, part11393
+	TBZ $2, R16, part11245
 	ADD $24, R17, R16
 	WORD $0x4d008205 // st1 {v5.s}[2], [x16]
 
-part11393:
+part11245:
 	ADD R15, R17, R17
 	B done382
 
@@ -12021,10 +11883,9 @@ panel392:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
 	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
+	MOVD $zeros<>(SB), R14
+	WORD $0x4c40a1c0 // ld1 {v0.16b, v1.16b}, [x14]
+	WORD $0x4c40a1c2 // ld1 {v2.16b, v3.16b}, [x14]
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
@@ -12033,7 +11894,6 @@ panel392:
 	CMP $4, R16
 	BNE skip395
 	MOVD 0(R15), R16
-	PCALIGN $32
 
 adjacent396:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
@@ -12105,7 +11965,6 @@ done398:
 	B rest394
 
 skip395:
-	PCALIGN $32
 
 scattered399:
 	LDP 0(R15), (R16, R17)
@@ -12218,25 +12077,25 @@ skip402:
 	ADD R12, R7, R16
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part11676
+	TBZ $3, R15, part11525
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part11676
+	TBZ $2, R15, part11525
 	ADD $24, R16, R17
 	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-part11676:
+part11525:
 	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part11687
+	TBZ $3, R15, part11536
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part11687
+	TBZ $2, R15, part11536
 	ADD $24, R16, R17
 	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-part11687:
+part11536:
 	ADD R14, R16, R16
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
@@ -12247,13 +12106,13 @@ skip406:
 	ADD R12, R16, R16
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part11702
+	TBZ $3, R15, part11551
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part11702
+	TBZ $2, R15, part11551
 	ADD $24, R16, R16
 	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
 
-part11702:
+part11551:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -12281,23 +12140,23 @@ skip408:
 	ADD R12, R7, R16
 	WORD $0x3d800200 // str q0, [x16, #0]
 	WORD $0xbd001201 // str s1, [x16, #16]
-	TBZ $3, R15, part11733
+	TBZ $3, R15, part11582
 	WORD $0xfd000a01 // str d1, [x16, #16]
-	TBZ $2, R15, part11733
+	TBZ $2, R15, part11582
 	ADD $24, R16, R17
 	WORD $0x4d008221 // st1 {v1.s}[2], [x17]
 
-part11733:
+part11582:
 	ADD R14, R16, R16
 	WORD $0x3d800202 // str q2, [x16, #0]
 	WORD $0xbd001203 // str s3, [x16, #16]
-	TBZ $3, R15, part11742
+	TBZ $3, R15, part11591
 	WORD $0xfd000a03 // str d3, [x16, #16]
-	TBZ $2, R15, part11742
+	TBZ $2, R15, part11591
 	ADD $24, R16, R15
 	WORD $0x4d0081e3 // st1 {v3.s}[2], [x15]
 
-part11742:
+part11591:
 	ADD R14, R16, R16
 	B done404
 
@@ -12380,8 +12239,8 @@ panel413:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
+	MOVD $zeros<>(SB), R13
+	WORD $0x4c40a1a0 // ld1 {v0.16b, v1.16b}, [x13]
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
@@ -12390,7 +12249,6 @@ panel413:
 	CMP $4, R15
 	BNE skip416
 	MOVD 0(R14), R15
-	PCALIGN $32
 
 adjacent417:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
@@ -12444,7 +12302,6 @@ done419:
 	B rest415
 
 skip416:
-	PCALIGN $32
 
 scattered420:
 	LDP 0(R14), (R15, R16)
@@ -12530,13 +12387,13 @@ skip423:
 	ADD R11, R7, R15
 	WORD $0x3dc001f8 // ldr q24, [x15, #0]
 	WORD $0xbd4011f9 // ldr s25, [x15, #16]
-	TBZ $3, R14, part11961
+	TBZ $3, R14, part11808
 	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	TBZ $2, R14, part11961
+	TBZ $2, R14, part11808
 	ADD $24, R15, R16
 	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
 
-part11961:
+part11808:
 	ADD R13, R15, R15
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -12547,13 +12404,13 @@ skip427:
 	ADD R11, R15, R15
 	WORD $0x3dc001f8 // ldr q24, [x15, #0]
 	WORD $0xbd4011f9 // ldr s25, [x15, #16]
-	TBZ $3, R14, part11976
+	TBZ $3, R14, part11823
 	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	TBZ $2, R14, part11976
+	TBZ $2, R14, part11823
 	ADD $24, R15, R15
 	WORD $0x4d4081f9 // ld1 {v25.s}[2], [x15]
 
-part11976:
+part11823:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 
@@ -12573,13 +12430,13 @@ skip429:
 	ADD R11, R7, R15
 	WORD $0x3d8001e0 // str q0, [x15, #0]
 	WORD $0xbd0011e1 // str s1, [x15, #16]
-	TBZ $3, R14, part11999
+	TBZ $3, R14, part11846
 	WORD $0xfd0009e1 // str d1, [x15, #16]
-	TBZ $2, R14, part11999
+	TBZ $2, R14, part11846
 	ADD $24, R15, R14
 	WORD $0x4d0081c1 // st1 {v1.s}[2], [x14]
 
-part11999:
+part11846:
 	ADD R13, R15, R15
 	B done425
 
@@ -12670,12 +12527,13 @@ panel435:
 	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
 	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
+	MOVD $zeros<>(SB), R19
+	WORD $0x4c407260 // ld1 {v0.16b}, [x19]
+	WORD $0x4c407261 // ld1 {v1.16b}, [x19]
+	WORD $0x4c407262 // ld1 {v2.16b}, [x19]
+	WORD $0x4c407263 // ld1 {v3.16b}, [x19]
+	WORD $0x4c407264 // ld1 {v4.16b}, [x19]
+	WORD $0x4c407265 // ld1 {v5.16b}, [x19]
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
@@ -12684,7 +12542,6 @@ panel435:
 	CMP $4, R21
 	BNE skip438
 	MOVD 0(R20), R21
-	PCALIGN $32
 
 adjacent439:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -12795,7 +12652,6 @@ skip438:
 	SUB R14, R15, R21
 	CMP $4, R21
 	BNE apart442
-	PCALIGN $32
 
 interleaved443:
 	LDP 0(R20), (R21, R22)
@@ -12896,7 +12752,6 @@ done445:
 	B rest437
 
 apart442:
-	PCALIGN $32
 
 scattered446:
 	LDP 0(R20), (R21, R22)
@@ -13062,63 +12917,63 @@ skip449:
 	CBZ R21, skip453
 	ADD R16, R7, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12464
+	TBZ $3, R20, part12309
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12464
+	TBZ $2, R20, part12309
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12464:
+part12309:
 	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12473
+	TBZ $3, R20, part12318
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12473
+	TBZ $2, R20, part12318
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12473:
+part12318:
 	ADD R19, R21, R21
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12482
+	TBZ $3, R20, part12327
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12482
+	TBZ $2, R20, part12327
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12482:
+part12327:
 	ADD R19, R21, R21
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12491
+	TBZ $3, R20, part12336
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12491
+	TBZ $2, R20, part12336
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12491:
+part12336:
 	ADD R19, R21, R21
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12500
+	TBZ $3, R20, part12345
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12500
+	TBZ $2, R20, part12345
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12500:
+part12345:
 	ADD R19, R21, R21
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12509
+	TBZ $3, R20, part12354
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12509
+	TBZ $2, R20, part12354
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12509:
+part12354:
 	ADD R19, R21, R21
 	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
 
@@ -13127,13 +12982,13 @@ skip453:
 	CBZ R21, skip454
 	ADD R16, R21, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12522
+	TBZ $3, R20, part12367
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12522
+	TBZ $2, R20, part12367
 	ADD $8, R21, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part12522:
+part12367:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -13168,58 +13023,58 @@ skip454:
 skip455:
 	ADD R16, R7, R21
 	WORD $0xbd0002a0 // str s0, [x21, #0]
-	TBZ $3, R20, part12560
+	TBZ $3, R20, part12405
 	WORD $0xfd0002a0 // str d0, [x21, #0]
-	TBZ $2, R20, part12560
+	TBZ $2, R20, part12405
 	ADD $8, R21, R22
 	WORD $0x4d0082c0 // st1 {v0.s}[2], [x22]
 
-part12560:
+part12405:
 	ADD R19, R21, R21
 	WORD $0xbd0002a1 // str s1, [x21, #0]
-	TBZ $3, R20, part12568
+	TBZ $3, R20, part12413
 	WORD $0xfd0002a1 // str d1, [x21, #0]
-	TBZ $2, R20, part12568
+	TBZ $2, R20, part12413
 	ADD $8, R21, R22
 	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
 
-part12568:
+part12413:
 	ADD R19, R21, R21
 	WORD $0xbd0002a2 // str s2, [x21, #0]
-	TBZ $3, R20, part12576
+	TBZ $3, R20, part12421
 	WORD $0xfd0002a2 // str d2, [x21, #0]
-	TBZ $2, R20, part12576
+	TBZ $2, R20, part12421
 	ADD $8, R21, R22
 	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
 
-part12576:
+part12421:
 	ADD R19, R21, R21
 	WORD $0xbd0002a3 // str s3, [x21, #0]
-	TBZ $3, R20, part12584
+	TBZ $3, R20, part12429
 	WORD $0xfd0002a3 // str d3, [x21, #0]
-	TBZ $2, R20, part12584
+	TBZ $2, R20, part12429
 	ADD $8, R21, R22
 	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
 
-part12584:
+part12429:
 	ADD R19, R21, R21
 	WORD $0xbd0002a4 // str s4, [x21, #0]
-	TBZ $3, R20, part12592
+	TBZ $3, R20, part12437
 	WORD $0xfd0002a4 // str d4, [x21, #0]
-	TBZ $2, R20, part12592
+	TBZ $2, R20, part12437
 	ADD $8, R21, R22
 	WORD $0x4d0082c4 // st1 {v4.s}[2], [x22]
 
-part12592:
+part12437:
 	ADD R19, R21, R21
 	WORD $0xbd0002a5 // str s5, [x21, #0]
-	TBZ $3, R20, part12600
+	TBZ $3, R20, part12445
 	WORD $0xfd0002a5 // str d5, [x21, #0]
-	TBZ $2, R20, part12600
+	TBZ $2, R20, part12445
 	ADD $8, R21, R20
 	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
 
-part12600:
+part12445:
 	ADD R19, R21, R21
 	B done451
 
@@ -13336,11 +13191,12 @@ panel461:
 	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
 	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
+	MOVD $zeros<>(SB), R17
+	WORD $0x4c407220 // ld1 {v0.16b}, [x17]
+	WORD $0x4c407221 // ld1 {v1.16b}, [x17]
+	WORD $0x4c407222 // ld1 {v2.16b}, [x17]
+	WORD $0x4c407223 // ld1 {v3.16b}, [x17]
+	WORD $0x4c407224 // ld1 {v4.16b}, [x17]
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
@@ -13349,7 +13205,6 @@ panel461:
 	CMP $4, R20
 	BNE skip464
 	MOVD 0(R19), R20
-	PCALIGN $32
 
 adjacent465:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
@@ -13447,7 +13302,6 @@ skip464:
 	SUB R13, R14, R20
 	CMP $4, R20
 	BNE apart468
-	PCALIGN $32
 
 interleaved469:
 	LDP 0(R19), (R20, R21)
@@ -13540,7 +13394,6 @@ done471:
 	B rest463
 
 apart468:
-	PCALIGN $32
 
 scattered472:
 	LDP 0(R19), (R20, R21)
@@ -13688,53 +13541,53 @@ skip475:
 	CBZ R20, skip479
 	ADD R15, R7, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part13051
+	TBZ $3, R19, part12894
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part13051
+	TBZ $2, R19, part12894
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part13051:
+part12894:
 	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part13060
+	TBZ $3, R19, part12903
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part13060
+	TBZ $2, R19, part12903
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part13060:
+part12903:
 	ADD R17, R20, R20
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part13069
+	TBZ $3, R19, part12912
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part13069
+	TBZ $2, R19, part12912
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part13069:
+part12912:
 	ADD R17, R20, R20
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part13078
+	TBZ $3, R19, part12921
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part13078
+	TBZ $2, R19, part12921
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part13078:
+part12921:
 	ADD R17, R20, R20
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part13087
+	TBZ $3, R19, part12930
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part13087
+	TBZ $2, R19, part12930
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part13087:
+part12930:
 	ADD R17, R20, R20
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 
@@ -13743,13 +13596,13 @@ skip479:
 	CBZ R20, skip480
 	ADD R15, R20, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part13100
+	TBZ $3, R19, part12943
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part13100
+	TBZ $2, R19, part12943
 	ADD $8, R20, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part13100:
+part12943:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -13780,49 +13633,49 @@ skip480:
 skip481:
 	ADD R15, R7, R20
 	WORD $0xbd000280 // str s0, [x20, #0]
-	TBZ $3, R19, part13134
+	TBZ $3, R19, part12977
 	WORD $0xfd000280 // str d0, [x20, #0]
-	TBZ $2, R19, part13134
+	TBZ $2, R19, part12977
 	ADD $8, R20, R21
 	WORD $0x4d0082a0 // st1 {v0.s}[2], [x21]
 
-part13134:
+part12977:
 	ADD R17, R20, R20
 	WORD $0xbd000281 // str s1, [x20, #0]
-	TBZ $3, R19, part13142
+	TBZ $3, R19, part12985
 	WORD $0xfd000281 // str d1, [x20, #0]
-	TBZ $2, R19, part13142
+	TBZ $2, R19, part12985
 	ADD $8, R20, R21
 	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
 
-part13142:
+part12985:
 	ADD R17, R20, R20
 	WORD $0xbd000282 // str s2, [x20, #0]
-	TBZ $3, R19, part13150
+	TBZ $3, R19, part12993
 	WORD $0xfd000282 // str d2, [x20, #0]
-	TBZ $2, R19, part13150
+	TBZ $2, R19, part12993
 	ADD $8, R20, R21
 	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
 
-part13150:
+part12993:
 	ADD R17, R20, R20
 	WORD $0xbd000283 // str s3, [x20, #0]
-	TBZ $3, R19, part13158
+	TBZ $3, R19, part13001
 	WORD $0xfd000283 // str d3, [x20, #0]
-	TBZ $2, R19, part13158
+	TBZ $2, R19, part13001
 	ADD $8, R20, R21
 	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
 
-part13158:
+part13001:
 	ADD R17, R20, R20
 	WORD $0xbd000284 // str s4, [x20, #0]
-	TBZ $3, R19, part13166
+	TBZ $3, R19, part13009
 	WORD $0xfd000284 // str d4, [x20, #0]
-	TBZ $2, R19, part13166
+	TBZ $2, R19, part13009
 	ADD $8, R20, R19
 	WORD $0x4d008264 // st1 {v4.s}[2], [x19]
 
-part13166:
+part13009:
 	ADD R17, R20, R20
 	B done477
 
@@ -13928,10 +13781,11 @@ panel487:
 	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
 	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
+	MOVD $zeros<>(SB), R16
+	WORD $0x4c407200 // ld1 {v0.16b}, [x16]
+	WORD $0x4c407201 // ld1 {v1.16b}, [x16]
+	WORD $0x4c407202 // ld1 {v2.16b}, [x16]
+	WORD $0x4c407203 // ld1 {v3.16b}, [x16]
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
@@ -13940,7 +13794,6 @@ panel487:
 	CMP $4, R19
 	BNE skip490
 	MOVD 0(R17), R19
-	PCALIGN $32
 
 adjacent491:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
@@ -14025,7 +13878,6 @@ skip490:
 	SUB R12, R13, R19
 	CMP $4, R19
 	BNE apart494
-	PCALIGN $32
 
 interleaved495:
 	LDP 0(R17), (R19, R20)
@@ -14102,7 +13954,6 @@ done497:
 	B rest489
 
 apart494:
-	PCALIGN $32
 
 scattered498:
 	LDP 0(R17), (R19, R20)
@@ -14232,43 +14083,43 @@ skip501:
 	CBZ R19, skip505
 	ADD R14, R7, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13558
+	TBZ $3, R17, part13399
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13558
+	TBZ $2, R17, part13399
 	ADD $8, R19, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part13558:
+part13399:
 	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13567
+	TBZ $3, R17, part13408
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13567
+	TBZ $2, R17, part13408
 	ADD $8, R19, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part13567:
+part13408:
 	ADD R16, R19, R19
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13576
+	TBZ $3, R17, part13417
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13576
+	TBZ $2, R17, part13417
 	ADD $8, R19, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part13576:
+part13417:
 	ADD R16, R19, R19
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13585
+	TBZ $3, R17, part13426
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13585
+	TBZ $2, R17, part13426
 	ADD $8, R19, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part13585:
+part13426:
 	ADD R16, R19, R19
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 
@@ -14277,13 +14128,13 @@ skip505:
 	CBZ R19, skip506
 	ADD R14, R19, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13598
+	TBZ $3, R17, part13439
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13598
+	TBZ $2, R17, part13439
 	ADD $8, R19, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part13598:
+part13439:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -14310,40 +14161,40 @@ skip506:
 skip507:
 	ADD R14, R7, R19
 	WORD $0xbd000260 // str s0, [x19, #0]
-	TBZ $3, R17, part13628
+	TBZ $3, R17, part13469
 	WORD $0xfd000260 // str d0, [x19, #0]
-	TBZ $2, R17, part13628
+	TBZ $2, R17, part13469
 	ADD $8, R19, R20
 	WORD $0x4d008280 // st1 {v0.s}[2], [x20]
 
-part13628:
+part13469:
 	ADD R16, R19, R19
 	WORD $0xbd000261 // str s1, [x19, #0]
-	TBZ $3, R17, part13636
+	TBZ $3, R17, part13477
 	WORD $0xfd000261 // str d1, [x19, #0]
-	TBZ $2, R17, part13636
+	TBZ $2, R17, part13477
 	ADD $8, R19, R20
 	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
 
-part13636:
+part13477:
 	ADD R16, R19, R19
 	WORD $0xbd000262 // str s2, [x19, #0]
-	TBZ $3, R17, part13644
+	TBZ $3, R17, part13485
 	WORD $0xfd000262 // str d2, [x19, #0]
-	TBZ $2, R17, part13644
+	TBZ $2, R17, part13485
 	ADD $8, R19, R20
 	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
 
-part13644:
+part13485:
 	ADD R16, R19, R19
 	WORD $0xbd000263 // str s3, [x19, #0]
-	TBZ $3, R17, part13652
+	TBZ $3, R17, part13493
 	WORD $0xfd000263 // str d3, [x19, #0]
-	TBZ $2, R17, part13652
+	TBZ $2, R17, part13493
 	ADD $8, R19, R17
 	WORD $0x4d008223 // st1 {v3.s}[2], [x17]
 
-part13652:
+part13493:
 	ADD R16, R19, R19
 	B done503
 
@@ -14439,9 +14290,10 @@ panel513:
 	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
 	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
+	MOVD $zeros<>(SB), R15
+	WORD $0x4c4071e0 // ld1 {v0.16b}, [x15]
+	WORD $0x4c4071e1 // ld1 {v1.16b}, [x15]
+	WORD $0x4c4071e2 // ld1 {v2.16b}, [x15]
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
@@ -14450,7 +14302,6 @@ panel513:
 	CMP $4, R17
 	BNE skip516
 	MOVD 0(R16), R17
-	PCALIGN $32
 
 adjacent517:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
@@ -14516,7 +14367,6 @@ done519:
 	B rest515
 
 skip516:
-	PCALIGN $32
 
 scattered520:
 	LDP 0(R16), (R17, R19)
@@ -14628,33 +14478,33 @@ skip523:
 	CBZ R17, skip527
 	ADD R13, R7, R17
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part13923
+	TBZ $3, R16, part13763
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part13923
+	TBZ $2, R16, part13763
 	ADD $8, R17, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part13923:
+part13763:
 	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part13932
+	TBZ $3, R16, part13772
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part13932
+	TBZ $2, R16, part13772
 	ADD $8, R17, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part13932:
+part13772:
 	ADD R15, R17, R17
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part13941
+	TBZ $3, R16, part13781
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part13941
+	TBZ $2, R16, part13781
 	ADD $8, R17, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part13941:
+part13781:
 	ADD R15, R17, R17
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 
@@ -14663,13 +14513,13 @@ skip527:
 	CBZ R17, skip528
 	ADD R13, R17, R17
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part13954
+	TBZ $3, R16, part13794
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part13954
+	TBZ $2, R16, part13794
 	ADD $8, R17, R17
 	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-part13954:
+part13794:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -14692,31 +14542,31 @@ skip528:
 skip529:
 	ADD R13, R7, R17
 	WORD $0xbd000220 // str s0, [x17, #0]
-	TBZ $3, R16, part13980
+	TBZ $3, R16, part13820
 	WORD $0xfd000220 // str d0, [x17, #0]
-	TBZ $2, R16, part13980
+	TBZ $2, R16, part13820
 	ADD $8, R17, R19
 	WORD $0x4d008260 // st1 {v0.s}[2], [x19]
 
-part13980:
+part13820:
 	ADD R15, R17, R17
 	WORD $0xbd000221 // str s1, [x17, #0]
-	TBZ $3, R16, part13988
+	TBZ $3, R16, part13828
 	WORD $0xfd000221 // str d1, [x17, #0]
-	TBZ $2, R16, part13988
+	TBZ $2, R16, part13828
 	ADD $8, R17, R19
 	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
 
-part13988:
+part13828:
 	ADD R15, R17, R17
 	WORD $0xbd000222 // str s2, [x17, #0]
-	TBZ $3, R16, part13996
+	TBZ $3, R16, part13836
 	WORD $0xfd000222 // str d2, [x17, #0]
-	TBZ $2, R16, part13996
+	TBZ $2, R16, part13836
 	ADD $8, R17, R16
 	WORD $0x4d008202 // st1 {v2.s}[2], [x16]
 
-part13996:
+part13836:
 	ADD R15, R17, R17
 	B done525
 
@@ -14801,8 +14651,9 @@ panel535:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
 	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
+	MOVD $zeros<>(SB), R14
+	WORD $0x4c4071c0 // ld1 {v0.16b}, [x14]
+	WORD $0x4c4071c1 // ld1 {v1.16b}, [x14]
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
@@ -14811,7 +14662,6 @@ panel535:
 	CMP $4, R16
 	BNE skip538
 	MOVD 0(R15), R16
-	PCALIGN $32
 
 adjacent539:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
@@ -14867,7 +14717,6 @@ done541:
 	B rest537
 
 skip538:
-	PCALIGN $32
 
 scattered542:
 	LDP 0(R15), (R16, R17)
@@ -14961,23 +14810,23 @@ skip545:
 	CBZ R16, skip549
 	ADD R12, R7, R16
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part14227
+	TBZ $3, R15, part14066
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part14227
+	TBZ $2, R15, part14066
 	ADD $8, R16, R17
 	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-part14227:
+part14066:
 	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part14236
+	TBZ $3, R15, part14075
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part14236
+	TBZ $2, R15, part14075
 	ADD $8, R16, R17
 	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-part14236:
+part14075:
 	ADD R14, R16, R16
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 
@@ -14986,13 +14835,13 @@ skip549:
 	CBZ R16, skip550
 	ADD R12, R16, R16
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part14249
+	TBZ $3, R15, part14088
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part14249
+	TBZ $2, R15, part14088
 	ADD $8, R16, R16
 	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
 
-part14249:
+part14088:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 
@@ -15011,22 +14860,22 @@ skip550:
 skip551:
 	ADD R12, R7, R16
 	WORD $0xbd000200 // str s0, [x16, #0]
-	TBZ $3, R15, part14271
+	TBZ $3, R15, part14110
 	WORD $0xfd000200 // str d0, [x16, #0]
-	TBZ $2, R15, part14271
+	TBZ $2, R15, part14110
 	ADD $8, R16, R17
 	WORD $0x4d008220 // st1 {v0.s}[2], [x17]
 
-part14271:
+part14110:
 	ADD R14, R16, R16
 	WORD $0xbd000201 // str s1, [x16, #0]
-	TBZ $3, R15, part14279
+	TBZ $3, R15, part14118
 	WORD $0xfd000201 // str d1, [x16, #0]
-	TBZ $2, R15, part14279
+	TBZ $2, R15, part14118
 	ADD $8, R16, R15
 	WORD $0x4d0081e1 // st1 {v1.s}[2], [x15]
 
-part14279:
+part14118:
 	ADD R14, R16, R16
 	B done547
 
@@ -15099,7 +14948,8 @@ panel556:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
+	MOVD $zeros<>(SB), R13
+	WORD $0x4c4071a0 // ld1 {v0.16b}, [x13]
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
@@ -15108,7 +14958,6 @@ panel556:
 	CMP $4, R15
 	BNE skip559
 	MOVD 0(R14), R15
-	PCALIGN $32
 
 adjacent560:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
@@ -15154,7 +15003,6 @@ done562:
 	B rest558
 
 skip559:
-	PCALIGN $32
 
 scattered563:
 	LDP 0(R14), (R15, R16)
@@ -15230,13 +15078,13 @@ skip566:
 	CBZ R15, skip570
 	ADD R11, R7, R15
 	WORD $0xbd4001f8 // ldr s24, [x15, #0]
-	TBZ $3, R14, part14469
+	TBZ $3, R14, part14307
 	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	TBZ $2, R14, part14469
+	TBZ $2, R14, part14307
 	ADD $8, R15, R16
 	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
 
-part14469:
+part14307:
 	ADD R13, R15, R15
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 
@@ -15245,13 +15093,13 @@ skip570:
 	CBZ R15, skip571
 	ADD R11, R15, R15
 	WORD $0xbd4001f8 // ldr s24, [x15, #0]
-	TBZ $3, R14, part14482
+	TBZ $3, R14, part14320
 	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	TBZ $2, R14, part14482
+	TBZ $2, R14, part14320
 	ADD $8, R15, R15
 	WORD $0x4d4081f8 // ld1 {v24.s}[2], [x15]
 
-part14482:
+part14320:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 
 skip571:
@@ -15266,13 +15114,13 @@ skip571:
 skip572:
 	ADD R11, R7, R15
 	WORD $0xbd0001e0 // str s0, [x15, #0]
-	TBZ $3, R14, part14500
+	TBZ $3, R14, part14338
 	WORD $0xfd0001e0 // str d0, [x15, #0]
-	TBZ $2, R14, part14500
+	TBZ $2, R14, part14338
 	ADD $8, R15, R14
 	WORD $0x4d0081c0 // st1 {v0.s}[2], [x14]
 
-part14500:
+part14338:
 	ADD R13, R15, R15
 	B done568
 
@@ -15371,30 +15219,13 @@ panel4:
 	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
 	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	WORD $0x6f00e412 // movi v18.2d, #0
-	WORD $0x6f00e413 // movi v19.2d, #0
-	WORD $0x6f00e414 // movi v20.2d, #0
-	WORD $0x6f00e415 // movi v21.2d, #0
-	WORD $0x6f00e416 // movi v22.2d, #0
-	WORD $0x6f00e417 // movi v23.2d, #0
+	MOVD $zeros<>(SB), R19
+	WORD $0x4c402260 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x19]
+	WORD $0x4c402264 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x19]
+	WORD $0x4c402268 // ld1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x19]
+	WORD $0x4c40226c // ld1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x19]
+	WORD $0x4c402270 // ld1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x19]
+	WORD $0x4c402274 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x19]
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
@@ -15403,7 +15234,6 @@ panel4:
 	CMP $8, R21
 	BNE skip7
 	MOVD 0(R20), R21
-	PCALIGN $32
 
 adjacent8:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -15680,7 +15510,6 @@ skip7:
 	SUB R14, R15, R21
 	CMP $8, R21
 	BNE apart11
-	PCALIGN $32
 
 interleaved12:
 	LDP 0(R20), (R21, R22)
@@ -15933,7 +15762,6 @@ done14:
 	B rest6
 
 apart11:
-	PCALIGN $32
 
 scattered15:
 	LDP 0(R20), (R21, R22)
@@ -16649,26 +16477,12 @@ panel30:
 	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
 	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
-	WORD $0x6f00e412 // movi v18.2d, #0
-	WORD $0x6f00e413 // movi v19.2d, #0
+	MOVD $zeros<>(SB), R17
+	WORD $0x4c402220 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x17]
+	WORD $0x4c402224 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x17]
+	WORD $0x4c402228 // ld1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x17]
+	WORD $0x4c40222c // ld1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x17]
+	WORD $0x4c402230 // ld1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x17]
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
@@ -16677,7 +16491,6 @@ panel30:
 	CMP $8, R20
 	BNE skip33
 	MOVD 0(R19), R20
-	PCALIGN $32
 
 adjacent34:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
@@ -16915,7 +16728,6 @@ skip33:
 	SUB R13, R14, R20
 	CMP $8, R20
 	BNE apart37
-	PCALIGN $32
 
 interleaved38:
 	LDP 0(R19), (R20, R21)
@@ -17136,7 +16948,6 @@ done40:
 	B rest32
 
 apart37:
-	PCALIGN $32
 
 scattered41:
 	LDP 0(R19), (R20, R21)
@@ -17753,22 +17564,11 @@ panel56:
 	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
 	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
+	MOVD $zeros<>(SB), R16
+	WORD $0x4c402200 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x16]
+	WORD $0x4c402204 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x16]
+	WORD $0x4c402208 // ld1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x16]
+	WORD $0x4c40220c // ld1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x16]
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
@@ -17777,7 +17577,6 @@ panel56:
 	CMP $8, R19
 	BNE skip59
 	MOVD 0(R17), R19
-	PCALIGN $32
 
 adjacent60:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
@@ -17976,7 +17775,6 @@ skip59:
 	SUB R12, R13, R19
 	CMP $8, R19
 	BNE apart63
-	PCALIGN $32
 
 interleaved64:
 	LDP 0(R17), (R19, R20)
@@ -18157,7 +17955,6 @@ done66:
 	B rest58
 
 apart63:
-	PCALIGN $32
 
 scattered67:
 	LDP 0(R17), (R19, R20)
@@ -18676,18 +18473,10 @@ panel82:
 	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
 	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
+	MOVD $zeros<>(SB), R15
+	WORD $0x4c4021e0 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x15]
+	WORD $0x4c4021e4 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x15]
+	WORD $0x4c4021e8 // ld1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x15]
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
@@ -18696,7 +18485,6 @@ panel82:
 	CMP $8, R17
 	BNE skip85
 	MOVD 0(R16), R17
-	PCALIGN $32
 
 adjacent86:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
@@ -18850,7 +18638,6 @@ done88:
 	B rest84
 
 skip85:
-	PCALIGN $32
 
 scattered89:
 	LDP 0(R16), (R17, R19)
@@ -19270,14 +19057,9 @@ panel104:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
 	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
+	MOVD $zeros<>(SB), R14
+	WORD $0x4c4021c0 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x14]
+	WORD $0x4c4021c4 // ld1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x14]
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
@@ -19286,7 +19068,6 @@ panel104:
 	CMP $8, R16
 	BNE skip107
 	MOVD 0(R15), R16
-	PCALIGN $32
 
 adjacent108:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
@@ -19404,7 +19185,6 @@ done110:
 	B rest106
 
 skip107:
-	PCALIGN $32
 
 scattered111:
 	LDP 0(R15), (R16, R17)
@@ -19724,10 +19504,8 @@ panel125:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
+	MOVD $zeros<>(SB), R13
+	WORD $0x4c4021a0 // ld1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x13]
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
@@ -19736,7 +19514,6 @@ panel125:
 	CMP $8, R15
 	BNE skip128
 	MOVD 0(R14), R15
-	PCALIGN $32
 
 adjacent129:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
@@ -19818,7 +19595,6 @@ done131:
 	B rest127
 
 skip128:
-	PCALIGN $32
 
 scattered132:
 	LDP 0(R14), (R15, R16)
@@ -20065,24 +19841,13 @@ panel148:
 	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
 	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
-	WORD $0x6f00e40f // movi v15.2d, #0
-	WORD $0x6f00e410 // movi v16.2d, #0
-	WORD $0x6f00e411 // movi v17.2d, #0
+	MOVD $zeros<>(SB), R19
+	WORD $0x4c406260 // ld1 {v0.16b, v1.16b, v2.16b}, [x19]
+	WORD $0x4c406263 // ld1 {v3.16b, v4.16b, v5.16b}, [x19]
+	WORD $0x4c406266 // ld1 {v6.16b, v7.16b, v8.16b}, [x19]
+	WORD $0x4c406269 // ld1 {v9.16b, v10.16b, v11.16b}, [x19]
+	WORD $0x4c40626c // ld1 {v12.16b, v13.16b, v14.16b}, [x19]
+	WORD $0x4c40626f // ld1 {v15.16b, v16.16b, v17.16b}, [x19]
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
@@ -20091,7 +19856,6 @@ panel148:
 	CMP $8, R21
 	BNE skip151
 	MOVD 0(R20), R21
-	PCALIGN $32
 
 adjacent152:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -20320,7 +20084,6 @@ skip151:
 	SUB R14, R15, R21
 	CMP $8, R21
 	BNE apart155
-	PCALIGN $32
 
 interleaved156:
 	LDP 0(R20), (R21, R22)
@@ -20525,7 +20288,6 @@ done158:
 	B rest150
 
 apart155:
-	PCALIGN $32
 
 scattered159:
 	LDP 0(R20), (R21, R22)
@@ -21114,21 +20876,12 @@ panel174:
 	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
 	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
-	WORD $0x6f00e40c // movi v12.2d, #0
-	WORD $0x6f00e40d // movi v13.2d, #0
-	WORD $0x6f00e40e // movi v14.2d, #0
+	MOVD $zeros<>(SB), R17
+	WORD $0x4c406220 // ld1 {v0.16b, v1.16b, v2.16b}, [x17]
+	WORD $0x4c406223 // ld1 {v3.16b, v4.16b, v5.16b}, [x17]
+	WORD $0x4c406226 // ld1 {v6.16b, v7.16b, v8.16b}, [x17]
+	WORD $0x4c406229 // ld1 {v9.16b, v10.16b, v11.16b}, [x17]
+	WORD $0x4c40622c // ld1 {v12.16b, v13.16b, v14.16b}, [x17]
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
@@ -21137,7 +20890,6 @@ panel174:
 	CMP $8, R20
 	BNE skip177
 	MOVD 0(R19), R20
-	PCALIGN $32
 
 adjacent178:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
@@ -21335,7 +21087,6 @@ skip177:
 	SUB R13, R14, R20
 	CMP $8, R20
 	BNE apart181
-	PCALIGN $32
 
 interleaved182:
 	LDP 0(R19), (R20, R21)
@@ -21516,7 +21267,6 @@ done184:
 	B rest176
 
 apart181:
-	PCALIGN $32
 
 scattered185:
 	LDP 0(R19), (R20, R21)
@@ -22027,18 +21777,11 @@ panel200:
 	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
 	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
+	MOVD $zeros<>(SB), R16
+	WORD $0x4c406200 // ld1 {v0.16b, v1.16b, v2.16b}, [x16]
+	WORD $0x4c406203 // ld1 {v3.16b, v4.16b, v5.16b}, [x16]
+	WORD $0x4c406206 // ld1 {v6.16b, v7.16b, v8.16b}, [x16]
+	WORD $0x4c406209 // ld1 {v9.16b, v10.16b, v11.16b}, [x16]
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
@@ -22047,7 +21790,6 @@ panel200:
 	CMP $8, R19
 	BNE skip203
 	MOVD 0(R17), R19
-	PCALIGN $32
 
 adjacent204:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
@@ -22214,7 +21956,6 @@ skip203:
 	SUB R12, R13, R19
 	CMP $8, R19
 	BNE apart207
-	PCALIGN $32
 
 interleaved208:
 	LDP 0(R17), (R19, R20)
@@ -22363,7 +22104,6 @@ done210:
 	B rest202
 
 apart207:
-	PCALIGN $32
 
 scattered211:
 	LDP 0(R17), (R19, R20)
@@ -22797,15 +22537,10 @@ panel226:
 	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
 	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
+	MOVD $zeros<>(SB), R15
+	WORD $0x4c4061e0 // ld1 {v0.16b, v1.16b, v2.16b}, [x15]
+	WORD $0x4c4061e3 // ld1 {v3.16b, v4.16b, v5.16b}, [x15]
+	WORD $0x4c4061e6 // ld1 {v6.16b, v7.16b, v8.16b}, [x15]
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
@@ -22814,7 +22549,6 @@ panel226:
 	CMP $8, R17
 	BNE skip229
 	MOVD 0(R16), R17
-	PCALIGN $32
 
 adjacent230:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
@@ -22944,7 +22678,6 @@ done232:
 	B rest228
 
 skip229:
-	PCALIGN $32
 
 scattered233:
 	LDP 0(R16), (R17, R19)
@@ -23300,12 +23033,9 @@ panel248:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
 	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
+	MOVD $zeros<>(SB), R14
+	WORD $0x4c4061c0 // ld1 {v0.16b, v1.16b, v2.16b}, [x14]
+	WORD $0x4c4061c3 // ld1 {v3.16b, v4.16b, v5.16b}, [x14]
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
@@ -23314,7 +23044,6 @@ panel248:
 	CMP $8, R16
 	BNE skip251
 	MOVD 0(R15), R16
-	PCALIGN $32
 
 adjacent252:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
@@ -23416,7 +23145,6 @@ done254:
 	B rest250
 
 skip251:
-	PCALIGN $32
 
 scattered255:
 	LDP 0(R15), (R16, R17)
@@ -23693,9 +23421,8 @@ panel269:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
+	MOVD $zeros<>(SB), R13
+	WORD $0x4c4061a0 // ld1 {v0.16b, v1.16b, v2.16b}, [x13]
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
@@ -23704,7 +23431,6 @@ panel269:
 	CMP $8, R15
 	BNE skip272
 	MOVD 0(R14), R15
-	PCALIGN $32
 
 adjacent273:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
@@ -23778,7 +23504,6 @@ done275:
 	B rest271
 
 skip272:
-	PCALIGN $32
 
 scattered276:
 	LDP 0(R14), (R15, R16)
@@ -24003,18 +23728,13 @@ panel292:
 	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
 	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
-	WORD $0x6f00e40a // movi v10.2d, #0
-	WORD $0x6f00e40b // movi v11.2d, #0
+	MOVD $zeros<>(SB), R19
+	WORD $0x4c40a260 // ld1 {v0.16b, v1.16b}, [x19]
+	WORD $0x4c40a262 // ld1 {v2.16b, v3.16b}, [x19]
+	WORD $0x4c40a264 // ld1 {v4.16b, v5.16b}, [x19]
+	WORD $0x4c40a266 // ld1 {v6.16b, v7.16b}, [x19]
+	WORD $0x4c40a268 // ld1 {v8.16b, v9.16b}, [x19]
+	WORD $0x4c40a26a // ld1 {v10.16b, v11.16b}, [x19]
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
@@ -24023,7 +23743,6 @@ panel292:
 	CMP $8, R21
 	BNE skip295
 	MOVD 0(R20), R21
-	PCALIGN $32
 
 adjacent296:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -24196,7 +23915,6 @@ skip295:
 	SUB R14, R15, R21
 	CMP $8, R21
 	BNE apart299
-	PCALIGN $32
 
 interleaved300:
 	LDP 0(R20), (R21, R22)
@@ -24353,7 +24071,6 @@ done302:
 	B rest294
 
 apart299:
-	PCALIGN $32
 
 scattered303:
 	LDP 0(R20), (R21, R22)
@@ -24827,16 +24544,12 @@ panel318:
 	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
 	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
-	WORD $0x6f00e408 // movi v8.2d, #0
-	WORD $0x6f00e409 // movi v9.2d, #0
+	MOVD $zeros<>(SB), R17
+	WORD $0x4c40a220 // ld1 {v0.16b, v1.16b}, [x17]
+	WORD $0x4c40a222 // ld1 {v2.16b, v3.16b}, [x17]
+	WORD $0x4c40a224 // ld1 {v4.16b, v5.16b}, [x17]
+	WORD $0x4c40a226 // ld1 {v6.16b, v7.16b}, [x17]
+	WORD $0x4c40a228 // ld1 {v8.16b, v9.16b}, [x17]
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
@@ -24845,7 +24558,6 @@ panel318:
 	CMP $8, R20
 	BNE skip321
 	MOVD 0(R19), R20
-	PCALIGN $32
 
 adjacent322:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
@@ -24995,7 +24707,6 @@ skip321:
 	SUB R13, R14, R20
 	CMP $8, R20
 	BNE apart325
-	PCALIGN $32
 
 interleaved326:
 	LDP 0(R19), (R20, R21)
@@ -25136,7 +24847,6 @@ done328:
 	B rest320
 
 apart325:
-	PCALIGN $32
 
 scattered329:
 	LDP 0(R19), (R20, R21)
@@ -25551,14 +25261,11 @@ panel344:
 	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
 	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
-	WORD $0x6f00e406 // movi v6.2d, #0
-	WORD $0x6f00e407 // movi v7.2d, #0
+	MOVD $zeros<>(SB), R16
+	WORD $0x4c40a200 // ld1 {v0.16b, v1.16b}, [x16]
+	WORD $0x4c40a202 // ld1 {v2.16b, v3.16b}, [x16]
+	WORD $0x4c40a204 // ld1 {v4.16b, v5.16b}, [x16]
+	WORD $0x4c40a206 // ld1 {v6.16b, v7.16b}, [x16]
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
@@ -25567,7 +25274,6 @@ panel344:
 	CMP $8, R19
 	BNE skip347
 	MOVD 0(R17), R19
-	PCALIGN $32
 
 adjacent348:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
@@ -25694,7 +25400,6 @@ skip347:
 	SUB R12, R13, R19
 	CMP $8, R19
 	BNE apart351
-	PCALIGN $32
 
 interleaved352:
 	LDP 0(R17), (R19, R20)
@@ -25811,7 +25516,6 @@ done354:
 	B rest346
 
 apart351:
-	PCALIGN $32
 
 scattered355:
 	LDP 0(R17), (R19, R20)
@@ -26168,12 +25872,10 @@ panel370:
 	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
 	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
+	MOVD $zeros<>(SB), R15
+	WORD $0x4c40a1e0 // ld1 {v0.16b, v1.16b}, [x15]
+	WORD $0x4c40a1e2 // ld1 {v2.16b, v3.16b}, [x15]
+	WORD $0x4c40a1e4 // ld1 {v4.16b, v5.16b}, [x15]
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
@@ -26182,7 +25884,6 @@ panel370:
 	CMP $8, R17
 	BNE skip373
 	MOVD 0(R16), R17
-	PCALIGN $32
 
 adjacent374:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
@@ -26280,7 +25981,6 @@ done376:
 	B rest372
 
 skip373:
-	PCALIGN $32
 
 scattered377:
 	LDP 0(R16), (R17, R19)
@@ -26578,10 +26278,9 @@ panel392:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
 	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
+	MOVD $zeros<>(SB), R14
+	WORD $0x4c40a1c0 // ld1 {v0.16b, v1.16b}, [x14]
+	WORD $0x4c40a1c2 // ld1 {v2.16b, v3.16b}, [x14]
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
@@ -26590,7 +26289,6 @@ panel392:
 	CMP $8, R16
 	BNE skip395
 	MOVD 0(R15), R16
-	PCALIGN $32
 
 adjacent396:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
@@ -26668,7 +26366,6 @@ done398:
 	B rest394
 
 skip395:
-	PCALIGN $32
 
 scattered399:
 	LDP 0(R15), (R16, R17)
@@ -26906,8 +26603,8 @@ panel413:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
+	MOVD $zeros<>(SB), R13
+	WORD $0x4c40a1a0 // ld1 {v0.16b, v1.16b}, [x13]
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
@@ -26916,7 +26613,6 @@ panel413:
 	CMP $8, R15
 	BNE skip416
 	MOVD 0(R14), R15
-	PCALIGN $32
 
 adjacent417:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
@@ -26974,7 +26670,6 @@ done419:
 	B rest415
 
 skip416:
-	PCALIGN $32
 
 scattered420:
 	LDP 0(R14), (R15, R16)
@@ -27177,12 +26872,13 @@ panel435:
 	ADD R20<<1, R19, R19
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
 	WORD $0xf8b46a60 // prfm pldl1keep, [x19, x20]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
-	WORD $0x6f00e405 // movi v5.2d, #0
+	MOVD $zeros<>(SB), R19
+	WORD $0x4c407260 // ld1 {v0.16b}, [x19]
+	WORD $0x4c407261 // ld1 {v1.16b}, [x19]
+	WORD $0x4c407262 // ld1 {v2.16b}, [x19]
+	WORD $0x4c407263 // ld1 {v3.16b}, [x19]
+	WORD $0x4c407264 // ld1 {v4.16b}, [x19]
+	WORD $0x4c407265 // ld1 {v5.16b}, [x19]
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
@@ -27191,7 +26887,6 @@ panel435:
 	CMP $8, R21
 	BNE skip438
 	MOVD 0(R20), R21
-	PCALIGN $32
 
 adjacent439:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -27316,7 +27011,6 @@ skip438:
 	SUB R14, R15, R21
 	CMP $8, R21
 	BNE apart442
-	PCALIGN $32
 
 interleaved443:
 	LDP 0(R20), (R21, R22)
@@ -27425,7 +27119,6 @@ done445:
 	B rest437
 
 apart442:
-	PCALIGN $32
 
 scattered446:
 	LDP 0(R20), (R21, R22)
@@ -27772,11 +27465,12 @@ panel461:
 	WORD $0xf8b36a20 // prfm pldl1keep, [x17, x19]
 	ADD R19<<1, R17, R17
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
-	WORD $0x6f00e404 // movi v4.2d, #0
+	MOVD $zeros<>(SB), R17
+	WORD $0x4c407220 // ld1 {v0.16b}, [x17]
+	WORD $0x4c407221 // ld1 {v1.16b}, [x17]
+	WORD $0x4c407222 // ld1 {v2.16b}, [x17]
+	WORD $0x4c407223 // ld1 {v3.16b}, [x17]
+	WORD $0x4c407224 // ld1 {v4.16b}, [x17]
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
@@ -27785,7 +27479,6 @@ panel461:
 	CMP $8, R20
 	BNE skip464
 	MOVD 0(R19), R20
-	PCALIGN $32
 
 adjacent465:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
@@ -27895,7 +27588,6 @@ skip464:
 	SUB R13, R14, R20
 	CMP $8, R20
 	BNE apart468
-	PCALIGN $32
 
 interleaved469:
 	LDP 0(R19), (R20, R21)
@@ -27996,7 +27688,6 @@ done471:
 	B rest463
 
 apart468:
-	PCALIGN $32
 
 scattered472:
 	LDP 0(R19), (R20, R21)
@@ -28305,10 +27996,11 @@ panel487:
 	ADD R17<<1, R16, R16
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
 	WORD $0xf8b16a00 // prfm pldl1keep, [x16, x17]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
-	WORD $0x6f00e403 // movi v3.2d, #0
+	MOVD $zeros<>(SB), R16
+	WORD $0x4c407200 // ld1 {v0.16b}, [x16]
+	WORD $0x4c407201 // ld1 {v1.16b}, [x16]
+	WORD $0x4c407202 // ld1 {v2.16b}, [x16]
+	WORD $0x4c407203 // ld1 {v3.16b}, [x16]
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
@@ -28317,7 +28009,6 @@ panel487:
 	CMP $8, R19
 	BNE skip490
 	MOVD 0(R17), R19
-	PCALIGN $32
 
 adjacent491:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
@@ -28412,7 +28103,6 @@ skip490:
 	SUB R12, R13, R19
 	CMP $8, R19
 	BNE apart494
-	PCALIGN $32
 
 interleaved495:
 	LDP 0(R17), (R19, R20)
@@ -28497,7 +28187,6 @@ done497:
 	B rest489
 
 apart494:
-	PCALIGN $32
 
 scattered498:
 	LDP 0(R17), (R19, R20)
@@ -28769,9 +28458,10 @@ panel513:
 	WORD $0xf8b069e0 // prfm pldl1keep, [x15, x16]
 	ADD R16<<1, R15, R15
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
-	WORD $0x6f00e402 // movi v2.2d, #0
+	MOVD $zeros<>(SB), R15
+	WORD $0x4c4071e0 // ld1 {v0.16b}, [x15]
+	WORD $0x4c4071e1 // ld1 {v1.16b}, [x15]
+	WORD $0x4c4071e2 // ld1 {v2.16b}, [x15]
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
@@ -28780,7 +28470,6 @@ panel513:
 	CMP $8, R17
 	BNE skip516
 	MOVD 0(R16), R17
-	PCALIGN $32
 
 adjacent517:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
@@ -28854,7 +28543,6 @@ done519:
 	B rest515
 
 skip516:
-	PCALIGN $32
 
 scattered520:
 	LDP 0(R16), (R17, R19)
@@ -29088,8 +28776,9 @@ panel535:
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
 	WORD $0xf8af69c0 // prfm pldl1keep, [x14, x15]
-	WORD $0x6f00e400 // movi v0.2d, #0
-	WORD $0x6f00e401 // movi v1.2d, #0
+	MOVD $zeros<>(SB), R14
+	WORD $0x4c4071c0 // ld1 {v0.16b}, [x14]
+	WORD $0x4c4071c1 // ld1 {v1.16b}, [x14]
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
@@ -29098,7 +28787,6 @@ panel535:
 	CMP $8, R16
 	BNE skip538
 	MOVD 0(R15), R16
-	PCALIGN $32
 
 adjacent539:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
@@ -29160,7 +28848,6 @@ done541:
 	B rest537
 
 skip538:
-	PCALIGN $32
 
 scattered542:
 	LDP 0(R15), (R16, R17)
@@ -29355,7 +29042,8 @@ panel556:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
-	WORD $0x6f00e400 // movi v0.2d, #0
+	MOVD $zeros<>(SB), R13
+	WORD $0x4c4071a0 // ld1 {v0.16b}, [x13]
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
@@ -29364,7 +29052,6 @@ panel556:
 	CMP $8, R15
 	BNE skip559
 	MOVD 0(R14), R15
-	PCALIGN $32
 
 adjacent560:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
@@ -29414,7 +29101,6 @@ done562:
 	B rest558
 
 skip559:
-	PCALIGN $32
 
 scattered563:
 	LDP 0(R14), (R15, R16)

@@ -19,7 +19,7 @@ func FlushRow[T Float](row []T) {
 func MulRow[T Float](dst, a, b []T) {
 	least, mask := leastNormal[T](), indexMask(b)
 	for i, x := range a[:len(dst)] {
-		product := T(x * b[i&mask])
+		product := x * b[i&mask]
 		if magnitudeAtMost(product, least) && x != 0 {
 			product = Mul(x, b[i&mask])
 		}

@@ -35,11 +35,11 @@ func Flush[T Float](x T) T {
 
 // Mul returns a·b.
 func Mul[T Float](a, b T) T {
-	product := T(a * b)
+	product := T(a * b) //nolint:unconvert // it stops Go from fusing the product into a caller's sum
 	if !atLimit(product) || a == 0 || b == 0 {
 		return product
 	}
-	return settle(product, T(a*(b+b)))
+	return settle(product, a*(b+b))
 }
 
 // MulAdd returns a·b + c, rounded once.

@@ -9,12 +9,11 @@ import (
 	"strings"
 )
 
-// X is a general register and V a vector register. The Vs below 32 are the
-// processor's own; all others get theirs when the function is written.
-type (
-	X int
-	V int
-)
+// X is a general register. It gets the processor's when the function is written.
+type X int
+
+// V is a vector register. Those below 32 are the processor's own, and the rest are as X.
+type V int
 
 const fixedVectors = 32
 

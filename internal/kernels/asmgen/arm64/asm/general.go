@@ -92,8 +92,5 @@ func (f *Function) BranchOn(opcode string, n X, label string) {
 // Return leaves the function.
 func (f *Function) Return() { f.instrs = append(f.instrs, instr{text: "RET", stops: true}) }
 
-// Align starts a hot loop on a boundary at which instructions are fetched.
-func (f *Function) Align() { f.plain("PCALIGN $32") }
-
 // Comment adds a line of comment.
 func (f *Function) Comment(text string) { f.plain("// " + text) }

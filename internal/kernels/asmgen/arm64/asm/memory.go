@@ -67,20 +67,30 @@ func (f *Function) AccessAll(d Direction, vectors []V, base X, offset int) {
 	}
 }
 
-// AccessAndStep moves up to four adjacent vectors, and then adds step to base.
-// Several must be the processor's own registers, in order.
+// AccessList moves up to four adjacent vectors. Several must be the processor's
+// own registers, in order.
+func (f *Function) AccessList(d Direction, vectors []V, base X) {
+	f.accessList(d, 0x4c000000, vectors, "[x{0}]", in(base, rn))
+}
+
+// AccessAndStep is AccessList, and then adds step to base.
 func (f *Function) AccessAndStep(d Direction, vectors []V, base, step X) {
-	operands, names := []operand{inOut(base, rn), in(step, rm)}, []string{}
+	f.accessList(d, 0x4c800000, vectors, "[x{0}], x{1}", inOut(base, rn), in(step, rm))
+}
+
+func (f *Function) accessList(d Direction, word uint32, vectors []V, address string, operands ...operand) {
+	var names []string
 	for i, v := range vectors {
 		shift := rd
 		if i > 0 {
 			shift = -1
 			requireInOrder(vectors[i-1], v)
 		}
-		operands, names = append(operands, d.data(v, shift)), append(names, fmt.Sprintf("v{%d}.16b", 2+i))
+		names = append(names, fmt.Sprintf("v{%d}.16b", len(operands)))
+		operands = append(operands, d.data(v, shift))
 	}
 	count := []uint32{1: 0x7, 2: 0xa, 3: 0x6, 4: 0x2}[len(vectors)]
-	word, text := d.spell(0x4c800000|count<<12, "1 {"+strings.Join(names, ", ")+"}, [x{0}], x{1}")
+	word, text := d.spell(word|count<<12, "1 {"+strings.Join(names, ", ")+"}, "+address)
 	f.encode(word, text, operands...)
 }
 

@@ -11,7 +11,7 @@ import (
 
 // Files maps the name of each file to what writes it.
 var Files = map[string]func() ([]byte, error){
-	"tile_arm64.s":   source(func(g *gen) { g.tiles(4); g.tiles(8) }),
+	"tile_arm64.s":   source(func(g *gen) { g.data("zeros", make([]uint64, 8)); g.tiles(4); g.tiles(8) }),
 	"sparse_arm64.s": source(func(g *gen) { g.list(); g.sparse() }),
 	"pack_arm64.s":   source(func(g *gen) { g.transpose(4); g.transpose(8); g.copyPanels() }),
 }
@@ -47,6 +47,8 @@ func (g *gen) function(name, structName string, size int, body func()) {
 	g.err = errors.Join(g.err, err)
 	fmt.Fprintf(&g.text, "\n// func %s(args *%s)\n%s", name, structName, text)
 }
+
+func (g *gen) data(name string, words []uint64) { g.text.WriteString("\n" + asm.Data(name, words)) }
 
 // offset is that of a field of the kernel's struct, by its name in go_asm.h.
 func (g *gen) offset(name string) string { return g.structName + "_" + name }

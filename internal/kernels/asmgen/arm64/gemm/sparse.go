@@ -93,7 +93,7 @@ const listStep = sparseVectors * asm.Width
 // list emits the routine that writes down each row's elements other than zero,
 // with their offsets. It stores whole vectors and moves on by what it keeps.
 func (g *gen) list() {
-	g.text.WriteString("\n" + asm.Data("listTable", listTable()))
+	g.data("listTable", listTable())
 	g.function("listEntries", "listing", 4, func() {
 		const keptOffsets, keptValues, x, offsets, magnitude, weights, firstOffsets, vectorStep asm.V = 0, 1, 2, 3, 4, 5, 6, 7
 		entry, counts, src, orders := g.field("entries"), g.field("counts"), g.field("src"), g.X()

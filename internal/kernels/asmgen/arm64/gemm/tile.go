@@ -87,8 +87,11 @@ func (t tile) prefetchOutput(at asm.X) {
 }
 
 func (t tile) multiply(panel asm.X) {
-	for _, v := range fixed(0, t.height*t.width) {
-		t.Zero(v)
+	// Loads clear the sums, since moves would take the multiply-add units' turns on an N1.
+	zeros := t.X()
+	t.Move(zeros, "$zeros<>(SB)")
+	for row := range t.height {
+		t.AccessList(asm.Load, t.sums(row), zeros)
 	}
 	t.right, t.step = t.copyOf(panel), t.field("steps")
 	t.Compare(t.step, t.unrolledEnd)
@@ -125,7 +128,6 @@ func (t tile) multiply(panel asm.X) {
 // memory that is needed next.
 func (t tile) unrolled(name string, steps func()) {
 	loop, wrap, done := t.label(name), t.label("wrap"), t.label("done")
-	t.Align()
 	t.Place(loop)
 	steps()
 	t.Prefetch(2, t.ahead, 0)
