@@ -51,13 +51,13 @@ func (b *builder) pipeline() {
 	c, hosts := b.call, len(b.byHost)
 	switch c.Kind {
 	case AllReduce:
-		for key, count := 0, b.chunks(c); key < count; key++ {
-			chunk := c.chunk(key, count)
-			b.spread(chunk, key, b.lastCell(), key%hosts, b.reduce(chunk, key, chunk))
+		for i, count := 0, b.chunks(c); i < count; i++ {
+			chunk, key := c.chunk(i, count), i%b.widest
+			b.spread(chunk, key, b.lastCell(), i%hosts, b.reduce(chunk, key, chunk))
 		}
 	case Broadcast:
-		for key, count := 0, b.chunks(c); key < count; key++ {
-			chunk := c.chunk(key, count)
+		for i, count := 0, b.chunks(c); i < count; i++ {
+			chunk, key := c.chunk(i, count), i%b.widest
 			b.spread(chunk, key, b.cells[b.cellOf[c.Root]], hosts-1, b.deal(chunk, key))
 		}
 	case ReduceScatter:

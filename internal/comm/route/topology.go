@@ -21,7 +21,10 @@ type cell struct {
 
 func (c cell) size() int { return c.hi - c.lo }
 
-// handler returns the rank that works on the chunks with the given key.
+// handler returns the rank that works on the chunks with the given key. There
+// are as many keys as the largest cell has ranks. More would share the work
+// more evenly between unequal cells, but over so many connections at once that
+// chunks would arrive out of order, and hold each other up.
 func (c cell) handler(key int) int { return c.lo + key%c.size() }
 
 // Topology is how a group's ranks are spread over hosts.
@@ -125,8 +128,8 @@ func (t *Topology) Neighbours(rank int) []int {
 		adjacent = append(adjacent, t.gateway(own.host-1), t.gateway(own.host+1))
 	}
 	for _, other := range adjacent {
-		for turn := range other.size() {
-			ranks = append(ranks, other.handler(rank-own.lo+turn*own.size()))
+		for key := rank - own.lo; key < t.widest; key += own.size() {
+			ranks = append(ranks, other.handler(key))
 		}
 	}
 	ranks = append(ranks, t.lastCell().handler(rank-own.lo))
