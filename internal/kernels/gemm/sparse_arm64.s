@@ -161,38 +161,88 @@ row1:
 
 skip2:
 	MOVWU.P 4(R2), R12
-	CBZ R12, skip3
+	LSR $1, R12, R13
+	CBZ R13, skip3
 
-entry4:
-	WORD $0xbd400430 // ldr s16, [x1, #4]
-	MOVWU.P 8(R1), R13
-	ADD R3, R13, R13
-	WORD $0x4cca21b4 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x13], x10
-	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
-	WORD $0x4f9012a1 // fmla v1.4s, v21.4s, v16.s[0]
-	WORD $0x4f9012c2 // fmla v2.4s, v22.4s, v16.s[0]
-	WORD $0x4f9012e3 // fmla v3.4s, v23.4s, v16.s[0]
-	WORD $0x4cca21b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x10
-	WORD $0x4f901304 // fmla v4.4s, v24.4s, v16.s[0]
-	WORD $0x4f901325 // fmla v5.4s, v25.4s, v16.s[0]
-	WORD $0x4f901346 // fmla v6.4s, v26.4s, v16.s[0]
-	WORD $0x4f901367 // fmla v7.4s, v27.4s, v16.s[0]
-	WORD $0x4cca21b4 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x13], x10
-	WORD $0x4f901288 // fmla v8.4s, v20.4s, v16.s[0]
-	WORD $0x4f9012a9 // fmla v9.4s, v21.4s, v16.s[0]
-	WORD $0x4f9012ca // fmla v10.4s, v22.4s, v16.s[0]
-	WORD $0x4f9012eb // fmla v11.4s, v23.4s, v16.s[0]
-	WORD $0x4cca21b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x10
-	WORD $0x4f90130c // fmla v12.4s, v24.4s, v16.s[0]
-	WORD $0x4f90132d // fmla v13.4s, v25.4s, v16.s[0]
-	WORD $0x4f90134e // fmla v14.4s, v26.4s, v16.s[0]
-	WORD $0x4f90136f // fmla v15.4s, v27.4s, v16.s[0]
-	SUBS $1, R12, R12
-	BGT entry4
+pair4:
+	WORD $0x3dc00030 // ldr q16, [x1, #0]
+	MOVWU.P 8(R1), R14
+	ADD R3, R14, R14
+	WORD $0x4cca21d4 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x14], x10
+	WORD $0x4fb01280 // fmla v0.4s, v20.4s, v16.s[1]
+	WORD $0x4fb012a1 // fmla v1.4s, v21.4s, v16.s[1]
+	WORD $0x4fb012c2 // fmla v2.4s, v22.4s, v16.s[1]
+	WORD $0x4fb012e3 // fmla v3.4s, v23.4s, v16.s[1]
+	WORD $0x4cca21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x10
+	WORD $0x4fb01304 // fmla v4.4s, v24.4s, v16.s[1]
+	WORD $0x4fb01325 // fmla v5.4s, v25.4s, v16.s[1]
+	WORD $0x4fb01346 // fmla v6.4s, v26.4s, v16.s[1]
+	WORD $0x4fb01367 // fmla v7.4s, v27.4s, v16.s[1]
+	WORD $0x4cca21d4 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x14], x10
+	WORD $0x4fb01288 // fmla v8.4s, v20.4s, v16.s[1]
+	WORD $0x4fb012a9 // fmla v9.4s, v21.4s, v16.s[1]
+	WORD $0x4fb012ca // fmla v10.4s, v22.4s, v16.s[1]
+	WORD $0x4fb012eb // fmla v11.4s, v23.4s, v16.s[1]
+	WORD $0x4cca21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x10
+	WORD $0x4fb0130c // fmla v12.4s, v24.4s, v16.s[1]
+	WORD $0x4fb0132d // fmla v13.4s, v25.4s, v16.s[1]
+	WORD $0x4fb0134e // fmla v14.4s, v26.4s, v16.s[1]
+	WORD $0x4fb0136f // fmla v15.4s, v27.4s, v16.s[1]
+	MOVWU.P 8(R1), R14
+	ADD R3, R14, R14
+	WORD $0x4cca21d4 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x14], x10
+	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
+	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
+	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
+	WORD $0x4fb01ae3 // fmla v3.4s, v23.4s, v16.s[3]
+	WORD $0x4cca21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x10
+	WORD $0x4fb01b04 // fmla v4.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01b25 // fmla v5.4s, v25.4s, v16.s[3]
+	WORD $0x4fb01b46 // fmla v6.4s, v26.4s, v16.s[3]
+	WORD $0x4fb01b67 // fmla v7.4s, v27.4s, v16.s[3]
+	WORD $0x4cca21d4 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x14], x10
+	WORD $0x4fb01a88 // fmla v8.4s, v20.4s, v16.s[3]
+	WORD $0x4fb01aa9 // fmla v9.4s, v21.4s, v16.s[3]
+	WORD $0x4fb01aca // fmla v10.4s, v22.4s, v16.s[3]
+	WORD $0x4fb01aeb // fmla v11.4s, v23.4s, v16.s[3]
+	WORD $0x4cca21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x10
+	WORD $0x4fb01b0c // fmla v12.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01b2d // fmla v13.4s, v25.4s, v16.s[3]
+	WORD $0x4fb01b4e // fmla v14.4s, v26.4s, v16.s[3]
+	WORD $0x4fb01b6f // fmla v15.4s, v27.4s, v16.s[3]
+	SUBS $1, R13, R13
+	BGT pair4
 
 skip3:
-	MOVBU sparseSweep_relu(R0), R12
+	AND $1, R12, R12
 	CBZ R12, skip5
+	WORD $0xfd400030 // ldr d16, [x1, #0]
+	MOVWU.P 8(R1), R12
+	ADD R3, R12, R12
+	WORD $0x4cca2194 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x12], x10
+	WORD $0x4fb01280 // fmla v0.4s, v20.4s, v16.s[1]
+	WORD $0x4fb012a1 // fmla v1.4s, v21.4s, v16.s[1]
+	WORD $0x4fb012c2 // fmla v2.4s, v22.4s, v16.s[1]
+	WORD $0x4fb012e3 // fmla v3.4s, v23.4s, v16.s[1]
+	WORD $0x4cca2198 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x12], x10
+	WORD $0x4fb01304 // fmla v4.4s, v24.4s, v16.s[1]
+	WORD $0x4fb01325 // fmla v5.4s, v25.4s, v16.s[1]
+	WORD $0x4fb01346 // fmla v6.4s, v26.4s, v16.s[1]
+	WORD $0x4fb01367 // fmla v7.4s, v27.4s, v16.s[1]
+	WORD $0x4cca2194 // ld1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x12], x10
+	WORD $0x4fb01288 // fmla v8.4s, v20.4s, v16.s[1]
+	WORD $0x4fb012a9 // fmla v9.4s, v21.4s, v16.s[1]
+	WORD $0x4fb012ca // fmla v10.4s, v22.4s, v16.s[1]
+	WORD $0x4fb012eb // fmla v11.4s, v23.4s, v16.s[1]
+	WORD $0x4cca2198 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x12], x10
+	WORD $0x4fb0130c // fmla v12.4s, v24.4s, v16.s[1]
+	WORD $0x4fb0132d // fmla v13.4s, v25.4s, v16.s[1]
+	WORD $0x4fb0134e // fmla v14.4s, v26.4s, v16.s[1]
+	WORD $0x4fb0136f // fmla v15.4s, v27.4s, v16.s[1]
+
+skip5:
+	MOVBU sparseSweep_relu(R0), R12
+	CBZ R12, skip6
 	WORD $0x6f00e410 // movi v16.2d, #0
 	WORD $0x6ea0fa10 // fneg v16.4s, v16.4s
 	WORD $0x6ea0e611 // fcmgt v17.4s, v16.4s, v0.4s
@@ -244,7 +294,7 @@ skip3:
 	WORD $0x4e701def // bic v15.16b, v15.16b, v16.16b
 	WORD $0x6eb11e0f // bit v15.16b, v16.16b, v17.16b
 
-skip5:
+skip6:
 	WORD $0xad0004a0 // stp q0, q1, [x5, #0]
 	WORD $0xad010ca2 // stp q2, q3, [x5, #32]
 	WORD $0xad0214a4 // stp q4, q5, [x5, #64]

@@ -79,6 +79,236 @@ panel4:
 	CMP $4, R21
 	BNE skip7
 	MOVD 0(R20), R21
+	CBNZ R5, adjacent8
+
+lean11:
+	WORD $0x3cf5695a // ldr q26, [x10, x21]
+	WORD $0x3cf5697b // ldr q27, [x11, x21]
+	WORD $0x3cf5699c // ldr q28, [x12, x21]
+	WORD $0x3cf569bd // ldr q29, [x13, x21]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x3cf569ff // ldr q31, [x15, x21]
+	ADD $16, R21, R21
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x4f9a1300 // fmla v0.4s, v24.4s, v26.s[0]
+	WORD $0x4f9b1304 // fmla v4.4s, v24.4s, v27.s[0]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9e1310 // fmla v16.4s, v24.4s, v30.s[0]
+	WORD $0x4f9f1314 // fmla v20.4s, v24.4s, v31.s[0]
+	WORD $0x4f9a1321 // fmla v1.4s, v25.4s, v26.s[0]
+	WORD $0x4f9b1325 // fmla v5.4s, v25.4s, v27.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9e1331 // fmla v17.4s, v25.4s, v30.s[0]
+	WORD $0x4f9f1335 // fmla v21.4s, v25.4s, v31.s[0]
+	WORD $0xad416678 // ldp q24, q25, [x19, #32]
+	WORD $0x4f9a1302 // fmla v2.4s, v24.4s, v26.s[0]
+	WORD $0x4f9b1306 // fmla v6.4s, v24.4s, v27.s[0]
+	WORD $0x4f9c130a // fmla v10.4s, v24.4s, v28.s[0]
+	WORD $0x4f9d130e // fmla v14.4s, v24.4s, v29.s[0]
+	WORD $0x4f9e1312 // fmla v18.4s, v24.4s, v30.s[0]
+	WORD $0x4f9f1316 // fmla v22.4s, v24.4s, v31.s[0]
+	WORD $0x4f9a1323 // fmla v3.4s, v25.4s, v26.s[0]
+	WORD $0x4f9b1327 // fmla v7.4s, v25.4s, v27.s[0]
+	WORD $0x4f9c132b // fmla v11.4s, v25.4s, v28.s[0]
+	WORD $0x4f9d132f // fmla v15.4s, v25.4s, v29.s[0]
+	WORD $0x4f9e1333 // fmla v19.4s, v25.4s, v30.s[0]
+	WORD $0x4f9f1337 // fmla v23.4s, v25.4s, v31.s[0]
+	WORD $0xad426678 // ldp q24, q25, [x19, #64]
+	WORD $0x4fba1300 // fmla v0.4s, v24.4s, v26.s[1]
+	WORD $0x4fbb1304 // fmla v4.4s, v24.4s, v27.s[1]
+	WORD $0x4fbc1308 // fmla v8.4s, v24.4s, v28.s[1]
+	WORD $0x4fbd130c // fmla v12.4s, v24.4s, v29.s[1]
+	WORD $0x4fbe1310 // fmla v16.4s, v24.4s, v30.s[1]
+	WORD $0x4fbf1314 // fmla v20.4s, v24.4s, v31.s[1]
+	WORD $0x4fba1321 // fmla v1.4s, v25.4s, v26.s[1]
+	WORD $0x4fbb1325 // fmla v5.4s, v25.4s, v27.s[1]
+	WORD $0x4fbc1329 // fmla v9.4s, v25.4s, v28.s[1]
+	WORD $0x4fbd132d // fmla v13.4s, v25.4s, v29.s[1]
+	WORD $0x4fbe1331 // fmla v17.4s, v25.4s, v30.s[1]
+	WORD $0x4fbf1335 // fmla v21.4s, v25.4s, v31.s[1]
+	WORD $0xad436678 // ldp q24, q25, [x19, #96]
+	WORD $0x4fba1302 // fmla v2.4s, v24.4s, v26.s[1]
+	WORD $0x4fbb1306 // fmla v6.4s, v24.4s, v27.s[1]
+	WORD $0x4fbc130a // fmla v10.4s, v24.4s, v28.s[1]
+	WORD $0x4fbd130e // fmla v14.4s, v24.4s, v29.s[1]
+	WORD $0x4fbe1312 // fmla v18.4s, v24.4s, v30.s[1]
+	WORD $0x4fbf1316 // fmla v22.4s, v24.4s, v31.s[1]
+	WORD $0x4fba1323 // fmla v3.4s, v25.4s, v26.s[1]
+	WORD $0x4fbb1327 // fmla v7.4s, v25.4s, v27.s[1]
+	WORD $0x4fbc132b // fmla v11.4s, v25.4s, v28.s[1]
+	WORD $0x4fbd132f // fmla v15.4s, v25.4s, v29.s[1]
+	WORD $0x4fbe1333 // fmla v19.4s, v25.4s, v30.s[1]
+	WORD $0x4fbf1337 // fmla v23.4s, v25.4s, v31.s[1]
+	WORD $0xad446678 // ldp q24, q25, [x19, #128]
+	WORD $0x4f9a1b00 // fmla v0.4s, v24.4s, v26.s[2]
+	WORD $0x4f9b1b04 // fmla v4.4s, v24.4s, v27.s[2]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9d1b0c // fmla v12.4s, v24.4s, v29.s[2]
+	WORD $0x4f9e1b10 // fmla v16.4s, v24.4s, v30.s[2]
+	WORD $0x4f9f1b14 // fmla v20.4s, v24.4s, v31.s[2]
+	WORD $0x4f9a1b21 // fmla v1.4s, v25.4s, v26.s[2]
+	WORD $0x4f9b1b25 // fmla v5.4s, v25.4s, v27.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9d1b2d // fmla v13.4s, v25.4s, v29.s[2]
+	WORD $0x4f9e1b31 // fmla v17.4s, v25.4s, v30.s[2]
+	WORD $0x4f9f1b35 // fmla v21.4s, v25.4s, v31.s[2]
+	WORD $0xad456678 // ldp q24, q25, [x19, #160]
+	WORD $0x4f9a1b02 // fmla v2.4s, v24.4s, v26.s[2]
+	WORD $0x4f9b1b06 // fmla v6.4s, v24.4s, v27.s[2]
+	WORD $0x4f9c1b0a // fmla v10.4s, v24.4s, v28.s[2]
+	WORD $0x4f9d1b0e // fmla v14.4s, v24.4s, v29.s[2]
+	WORD $0x4f9e1b12 // fmla v18.4s, v24.4s, v30.s[2]
+	WORD $0x4f9f1b16 // fmla v22.4s, v24.4s, v31.s[2]
+	WORD $0x4f9a1b23 // fmla v3.4s, v25.4s, v26.s[2]
+	WORD $0x4f9b1b27 // fmla v7.4s, v25.4s, v27.s[2]
+	WORD $0x4f9c1b2b // fmla v11.4s, v25.4s, v28.s[2]
+	WORD $0x4f9d1b2f // fmla v15.4s, v25.4s, v29.s[2]
+	WORD $0x4f9e1b33 // fmla v19.4s, v25.4s, v30.s[2]
+	WORD $0x4f9f1b37 // fmla v23.4s, v25.4s, v31.s[2]
+	WORD $0xad466678 // ldp q24, q25, [x19, #192]
+	WORD $0x4fba1b00 // fmla v0.4s, v24.4s, v26.s[3]
+	WORD $0x4fbb1b04 // fmla v4.4s, v24.4s, v27.s[3]
+	WORD $0x4fbc1b08 // fmla v8.4s, v24.4s, v28.s[3]
+	WORD $0x4fbd1b0c // fmla v12.4s, v24.4s, v29.s[3]
+	WORD $0x4fbe1b10 // fmla v16.4s, v24.4s, v30.s[3]
+	WORD $0x4fbf1b14 // fmla v20.4s, v24.4s, v31.s[3]
+	WORD $0x4fba1b21 // fmla v1.4s, v25.4s, v26.s[3]
+	WORD $0x4fbb1b25 // fmla v5.4s, v25.4s, v27.s[3]
+	WORD $0x4fbc1b29 // fmla v9.4s, v25.4s, v28.s[3]
+	WORD $0x4fbd1b2d // fmla v13.4s, v25.4s, v29.s[3]
+	WORD $0x4fbe1b31 // fmla v17.4s, v25.4s, v30.s[3]
+	WORD $0x4fbf1b35 // fmla v21.4s, v25.4s, v31.s[3]
+	WORD $0xad476678 // ldp q24, q25, [x19, #224]
+	WORD $0x4fba1b02 // fmla v2.4s, v24.4s, v26.s[3]
+	WORD $0x4fbb1b06 // fmla v6.4s, v24.4s, v27.s[3]
+	WORD $0x4fbc1b0a // fmla v10.4s, v24.4s, v28.s[3]
+	WORD $0x4fbd1b0e // fmla v14.4s, v24.4s, v29.s[3]
+	WORD $0x4fbe1b12 // fmla v18.4s, v24.4s, v30.s[3]
+	WORD $0x4fbf1b16 // fmla v22.4s, v24.4s, v31.s[3]
+	WORD $0x4fba1b23 // fmla v3.4s, v25.4s, v26.s[3]
+	WORD $0x4fbb1b27 // fmla v7.4s, v25.4s, v27.s[3]
+	WORD $0x4fbc1b2b // fmla v11.4s, v25.4s, v28.s[3]
+	WORD $0x4fbd1b2f // fmla v15.4s, v25.4s, v29.s[3]
+	WORD $0x4fbe1b33 // fmla v19.4s, v25.4s, v30.s[3]
+	WORD $0x4fbf1b37 // fmla v23.4s, v25.4s, v31.s[3]
+	WORD $0x3cf5695a // ldr q26, [x10, x21]
+	WORD $0x3cf5697b // ldr q27, [x11, x21]
+	WORD $0x3cf5699c // ldr q28, [x12, x21]
+	WORD $0x3cf569bd // ldr q29, [x13, x21]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x3cf569ff // ldr q31, [x15, x21]
+	ADD $16, R21, R21
+	WORD $0xad486678 // ldp q24, q25, [x19, #256]
+	WORD $0x4f9a1300 // fmla v0.4s, v24.4s, v26.s[0]
+	WORD $0x4f9b1304 // fmla v4.4s, v24.4s, v27.s[0]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
+	WORD $0x4f9e1310 // fmla v16.4s, v24.4s, v30.s[0]
+	WORD $0x4f9f1314 // fmla v20.4s, v24.4s, v31.s[0]
+	WORD $0x4f9a1321 // fmla v1.4s, v25.4s, v26.s[0]
+	WORD $0x4f9b1325 // fmla v5.4s, v25.4s, v27.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
+	WORD $0x4f9e1331 // fmla v17.4s, v25.4s, v30.s[0]
+	WORD $0x4f9f1335 // fmla v21.4s, v25.4s, v31.s[0]
+	WORD $0xad496678 // ldp q24, q25, [x19, #288]
+	WORD $0x4f9a1302 // fmla v2.4s, v24.4s, v26.s[0]
+	WORD $0x4f9b1306 // fmla v6.4s, v24.4s, v27.s[0]
+	WORD $0x4f9c130a // fmla v10.4s, v24.4s, v28.s[0]
+	WORD $0x4f9d130e // fmla v14.4s, v24.4s, v29.s[0]
+	WORD $0x4f9e1312 // fmla v18.4s, v24.4s, v30.s[0]
+	WORD $0x4f9f1316 // fmla v22.4s, v24.4s, v31.s[0]
+	WORD $0x4f9a1323 // fmla v3.4s, v25.4s, v26.s[0]
+	WORD $0x4f9b1327 // fmla v7.4s, v25.4s, v27.s[0]
+	WORD $0x4f9c132b // fmla v11.4s, v25.4s, v28.s[0]
+	WORD $0x4f9d132f // fmla v15.4s, v25.4s, v29.s[0]
+	WORD $0x4f9e1333 // fmla v19.4s, v25.4s, v30.s[0]
+	WORD $0x4f9f1337 // fmla v23.4s, v25.4s, v31.s[0]
+	WORD $0xad4a6678 // ldp q24, q25, [x19, #320]
+	WORD $0x4fba1300 // fmla v0.4s, v24.4s, v26.s[1]
+	WORD $0x4fbb1304 // fmla v4.4s, v24.4s, v27.s[1]
+	WORD $0x4fbc1308 // fmla v8.4s, v24.4s, v28.s[1]
+	WORD $0x4fbd130c // fmla v12.4s, v24.4s, v29.s[1]
+	WORD $0x4fbe1310 // fmla v16.4s, v24.4s, v30.s[1]
+	WORD $0x4fbf1314 // fmla v20.4s, v24.4s, v31.s[1]
+	WORD $0x4fba1321 // fmla v1.4s, v25.4s, v26.s[1]
+	WORD $0x4fbb1325 // fmla v5.4s, v25.4s, v27.s[1]
+	WORD $0x4fbc1329 // fmla v9.4s, v25.4s, v28.s[1]
+	WORD $0x4fbd132d // fmla v13.4s, v25.4s, v29.s[1]
+	WORD $0x4fbe1331 // fmla v17.4s, v25.4s, v30.s[1]
+	WORD $0x4fbf1335 // fmla v21.4s, v25.4s, v31.s[1]
+	WORD $0xad4b6678 // ldp q24, q25, [x19, #352]
+	WORD $0x4fba1302 // fmla v2.4s, v24.4s, v26.s[1]
+	WORD $0x4fbb1306 // fmla v6.4s, v24.4s, v27.s[1]
+	WORD $0x4fbc130a // fmla v10.4s, v24.4s, v28.s[1]
+	WORD $0x4fbd130e // fmla v14.4s, v24.4s, v29.s[1]
+	WORD $0x4fbe1312 // fmla v18.4s, v24.4s, v30.s[1]
+	WORD $0x4fbf1316 // fmla v22.4s, v24.4s, v31.s[1]
+	WORD $0x4fba1323 // fmla v3.4s, v25.4s, v26.s[1]
+	WORD $0x4fbb1327 // fmla v7.4s, v25.4s, v27.s[1]
+	WORD $0x4fbc132b // fmla v11.4s, v25.4s, v28.s[1]
+	WORD $0x4fbd132f // fmla v15.4s, v25.4s, v29.s[1]
+	WORD $0x4fbe1333 // fmla v19.4s, v25.4s, v30.s[1]
+	WORD $0x4fbf1337 // fmla v23.4s, v25.4s, v31.s[1]
+	WORD $0xad4c6678 // ldp q24, q25, [x19, #384]
+	WORD $0x4f9a1b00 // fmla v0.4s, v24.4s, v26.s[2]
+	WORD $0x4f9b1b04 // fmla v4.4s, v24.4s, v27.s[2]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9d1b0c // fmla v12.4s, v24.4s, v29.s[2]
+	WORD $0x4f9e1b10 // fmla v16.4s, v24.4s, v30.s[2]
+	WORD $0x4f9f1b14 // fmla v20.4s, v24.4s, v31.s[2]
+	WORD $0x4f9a1b21 // fmla v1.4s, v25.4s, v26.s[2]
+	WORD $0x4f9b1b25 // fmla v5.4s, v25.4s, v27.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9d1b2d // fmla v13.4s, v25.4s, v29.s[2]
+	WORD $0x4f9e1b31 // fmla v17.4s, v25.4s, v30.s[2]
+	WORD $0x4f9f1b35 // fmla v21.4s, v25.4s, v31.s[2]
+	WORD $0xad4d6678 // ldp q24, q25, [x19, #416]
+	WORD $0x4f9a1b02 // fmla v2.4s, v24.4s, v26.s[2]
+	WORD $0x4f9b1b06 // fmla v6.4s, v24.4s, v27.s[2]
+	WORD $0x4f9c1b0a // fmla v10.4s, v24.4s, v28.s[2]
+	WORD $0x4f9d1b0e // fmla v14.4s, v24.4s, v29.s[2]
+	WORD $0x4f9e1b12 // fmla v18.4s, v24.4s, v30.s[2]
+	WORD $0x4f9f1b16 // fmla v22.4s, v24.4s, v31.s[2]
+	WORD $0x4f9a1b23 // fmla v3.4s, v25.4s, v26.s[2]
+	WORD $0x4f9b1b27 // fmla v7.4s, v25.4s, v27.s[2]
+	WORD $0x4f9c1b2b // fmla v11.4s, v25.4s, v28.s[2]
+	WORD $0x4f9d1b2f // fmla v15.4s, v25.4s, v29.s[2]
+	WORD $0x4f9e1b33 // fmla v19.4s, v25.4s, v30.s[2]
+	WORD $0x4f9f1b37 // fmla v23.4s, v25.4s, v31.s[2]
+	WORD $0xad4e6678 // ldp q24, q25, [x19, #448]
+	WORD $0x4fba1b00 // fmla v0.4s, v24.4s, v26.s[3]
+	WORD $0x4fbb1b04 // fmla v4.4s, v24.4s, v27.s[3]
+	WORD $0x4fbc1b08 // fmla v8.4s, v24.4s, v28.s[3]
+	WORD $0x4fbd1b0c // fmla v12.4s, v24.4s, v29.s[3]
+	WORD $0x4fbe1b10 // fmla v16.4s, v24.4s, v30.s[3]
+	WORD $0x4fbf1b14 // fmla v20.4s, v24.4s, v31.s[3]
+	WORD $0x4fba1b21 // fmla v1.4s, v25.4s, v26.s[3]
+	WORD $0x4fbb1b25 // fmla v5.4s, v25.4s, v27.s[3]
+	WORD $0x4fbc1b29 // fmla v9.4s, v25.4s, v28.s[3]
+	WORD $0x4fbd1b2d // fmla v13.4s, v25.4s, v29.s[3]
+	WORD $0x4fbe1b31 // fmla v17.4s, v25.4s, v30.s[3]
+	WORD $0x4fbf1b35 // fmla v21.4s, v25.4s, v31.s[3]
+	WORD $0xad4f6678 // ldp q24, q25, [x19, #480]
+	WORD $0x4fba1b02 // fmla v2.4s, v24.4s, v26.s[3]
+	WORD $0x4fbb1b06 // fmla v6.4s, v24.4s, v27.s[3]
+	WORD $0x4fbc1b0a // fmla v10.4s, v24.4s, v28.s[3]
+	WORD $0x4fbd1b0e // fmla v14.4s, v24.4s, v29.s[3]
+	WORD $0x4fbe1b12 // fmla v18.4s, v24.4s, v30.s[3]
+	WORD $0x4fbf1b16 // fmla v22.4s, v24.4s, v31.s[3]
+	WORD $0x4fba1b23 // fmla v3.4s, v25.4s, v26.s[3]
+	WORD $0x4fbb1b27 // fmla v7.4s, v25.4s, v27.s[3]
+	WORD $0x4fbc1b2b // fmla v11.4s, v25.4s, v28.s[3]
+	WORD $0x4fbd1b2f // fmla v15.4s, v25.4s, v29.s[3]
+	WORD $0x4fbe1b33 // fmla v19.4s, v25.4s, v30.s[3]
+	WORD $0x4fbf1b37 // fmla v23.4s, v25.4s, v31.s[3]
+	ADD $512, R19, R19
+	ADD $64, R20, R20
+	CMP R1, R20
+	BNE lean11
+	B done10
 
 adjacent8:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -328,21 +558,248 @@ done10:
 skip7:
 	SUB R10, R11, R21
 	CMP $4, R21
-	BNE apart11
+	BNE apart12
 	SUB R11, R12, R21
 	CMP $4, R21
-	BNE apart11
+	BNE apart12
 	SUB R12, R13, R21
 	CMP $4, R21
-	BNE apart11
+	BNE apart12
 	SUB R13, R14, R21
 	CMP $4, R21
-	BNE apart11
+	BNE apart12
 	SUB R14, R15, R21
 	CMP $4, R21
-	BNE apart11
+	BNE apart12
+	CBNZ R5, interleaved13
 
-interleaved12:
+lean16:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7569dd // ldr d29, [x14, x21]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0x4fbc1304 // fmla v4.4s, v24.4s, v28.s[1]
+	WORD $0x4fbc1325 // fmla v5.4s, v25.4s, v28.s[1]
+	WORD $0x4fbc1346 // fmla v6.4s, v26.4s, v28.s[1]
+	WORD $0x4fbc1367 // fmla v7.4s, v27.4s, v28.s[1]
+	WORD $0x4f9c1b08 // fmla v8.4s, v24.4s, v28.s[2]
+	WORD $0x4f9c1b29 // fmla v9.4s, v25.4s, v28.s[2]
+	WORD $0x4f9c1b4a // fmla v10.4s, v26.4s, v28.s[2]
+	WORD $0x4f9c1b6b // fmla v11.4s, v27.4s, v28.s[2]
+	WORD $0x4fbc1b0c // fmla v12.4s, v24.4s, v28.s[3]
+	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
+	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
+	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
+	WORD $0xfc7669dd // ldr d29, [x14, x22]
+	WORD $0x4f9d1310 // fmla v16.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
+	WORD $0x4fbd1314 // fmla v20.4s, v24.4s, v29.s[1]
+	WORD $0x4fbd1335 // fmla v21.4s, v25.4s, v29.s[1]
+	WORD $0x4fbd1356 // fmla v22.4s, v26.4s, v29.s[1]
+	WORD $0x4fbd1377 // fmla v23.4s, v27.4s, v29.s[1]
+	ADD $64, R20, R20
+	CMP R1, R20
+	BNE lean16
+	B done15
+
+interleaved13:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0x3cf5695c // ldr q28, [x10, x21]
@@ -568,25 +1025,284 @@ interleaved12:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap13
+	BHS wrap14
 	CMP R1, R20
-	BNE interleaved12
-	B done14
+	BNE interleaved13
+	B done15
 
-wrap13:
+wrap14:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE interleaved12
+	BNE interleaved13
 
-done14:
+done15:
 	B rest6
 
-apart11:
+apart12:
+	CBNZ R5, scattered17
 
-scattered15:
+lean20:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d1314 // fmla v20.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1335 // fmla v21.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d1314 // fmla v20.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1335 // fmla v21.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d1314 // fmla v20.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1335 // fmla v21.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d1314 // fmla v20.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1335 // fmla v21.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d1314 // fmla v20.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1335 // fmla v21.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d1314 // fmla v20.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1335 // fmla v21.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d1314 // fmla v20.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1335 // fmla v21.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d1314 // fmla v20.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1335 // fmla v21.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
+	ADD $64, R20, R20
+	CMP R1, R20
+	BNE lean20
+	B done19
+
+scattered17:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -844,29 +1560,29 @@ scattered15:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap16
+	BHS wrap18
 	CMP R1, R20
-	BNE scattered15
-	B done17
+	BNE scattered17
+	B done19
 
-wrap16:
+wrap18:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered15
+	BNE scattered17
 
-done17:
+done19:
 
 rest6:
 
 skip5:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip18
+	CBZ R21, skip21
 
-single19:
+single22:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0xbc76695c // ldr s28, [x10, x22]
@@ -900,27 +1616,27 @@ single19:
 	WORD $0x4f9d1356 // fmla v22.4s, v26.4s, v29.s[0]
 	WORD $0x4f9d1377 // fmla v23.4s, v27.4s, v29.s[0]
 	SUBS $1, R21, R21
-	BGT single19
+	BGT single22
 
-skip18:
+skip21:
 	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip21
+	CBZ R19, skip24
 	MOVD sweep_outRow(R0), R19
 	MOVD sweep_lanes(R0), R20
 	LSL $2, R20, R20
 	MOVBU sweep_add(R0), R21
-	CBZ R21, skip22
+	CBZ R21, skip25
 	ADD R16, R7, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part882
+	TBZ $3, R20, part1595
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part882
+	TBZ $2, R20, part1595
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part882:
+part1595:
 	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -929,13 +1645,13 @@ part882:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part896
+	TBZ $3, R20, part1609
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part896
+	TBZ $2, R20, part1609
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part896:
+part1609:
 	ADD R19, R21, R21
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -944,13 +1660,13 @@ part896:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part910
+	TBZ $3, R20, part1623
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part910
+	TBZ $2, R20, part1623
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part910:
+part1623:
 	ADD R19, R21, R21
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
@@ -959,13 +1675,13 @@ part910:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part924
+	TBZ $3, R20, part1637
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part924
+	TBZ $2, R20, part1637
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part924:
+part1637:
 	ADD R19, R21, R21
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
@@ -974,13 +1690,13 @@ part924:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part938
+	TBZ $3, R20, part1651
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part938
+	TBZ $2, R20, part1651
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part938:
+part1651:
 	ADD R19, R21, R21
 	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
 	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
@@ -989,248 +1705,33 @@ part938:
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0x3dc00aba // ldr q26, [x21, #32]
 	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part952
+	TBZ $3, R20, part1665
 	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part952
+	TBZ $2, R20, part1665
 	ADD $56, R21, R22
 	WORD $0x4d4082db // ld1 {v27.s}[2], [x22]
 
-part952:
+part1665:
 	ADD R19, R21, R21
-	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
-	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
-	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
-	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
-
-skip22:
-	MOVD sweep_bias(R0), R21
-	CBZ R21, skip23
-	ADD R16, R21, R21
-	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
-	WORD $0x3dc00aba // ldr q26, [x21, #32]
-	WORD $0xbd4032bb // ldr s27, [x21, #48]
-	TBZ $3, R20, part970
-	WORD $0xfd401abb // ldr d27, [x21, #48]
-	TBZ $2, R20, part970
-	ADD $56, R21, R21
-	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
-
-part970:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
-	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
-	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
-	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
-	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
-	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
-	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
-
-skip23:
-	MOVBU sweep_relu(R0), R21
-	CBZ R21, skip24
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
-	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
-	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
-	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
-	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
-	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
-	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
-	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
-	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
-	WORD $0x6eb2e719 // fcmgt v25.4s, v24.4s, v18.4s
-	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
-	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
-	WORD $0x6eb3e719 // fcmgt v25.4s, v24.4s, v19.4s
-	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
-	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
-	WORD $0x6eb4e719 // fcmgt v25.4s, v24.4s, v20.4s
-	WORD $0x4e781e94 // bic v20.16b, v20.16b, v24.16b
-	WORD $0x6eb91f14 // bit v20.16b, v24.16b, v25.16b
-	WORD $0x6eb5e719 // fcmgt v25.4s, v24.4s, v21.4s
-	WORD $0x4e781eb5 // bic v21.16b, v21.16b, v24.16b
-	WORD $0x6eb91f15 // bit v21.16b, v24.16b, v25.16b
-	WORD $0x6eb6e719 // fcmgt v25.4s, v24.4s, v22.4s
-	WORD $0x4e781ed6 // bic v22.16b, v22.16b, v24.16b
-	WORD $0x6eb91f16 // bit v22.16b, v24.16b, v25.16b
-	WORD $0x6eb7e719 // fcmgt v25.4s, v24.4s, v23.4s
-	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
-	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
-
-skip24:
-	ADD R16, R7, R21
-	WORD $0xad0006a0 // stp q0, q1, [x21, #0]
-	WORD $0x3d800aa2 // str q2, [x21, #32]
-	WORD $0xbd0032a3 // str s3, [x21, #48]
-	TBZ $3, R20, part1082
-	WORD $0xfd001aa3 // str d3, [x21, #48]
-	TBZ $2, R20, part1082
-	ADD $56, R21, R22
-	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
-
-part1082:
-	ADD R19, R21, R21
-	WORD $0xad0016a4 // stp q4, q5, [x21, #0]
-	WORD $0x3d800aa6 // str q6, [x21, #32]
-	WORD $0xbd0032a7 // str s7, [x21, #48]
-	TBZ $3, R20, part1092
-	WORD $0xfd001aa7 // str d7, [x21, #48]
-	TBZ $2, R20, part1092
-	ADD $56, R21, R22
-	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
-
-part1092:
-	ADD R19, R21, R21
-	WORD $0xad0026a8 // stp q8, q9, [x21, #0]
-	WORD $0x3d800aaa // str q10, [x21, #32]
-	WORD $0xbd0032ab // str s11, [x21, #48]
-	TBZ $3, R20, part1102
-	WORD $0xfd001aab // str d11, [x21, #48]
-	TBZ $2, R20, part1102
-	ADD $56, R21, R22
-	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
-
-part1102:
-	ADD R19, R21, R21
-	WORD $0xad0036ac // stp q12, q13, [x21, #0]
-	WORD $0x3d800aae // str q14, [x21, #32]
-	WORD $0xbd0032af // str s15, [x21, #48]
-	TBZ $3, R20, part1112
-	WORD $0xfd001aaf // str d15, [x21, #48]
-	TBZ $2, R20, part1112
-	ADD $56, R21, R22
-	WORD $0x4d0082cf // st1 {v15.s}[2], [x22]
-
-part1112:
-	ADD R19, R21, R21
-	WORD $0xad0046b0 // stp q16, q17, [x21, #0]
-	WORD $0x3d800ab2 // str q18, [x21, #32]
-	WORD $0xbd0032b3 // str s19, [x21, #48]
-	TBZ $3, R20, part1122
-	WORD $0xfd001ab3 // str d19, [x21, #48]
-	TBZ $2, R20, part1122
-	ADD $56, R21, R22
-	WORD $0x4d0082d3 // st1 {v19.s}[2], [x22]
-
-part1122:
-	ADD R19, R21, R21
-	WORD $0xad0056b4 // stp q20, q21, [x21, #0]
-	WORD $0x3d800ab6 // str q22, [x21, #32]
-	WORD $0xbd0032b7 // str s23, [x21, #48]
-	TBZ $3, R20, part1132
-	WORD $0xfd001ab7 // str d23, [x21, #48]
-	TBZ $2, R20, part1132
-	ADD $56, R21, R20
-	WORD $0x4d008297 // st1 {v23.s}[2], [x20]
-
-part1132:
-	ADD R19, R21, R21
-	B done20
-
-skip21:
-	MOVD sweep_outRow(R0), R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip25
-	ADD R16, R7, R20
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
-	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
-	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
 	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
 	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
 	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
 	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
 
 skip25:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip26
-	ADD R16, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	MOVD sweep_bias(R0), R21
+	CBZ R21, skip26
+	ADD R16, R21, R21
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0x3dc00aba // ldr q26, [x21, #32]
+	WORD $0xbd4032bb // ldr s27, [x21, #48]
+	TBZ $3, R20, part1683
+	WORD $0xfd401abb // ldr d27, [x21, #48]
+	TBZ $2, R20, part1683
+	ADD $56, R21, R21
+	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
+
+part1683:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -1257,8 +1758,8 @@ skip25:
 	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
 
 skip26:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip27
+	MOVBU sweep_relu(R0), R21
+	CBZ R21, skip27
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -1335,6 +1836,221 @@ skip26:
 	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
 
 skip27:
+	ADD R16, R7, R21
+	WORD $0xad0006a0 // stp q0, q1, [x21, #0]
+	WORD $0x3d800aa2 // str q2, [x21, #32]
+	WORD $0xbd0032a3 // str s3, [x21, #48]
+	TBZ $3, R20, part1795
+	WORD $0xfd001aa3 // str d3, [x21, #48]
+	TBZ $2, R20, part1795
+	ADD $56, R21, R22
+	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
+
+part1795:
+	ADD R19, R21, R21
+	WORD $0xad0016a4 // stp q4, q5, [x21, #0]
+	WORD $0x3d800aa6 // str q6, [x21, #32]
+	WORD $0xbd0032a7 // str s7, [x21, #48]
+	TBZ $3, R20, part1805
+	WORD $0xfd001aa7 // str d7, [x21, #48]
+	TBZ $2, R20, part1805
+	ADD $56, R21, R22
+	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
+
+part1805:
+	ADD R19, R21, R21
+	WORD $0xad0026a8 // stp q8, q9, [x21, #0]
+	WORD $0x3d800aaa // str q10, [x21, #32]
+	WORD $0xbd0032ab // str s11, [x21, #48]
+	TBZ $3, R20, part1815
+	WORD $0xfd001aab // str d11, [x21, #48]
+	TBZ $2, R20, part1815
+	ADD $56, R21, R22
+	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
+
+part1815:
+	ADD R19, R21, R21
+	WORD $0xad0036ac // stp q12, q13, [x21, #0]
+	WORD $0x3d800aae // str q14, [x21, #32]
+	WORD $0xbd0032af // str s15, [x21, #48]
+	TBZ $3, R20, part1825
+	WORD $0xfd001aaf // str d15, [x21, #48]
+	TBZ $2, R20, part1825
+	ADD $56, R21, R22
+	WORD $0x4d0082cf // st1 {v15.s}[2], [x22]
+
+part1825:
+	ADD R19, R21, R21
+	WORD $0xad0046b0 // stp q16, q17, [x21, #0]
+	WORD $0x3d800ab2 // str q18, [x21, #32]
+	WORD $0xbd0032b3 // str s19, [x21, #48]
+	TBZ $3, R20, part1835
+	WORD $0xfd001ab3 // str d19, [x21, #48]
+	TBZ $2, R20, part1835
+	ADD $56, R21, R22
+	WORD $0x4d0082d3 // st1 {v19.s}[2], [x22]
+
+part1835:
+	ADD R19, R21, R21
+	WORD $0xad0056b4 // stp q20, q21, [x21, #0]
+	WORD $0x3d800ab6 // str q22, [x21, #32]
+	WORD $0xbd0032b7 // str s23, [x21, #48]
+	TBZ $3, R20, part1845
+	WORD $0xfd001ab7 // str d23, [x21, #48]
+	TBZ $2, R20, part1845
+	ADD $56, R21, R20
+	WORD $0x4d008297 // st1 {v23.s}[2], [x20]
+
+part1845:
+	ADD R19, R21, R21
+	B done23
+
+skip24:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip28
+	ADD R16, R7, R20
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
+	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
+	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
+	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
+
+skip28:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip29
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
+	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
+	WORD $0x4e38d694 // fadd v20.4s, v20.4s, v24.4s
+	WORD $0x4e39d6b5 // fadd v21.4s, v21.4s, v25.4s
+	WORD $0x4e3ad6d6 // fadd v22.4s, v22.4s, v26.4s
+	WORD $0x4e3bd6f7 // fadd v23.4s, v23.4s, v27.4s
+
+skip29:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip30
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6eb2e719 // fcmgt v25.4s, v24.4s, v18.4s
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6eb3e719 // fcmgt v25.4s, v24.4s, v19.4s
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+	WORD $0x6eb4e719 // fcmgt v25.4s, v24.4s, v20.4s
+	WORD $0x4e781e94 // bic v20.16b, v20.16b, v24.16b
+	WORD $0x6eb91f14 // bit v20.16b, v24.16b, v25.16b
+	WORD $0x6eb5e719 // fcmgt v25.4s, v24.4s, v21.4s
+	WORD $0x4e781eb5 // bic v21.16b, v21.16b, v24.16b
+	WORD $0x6eb91f15 // bit v21.16b, v24.16b, v25.16b
+	WORD $0x6eb6e719 // fcmgt v25.4s, v24.4s, v22.4s
+	WORD $0x4e781ed6 // bic v22.16b, v22.16b, v24.16b
+	WORD $0x6eb91f16 // bit v22.16b, v24.16b, v25.16b
+	WORD $0x6eb7e719 // fcmgt v25.4s, v24.4s, v23.4s
+	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
+	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
+
+skip30:
 	ADD R16, R7, R20
 	WORD $0x4c932280 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x20], x19
 	WORD $0x4c932284 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x20], x19
@@ -1343,7 +2059,7 @@ skip27:
 	WORD $0x4c932290 // st1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x20], x19
 	WORD $0x4c932294 // st1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x20], x19
 
-done20:
+done23:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $64, R16, R16
@@ -1361,13 +2077,13 @@ done20:
 
 skip2:
 	CMP $5, R6
-	BNE skip28
+	BNE skip31
 	// 5 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row29:
+row32:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -1383,7 +2099,7 @@ row29:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel30:
+panel33:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
@@ -1402,13 +2118,13 @@ panel30:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip31
+	BEQ skip34
 	MOVD sweep_leftStep(R0), R20
 	CMP $4, R20
-	BNE skip33
+	BNE skip36
 	MOVD 0(R19), R20
 
-adjacent34:
+adjacent37:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -1603,37 +2319,37 @@ adjacent34:
 	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap35
+	BHS wrap38
 	CMP R1, R19
-	BNE adjacent34
-	B done36
+	BNE adjacent37
+	B done39
 
-wrap35:
+wrap38:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent34
+	BNE adjacent37
 
-done36:
-	B rest32
+done39:
+	B rest35
 
-skip33:
+skip36:
 	SUB R10, R11, R20
 	CMP $4, R20
-	BNE apart37
+	BNE apart40
 	SUB R11, R12, R20
 	CMP $4, R20
-	BNE apart37
+	BNE apart40
 	SUB R12, R13, R20
 	CMP $4, R20
-	BNE apart37
+	BNE apart40
 	SUB R13, R14, R20
 	CMP $4, R20
-	BNE apart37
+	BNE apart40
 
-interleaved38:
+interleaved41:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
 	WORD $0x3cf4695c // ldr q28, [x10, x20]
@@ -1822,242 +2538,6 @@ interleaved38:
 	WORD $0x4f9d1331 // fmla v17.4s, v25.4s, v29.s[0]
 	WORD $0x4f9d1352 // fmla v18.4s, v26.4s, v29.s[0]
 	WORD $0x4f9d1373 // fmla v19.4s, v27.4s, v29.s[0]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R19, R19
-	CMP R4, R3
-	BHS wrap39
-	CMP R1, R19
-	BNE interleaved38
-	B done40
-
-wrap39:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R19
-	BNE interleaved38
-
-done40:
-	B rest32
-
-apart37:
-
-scattered41:
-	LDP 0(R19), (R20, R21)
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	LDP 16(R19), (R20, R21)
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	LDP 32(R19), (R20, R21)
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	LDP 48(R19), (R20, R21)
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -2065,7 +2545,7 @@ scattered41:
 	CMP R4, R3
 	BHS wrap42
 	CMP R1, R19
-	BNE scattered41
+	BNE interleaved41
 	B done43
 
 wrap42:
@@ -2074,18 +2554,254 @@ wrap42:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered41
+	BNE interleaved41
 
 done43:
+	B rest35
 
-rest32:
+apart40:
 
-skip31:
+scattered44:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1310 // fmla v16.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1331 // fmla v17.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap45
+	CMP R1, R19
+	BNE scattered44
+	B done46
+
+wrap45:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE scattered44
+
+done46:
+
+rest35:
+
+skip34:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip44
+	CBZ R20, skip47
 
-single45:
+single48:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -2114,27 +2830,27 @@ single45:
 	WORD $0x4f9c1352 // fmla v18.4s, v26.4s, v28.s[0]
 	WORD $0x4f9c1373 // fmla v19.4s, v27.4s, v28.s[0]
 	SUBS $1, R20, R20
-	BGT single45
+	BGT single48
 
-skip44:
+skip47:
 	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip47
+	CBZ R17, skip50
 	MOVD sweep_outRow(R0), R17
 	MOVD sweep_lanes(R0), R19
 	LSL $2, R19, R19
 	MOVBU sweep_add(R0), R20
-	CBZ R20, skip48
+	CBZ R20, skip51
 	ADD R15, R7, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2057
+	TBZ $3, R19, part2770
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2057
+	TBZ $2, R19, part2770
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2057:
+part2770:
 	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -2143,13 +2859,13 @@ part2057:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2071
+	TBZ $3, R19, part2784
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2071
+	TBZ $2, R19, part2784
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2071:
+part2784:
 	ADD R17, R20, R20
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -2158,13 +2874,13 @@ part2071:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2085
+	TBZ $3, R19, part2798
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2085
+	TBZ $2, R19, part2798
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2085:
+part2798:
 	ADD R17, R20, R20
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
@@ -2173,13 +2889,13 @@ part2085:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2099
+	TBZ $3, R19, part2812
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2099
+	TBZ $2, R19, part2812
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2099:
+part2812:
 	ADD R17, R20, R20
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
@@ -2188,216 +2904,33 @@ part2099:
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0x3dc00a9a // ldr q26, [x20, #32]
 	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2113
+	TBZ $3, R19, part2826
 	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2113
+	TBZ $2, R19, part2826
 	ADD $56, R20, R21
 	WORD $0x4d4082bb // ld1 {v27.s}[2], [x21]
 
-part2113:
+part2826:
 	ADD R17, R20, R20
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
-	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
-	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
-
-skip48:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip49
-	ADD R15, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xbd40329b // ldr s27, [x20, #48]
-	TBZ $3, R19, part2131
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	TBZ $2, R19, part2131
-	ADD $56, R20, R20
-	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
-
-part2131:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
-	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
-	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
-	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
-
-skip49:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip50
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
-	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
-	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
-	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
-	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
-	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
-	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
-	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
-	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
-	WORD $0x6eb2e719 // fcmgt v25.4s, v24.4s, v18.4s
-	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
-	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
-	WORD $0x6eb3e719 // fcmgt v25.4s, v24.4s, v19.4s
-	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
-	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
-
-skip50:
-	ADD R15, R7, R20
-	WORD $0xad000680 // stp q0, q1, [x20, #0]
-	WORD $0x3d800a82 // str q2, [x20, #32]
-	WORD $0xbd003283 // str s3, [x20, #48]
-	TBZ $3, R19, part2227
-	WORD $0xfd001a83 // str d3, [x20, #48]
-	TBZ $2, R19, part2227
-	ADD $56, R20, R21
-	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
-
-part2227:
-	ADD R17, R20, R20
-	WORD $0xad001684 // stp q4, q5, [x20, #0]
-	WORD $0x3d800a86 // str q6, [x20, #32]
-	WORD $0xbd003287 // str s7, [x20, #48]
-	TBZ $3, R19, part2237
-	WORD $0xfd001a87 // str d7, [x20, #48]
-	TBZ $2, R19, part2237
-	ADD $56, R20, R21
-	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
-
-part2237:
-	ADD R17, R20, R20
-	WORD $0xad002688 // stp q8, q9, [x20, #0]
-	WORD $0x3d800a8a // str q10, [x20, #32]
-	WORD $0xbd00328b // str s11, [x20, #48]
-	TBZ $3, R19, part2247
-	WORD $0xfd001a8b // str d11, [x20, #48]
-	TBZ $2, R19, part2247
-	ADD $56, R20, R21
-	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
-
-part2247:
-	ADD R17, R20, R20
-	WORD $0xad00368c // stp q12, q13, [x20, #0]
-	WORD $0x3d800a8e // str q14, [x20, #32]
-	WORD $0xbd00328f // str s15, [x20, #48]
-	TBZ $3, R19, part2257
-	WORD $0xfd001a8f // str d15, [x20, #48]
-	TBZ $2, R19, part2257
-	ADD $56, R20, R21
-	WORD $0x4d0082af // st1 {v15.s}[2], [x21]
-
-part2257:
-	ADD R17, R20, R20
-	WORD $0xad004690 // stp q16, q17, [x20, #0]
-	WORD $0x3d800a92 // str q18, [x20, #32]
-	WORD $0xbd003293 // str s19, [x20, #48]
-	TBZ $3, R19, part2267
-	WORD $0xfd001a93 // str d19, [x20, #48]
-	TBZ $2, R19, part2267
-	ADD $56, R20, R19
-	WORD $0x4d008273 // st1 {v19.s}[2], [x19]
-
-part2267:
-	ADD R17, R20, R20
-	B done46
-
-skip47:
-	MOVD sweep_outRow(R0), R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip51
-	ADD R15, R7, R19
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
 	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
 	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
 	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
 	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
 
 skip51:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip52
-	ADD R15, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip52
+	ADD R15, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xbd40329b // ldr s27, [x20, #48]
+	TBZ $3, R19, part2844
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	TBZ $2, R19, part2844
+	ADD $56, R20, R20
+	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
+
+part2844:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -2420,8 +2953,8 @@ skip51:
 	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
 
 skip52:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip53
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip53
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -2486,6 +3019,189 @@ skip52:
 	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
 
 skip53:
+	ADD R15, R7, R20
+	WORD $0xad000680 // stp q0, q1, [x20, #0]
+	WORD $0x3d800a82 // str q2, [x20, #32]
+	WORD $0xbd003283 // str s3, [x20, #48]
+	TBZ $3, R19, part2940
+	WORD $0xfd001a83 // str d3, [x20, #48]
+	TBZ $2, R19, part2940
+	ADD $56, R20, R21
+	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
+
+part2940:
+	ADD R17, R20, R20
+	WORD $0xad001684 // stp q4, q5, [x20, #0]
+	WORD $0x3d800a86 // str q6, [x20, #32]
+	WORD $0xbd003287 // str s7, [x20, #48]
+	TBZ $3, R19, part2950
+	WORD $0xfd001a87 // str d7, [x20, #48]
+	TBZ $2, R19, part2950
+	ADD $56, R20, R21
+	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
+
+part2950:
+	ADD R17, R20, R20
+	WORD $0xad002688 // stp q8, q9, [x20, #0]
+	WORD $0x3d800a8a // str q10, [x20, #32]
+	WORD $0xbd00328b // str s11, [x20, #48]
+	TBZ $3, R19, part2960
+	WORD $0xfd001a8b // str d11, [x20, #48]
+	TBZ $2, R19, part2960
+	ADD $56, R20, R21
+	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
+
+part2960:
+	ADD R17, R20, R20
+	WORD $0xad00368c // stp q12, q13, [x20, #0]
+	WORD $0x3d800a8e // str q14, [x20, #32]
+	WORD $0xbd00328f // str s15, [x20, #48]
+	TBZ $3, R19, part2970
+	WORD $0xfd001a8f // str d15, [x20, #48]
+	TBZ $2, R19, part2970
+	ADD $56, R20, R21
+	WORD $0x4d0082af // st1 {v15.s}[2], [x21]
+
+part2970:
+	ADD R17, R20, R20
+	WORD $0xad004690 // stp q16, q17, [x20, #0]
+	WORD $0x3d800a92 // str q18, [x20, #32]
+	WORD $0xbd003293 // str s19, [x20, #48]
+	TBZ $3, R19, part2980
+	WORD $0xfd001a93 // str d19, [x20, #48]
+	TBZ $2, R19, part2980
+	ADD $56, R20, R19
+	WORD $0x4d008273 // st1 {v19.s}[2], [x19]
+
+part2980:
+	ADD R17, R20, R20
+	B done49
+
+skip50:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip54
+	ADD R15, R7, R19
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
+	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
+
+skip54:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip55
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+	WORD $0x4e38d610 // fadd v16.4s, v16.4s, v24.4s
+	WORD $0x4e39d631 // fadd v17.4s, v17.4s, v25.4s
+	WORD $0x4e3ad652 // fadd v18.4s, v18.4s, v26.4s
+	WORD $0x4e3bd673 // fadd v19.4s, v19.4s, v27.4s
+
+skip55:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip56
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6eb2e719 // fcmgt v25.4s, v24.4s, v18.4s
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6eb3e719 // fcmgt v25.4s, v24.4s, v19.4s
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+
+skip56:
 	ADD R15, R7, R19
 	WORD $0x4c912260 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x19], x17
 	WORD $0x4c912264 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x19], x17
@@ -2493,31 +3209,31 @@ skip53:
 	WORD $0x4c91226c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x19], x17
 	WORD $0x4c912270 // st1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x19], x17
 
-done46:
+done49:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $64, R15, R15
 	SUBS $1, R16, R16
-	BGT panel30
+	BGT panel33
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row29
+	BGT row32
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip28:
+skip31:
 	CMP $4, R6
-	BNE skip54
+	BNE skip57
 	// 4 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row55:
+row58:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -2531,7 +3247,7 @@ row55:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel56:
+panel59:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
@@ -2547,13 +3263,13 @@ panel56:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip57
+	BEQ skip60
 	MOVD sweep_leftStep(R0), R19
 	CMP $4, R19
-	BNE skip59
+	BNE skip62
 	MOVD 0(R17), R19
 
-adjacent60:
+adjacent63:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -2714,34 +3430,34 @@ adjacent60:
 	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap61
+	BHS wrap64
 	CMP R1, R17
-	BNE adjacent60
-	B done62
+	BNE adjacent63
+	B done65
 
-wrap61:
+wrap64:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent60
+	BNE adjacent63
 
-done62:
-	B rest58
+done65:
+	B rest61
 
-skip59:
+skip62:
 	SUB R10, R11, R19
 	CMP $4, R19
-	BNE apart63
+	BNE apart66
 	SUB R11, R12, R19
 	CMP $4, R19
-	BNE apart63
+	BNE apart66
 	SUB R12, R13, R19
 	CMP $4, R19
-	BNE apart63
+	BNE apart66
 
-interleaved64:
+interleaved67:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
 	WORD $0x3cf3695c // ldr q28, [x10, x19]
@@ -2890,202 +3606,6 @@ interleaved64:
 	WORD $0x4fbc1b2d // fmla v13.4s, v25.4s, v28.s[3]
 	WORD $0x4fbc1b4e // fmla v14.4s, v26.4s, v28.s[3]
 	WORD $0x4fbc1b6f // fmla v15.4s, v27.4s, v28.s[3]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R17, R17
-	CMP R4, R3
-	BHS wrap65
-	CMP R1, R17
-	BNE interleaved64
-	B done66
-
-wrap65:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R17
-	BNE interleaved64
-
-done66:
-	B rest58
-
-apart63:
-
-scattered67:
-	LDP 0(R17), (R19, R20)
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	LDP 16(R17), (R19, R20)
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	LDP 32(R17), (R19, R20)
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	LDP 48(R17), (R19, R20)
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
-	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
-	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
-	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -3093,7 +3613,7 @@ scattered67:
 	CMP R4, R3
 	BHS wrap68
 	CMP R1, R17
-	BNE scattered67
+	BNE interleaved67
 	B done69
 
 wrap68:
@@ -3102,18 +3622,214 @@ wrap68:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered67
+	BNE interleaved67
 
 done69:
+	B rest61
 
-rest58:
+apart66:
 
-skip57:
+scattered70:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1325 // fmla v5.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
+	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1308 // fmla v8.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1329 // fmla v9.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
+	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f130c // fmla v12.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132d // fmla v13.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
+	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap71
+	CMP R1, R17
+	BNE scattered70
+	B done72
+
+wrap71:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE scattered70
+
+done72:
+
+rest61:
+
+skip60:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip70
+	CBZ R19, skip73
 
-single71:
+single74:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -3137,27 +3853,27 @@ single71:
 	WORD $0x4f9f134e // fmla v14.4s, v26.4s, v31.s[0]
 	WORD $0x4f9f136f // fmla v15.4s, v27.4s, v31.s[0]
 	SUBS $1, R19, R19
-	BGT single71
+	BGT single74
 
-skip70:
+skip73:
 	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip73
+	CBZ R16, skip76
 	MOVD sweep_outRow(R0), R16
 	MOVD sweep_lanes(R0), R17
 	LSL $2, R17, R17
 	MOVBU sweep_add(R0), R19
-	CBZ R19, skip74
+	CBZ R19, skip77
 	ADD R14, R7, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3043
+	TBZ $3, R17, part3756
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3043
+	TBZ $2, R17, part3756
 	ADD $56, R19, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part3043:
+part3756:
 	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -3166,13 +3882,13 @@ part3043:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3057
+	TBZ $3, R17, part3770
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3057
+	TBZ $2, R17, part3770
 	ADD $56, R19, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part3057:
+part3770:
 	ADD R16, R19, R19
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -3181,13 +3897,13 @@ part3057:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3071
+	TBZ $3, R17, part3784
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3071
+	TBZ $2, R17, part3784
 	ADD $56, R19, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part3071:
+part3784:
 	ADD R16, R19, R19
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
@@ -3196,184 +3912,33 @@ part3071:
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0x3dc00a7a // ldr q26, [x19, #32]
 	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3085
+	TBZ $3, R17, part3798
 	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3085
+	TBZ $2, R17, part3798
 	ADD $56, R19, R20
 	WORD $0x4d40829b // ld1 {v27.s}[2], [x20]
 
-part3085:
+part3798:
 	ADD R16, R19, R19
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-
-skip74:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip75
-	ADD R14, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xbd40327b // ldr s27, [x19, #48]
-	TBZ $3, R17, part3103
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	TBZ $2, R17, part3103
-	ADD $56, R19, R19
-	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
-
-part3103:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
-
-skip75:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip76
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
-	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
-	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
-
-skip76:
-	ADD R14, R7, R19
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0x3d800a62 // str q2, [x19, #32]
-	WORD $0xbd003263 // str s3, [x19, #48]
-	TBZ $3, R17, part3183
-	WORD $0xfd001a63 // str d3, [x19, #48]
-	TBZ $2, R17, part3183
-	ADD $56, R19, R20
-	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
-
-part3183:
-	ADD R16, R19, R19
-	WORD $0xad001664 // stp q4, q5, [x19, #0]
-	WORD $0x3d800a66 // str q6, [x19, #32]
-	WORD $0xbd003267 // str s7, [x19, #48]
-	TBZ $3, R17, part3193
-	WORD $0xfd001a67 // str d7, [x19, #48]
-	TBZ $2, R17, part3193
-	ADD $56, R19, R20
-	WORD $0x4d008287 // st1 {v7.s}[2], [x20]
-
-part3193:
-	ADD R16, R19, R19
-	WORD $0xad002668 // stp q8, q9, [x19, #0]
-	WORD $0x3d800a6a // str q10, [x19, #32]
-	WORD $0xbd00326b // str s11, [x19, #48]
-	TBZ $3, R17, part3203
-	WORD $0xfd001a6b // str d11, [x19, #48]
-	TBZ $2, R17, part3203
-	ADD $56, R19, R20
-	WORD $0x4d00828b // st1 {v11.s}[2], [x20]
-
-part3203:
-	ADD R16, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0x3d800a6e // str q14, [x19, #32]
-	WORD $0xbd00326f // str s15, [x19, #48]
-	TBZ $3, R17, part3213
-	WORD $0xfd001a6f // str d15, [x19, #48]
-	TBZ $2, R17, part3213
-	ADD $56, R19, R17
-	WORD $0x4d00822f // st1 {v15.s}[2], [x17]
-
-part3213:
-	ADD R16, R19, R19
-	B done72
-
-skip73:
-	MOVD sweep_outRow(R0), R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip77
-	ADD R14, R7, R17
-	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
 
 skip77:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip78
-	ADD R14, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip78
+	ADD R14, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xbd40327b // ldr s27, [x19, #48]
+	TBZ $3, R17, part3816
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	TBZ $2, R17, part3816
+	ADD $56, R19, R19
+	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
+
+part3816:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -3392,8 +3957,8 @@ skip77:
 	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
 
 skip78:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip79
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip79
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -3446,37 +4011,188 @@ skip78:
 	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
 
 skip79:
+	ADD R14, R7, R19
+	WORD $0xad000660 // stp q0, q1, [x19, #0]
+	WORD $0x3d800a62 // str q2, [x19, #32]
+	WORD $0xbd003263 // str s3, [x19, #48]
+	TBZ $3, R17, part3896
+	WORD $0xfd001a63 // str d3, [x19, #48]
+	TBZ $2, R17, part3896
+	ADD $56, R19, R20
+	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
+
+part3896:
+	ADD R16, R19, R19
+	WORD $0xad001664 // stp q4, q5, [x19, #0]
+	WORD $0x3d800a66 // str q6, [x19, #32]
+	WORD $0xbd003267 // str s7, [x19, #48]
+	TBZ $3, R17, part3906
+	WORD $0xfd001a67 // str d7, [x19, #48]
+	TBZ $2, R17, part3906
+	ADD $56, R19, R20
+	WORD $0x4d008287 // st1 {v7.s}[2], [x20]
+
+part3906:
+	ADD R16, R19, R19
+	WORD $0xad002668 // stp q8, q9, [x19, #0]
+	WORD $0x3d800a6a // str q10, [x19, #32]
+	WORD $0xbd00326b // str s11, [x19, #48]
+	TBZ $3, R17, part3916
+	WORD $0xfd001a6b // str d11, [x19, #48]
+	TBZ $2, R17, part3916
+	ADD $56, R19, R20
+	WORD $0x4d00828b // st1 {v11.s}[2], [x20]
+
+part3916:
+	ADD R16, R19, R19
+	WORD $0xad00366c // stp q12, q13, [x19, #0]
+	WORD $0x3d800a6e // str q14, [x19, #32]
+	WORD $0xbd00326f // str s15, [x19, #48]
+	TBZ $3, R17, part3926
+	WORD $0xfd001a6f // str d15, [x19, #48]
+	TBZ $2, R17, part3926
+	ADD $56, R19, R17
+	WORD $0x4d00822f // st1 {v15.s}[2], [x17]
+
+part3926:
+	ADD R16, R19, R19
+	B done75
+
+skip76:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip80
+	ADD R14, R7, R17
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+
+skip80:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip81
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e3bd5ef // fadd v15.4s, v15.4s, v27.4s
+
+skip81:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip82
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+
+skip82:
 	ADD R14, R7, R17
 	WORD $0x4c902220 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x17], x16
 	WORD $0x4c902224 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x17], x16
 	WORD $0x4c902228 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x17], x16
 	WORD $0x4c90222c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x17], x16
 
-done72:
+done75:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $64, R14, R14
 	SUBS $1, R15, R15
-	BGT panel56
+	BGT panel59
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row55
+	BGT row58
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip54:
+skip57:
 	CMP $3, R6
-	BNE skip80
+	BNE skip83
 	// 3 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row81:
+row84:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -3488,7 +4204,7 @@ row81:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel82:
+panel85:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
@@ -3502,13 +4218,13 @@ panel82:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip83
+	BEQ skip86
 	MOVD sweep_leftStep(R0), R17
 	CMP $4, R17
-	BNE skip85
+	BNE skip88
 	MOVD 0(R16), R17
 
-adjacent86:
+adjacent89:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -3635,25 +4351,25 @@ adjacent86:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap87
+	BHS wrap90
 	CMP R1, R16
-	BNE adjacent86
-	B done88
+	BNE adjacent89
+	B done91
 
-wrap87:
+wrap90:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent86
+	BNE adjacent89
 
-done88:
-	B rest84
+done91:
+	B rest87
 
-skip85:
+skip88:
 
-scattered89:
+scattered92:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc221f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -3791,29 +4507,29 @@ scattered89:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap90
+	BHS wrap93
 	CMP R1, R16
-	BNE scattered89
-	B done91
+	BNE scattered92
+	B done94
 
-wrap90:
+wrap93:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered89
+	BNE scattered92
 
-done91:
+done94:
 
-rest84:
+rest87:
 
-skip83:
+skip86:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip92
+	CBZ R17, skip95
 
-single93:
+single96:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc221f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -3832,27 +4548,27 @@ single93:
 	WORD $0x4f9e134a // fmla v10.4s, v26.4s, v30.s[0]
 	WORD $0x4f9e136b // fmla v11.4s, v27.4s, v30.s[0]
 	SUBS $1, R17, R17
-	BGT single93
+	BGT single96
 
-skip92:
+skip95:
 	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip95
+	CBZ R15, skip98
 	MOVD sweep_outRow(R0), R15
 	MOVD sweep_lanes(R0), R16
 	LSL $2, R16, R16
 	MOVBU sweep_add(R0), R17
-	CBZ R17, skip96
+	CBZ R17, skip99
 	ADD R13, R7, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part3707
+	TBZ $3, R16, part4420
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part3707
+	TBZ $2, R16, part4420
 	ADD $56, R17, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part3707:
+part4420:
 	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -3861,13 +4577,13 @@ part3707:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part3721
+	TBZ $3, R16, part4434
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part3721
+	TBZ $2, R16, part4434
 	ADD $56, R17, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part3721:
+part4434:
 	ADD R15, R17, R17
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
@@ -3876,152 +4592,33 @@ part3721:
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0x3dc00a3a // ldr q26, [x17, #32]
 	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part3735
+	TBZ $3, R16, part4448
 	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part3735
+	TBZ $2, R16, part4448
 	ADD $56, R17, R19
 	WORD $0x4d40827b // ld1 {v27.s}[2], [x19]
 
-part3735:
+part4448:
 	ADD R15, R17, R17
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-
-skip96:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip97
-	ADD R13, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0xbd40323b // ldr s27, [x17, #48]
-	TBZ $3, R16, part3753
-	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	TBZ $2, R16, part3753
-	ADD $56, R17, R17
-	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
-
-part3753:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
-	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
-
-skip97:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip98
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-
-skip98:
-	ADD R13, R7, R17
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0x3d800a22 // str q2, [x17, #32]
-	WORD $0xbd003223 // str s3, [x17, #48]
-	TBZ $3, R16, part3817
-	WORD $0xfd001a23 // str d3, [x17, #48]
-	TBZ $2, R16, part3817
-	ADD $56, R17, R19
-	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
-
-part3817:
-	ADD R15, R17, R17
-	WORD $0xad001624 // stp q4, q5, [x17, #0]
-	WORD $0x3d800a26 // str q6, [x17, #32]
-	WORD $0xbd003227 // str s7, [x17, #48]
-	TBZ $3, R16, part3827
-	WORD $0xfd001a27 // str d7, [x17, #48]
-	TBZ $2, R16, part3827
-	ADD $56, R17, R19
-	WORD $0x4d008267 // st1 {v7.s}[2], [x19]
-
-part3827:
-	ADD R15, R17, R17
-	WORD $0xad002628 // stp q8, q9, [x17, #0]
-	WORD $0x3d800a2a // str q10, [x17, #32]
-	WORD $0xbd00322b // str s11, [x17, #48]
-	TBZ $3, R16, part3837
-	WORD $0xfd001a2b // str d11, [x17, #48]
-	TBZ $2, R16, part3837
-	ADD $56, R17, R16
-	WORD $0x4d00820b // st1 {v11.s}[2], [x16]
-
-part3837:
-	ADD R15, R17, R17
-	B done94
-
-skip95:
-	MOVD sweep_outRow(R0), R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip99
-	ADD R13, R7, R16
-	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
 	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
 
 skip99:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip100
-	ADD R13, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip100
+	ADD R13, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0xbd40323b // ldr s27, [x17, #48]
+	TBZ $3, R16, part4466
+	WORD $0xfd401a3b // ldr d27, [x17, #48]
+	TBZ $2, R16, part4466
+	ADD $56, R17, R17
+	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
+
+part4466:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -4036,8 +4633,8 @@ skip99:
 	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
 
 skip100:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip101
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip101
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -4078,36 +4675,155 @@ skip100:
 	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
 skip101:
+	ADD R13, R7, R17
+	WORD $0xad000620 // stp q0, q1, [x17, #0]
+	WORD $0x3d800a22 // str q2, [x17, #32]
+	WORD $0xbd003223 // str s3, [x17, #48]
+	TBZ $3, R16, part4530
+	WORD $0xfd001a23 // str d3, [x17, #48]
+	TBZ $2, R16, part4530
+	ADD $56, R17, R19
+	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
+
+part4530:
+	ADD R15, R17, R17
+	WORD $0xad001624 // stp q4, q5, [x17, #0]
+	WORD $0x3d800a26 // str q6, [x17, #32]
+	WORD $0xbd003227 // str s7, [x17, #48]
+	TBZ $3, R16, part4540
+	WORD $0xfd001a27 // str d7, [x17, #48]
+	TBZ $2, R16, part4540
+	ADD $56, R17, R19
+	WORD $0x4d008267 // st1 {v7.s}[2], [x19]
+
+part4540:
+	ADD R15, R17, R17
+	WORD $0xad002628 // stp q8, q9, [x17, #0]
+	WORD $0x3d800a2a // str q10, [x17, #32]
+	WORD $0xbd00322b // str s11, [x17, #48]
+	TBZ $3, R16, part4550
+	WORD $0xfd001a2b // str d11, [x17, #48]
+	TBZ $2, R16, part4550
+	ADD $56, R17, R16
+	WORD $0x4d00820b // st1 {v11.s}[2], [x16]
+
+part4550:
+	ADD R15, R17, R17
+	B done97
+
+skip98:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip102
+	ADD R13, R7, R16
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+
+skip102:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip103
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e3ad54a // fadd v10.4s, v10.4s, v26.4s
+	WORD $0x4e3bd56b // fadd v11.4s, v11.4s, v27.4s
+
+skip103:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip104
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip104:
 	ADD R13, R7, R16
 	WORD $0x4c8f2200 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x16], x15
 	WORD $0x4c8f2204 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x16], x15
 	WORD $0x4c8f2208 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x16], x15
 
-done94:
+done97:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $64, R13, R13
 	SUBS $1, R14, R14
-	BGT panel82
+	BGT panel85
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row81
+	BGT row84
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip80:
+skip83:
 	CMP $2, R6
-	BNE skip102
+	BNE skip105
 	// 2 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row103:
+row106:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -4117,7 +4833,7 @@ row103:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel104:
+panel107:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
@@ -4128,13 +4844,13 @@ panel104:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip105
+	BEQ skip108
 	MOVD sweep_leftStep(R0), R16
 	CMP $4, R16
-	BNE skip107
+	BNE skip110
 	MOVD 0(R15), R16
 
-adjacent108:
+adjacent111:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -4227,25 +4943,25 @@ adjacent108:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap109
+	BHS wrap112
 	CMP R1, R15
-	BNE adjacent108
-	B done110
+	BNE adjacent111
+	B done113
 
-wrap109:
+wrap112:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent108
+	BNE adjacent111
 
-done110:
-	B rest106
+done113:
+	B rest109
 
-skip107:
+skip110:
 
-scattered111:
+scattered114:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc221d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -4343,29 +5059,29 @@ scattered111:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap112
+	BHS wrap115
 	CMP R1, R15
-	BNE scattered111
-	B done113
+	BNE scattered114
+	B done116
 
-wrap112:
+wrap115:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered111
+	BNE scattered114
 
-done113:
+done116:
 
-rest106:
+rest109:
 
-skip105:
+skip108:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip114
+	CBZ R16, skip117
 
-single115:
+single118:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc221d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -4379,27 +5095,27 @@ single115:
 	WORD $0x4f9d1346 // fmla v6.4s, v26.4s, v29.s[0]
 	WORD $0x4f9d1367 // fmla v7.4s, v27.4s, v29.s[0]
 	SUBS $1, R16, R16
-	BGT single115
+	BGT single118
 
-skip114:
+skip117:
 	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip117
+	CBZ R14, skip120
 	MOVD sweep_outRow(R0), R14
 	MOVD sweep_lanes(R0), R15
 	LSL $2, R15, R15
 	MOVBU sweep_add(R0), R16
-	CBZ R16, skip118
+	CBZ R16, skip121
 	ADD R12, R7, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part4225
+	TBZ $3, R15, part4938
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part4225
+	TBZ $2, R15, part4938
 	ADD $56, R16, R17
 	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-part4225:
+part4938:
 	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
@@ -4408,120 +5124,33 @@ part4225:
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0x3dc00a1a // ldr q26, [x16, #32]
 	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part4239
+	TBZ $3, R15, part4952
 	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part4239
+	TBZ $2, R15, part4952
 	ADD $56, R16, R17
 	WORD $0x4d40823b // ld1 {v27.s}[2], [x17]
 
-part4239:
+part4952:
 	ADD R14, R16, R16
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-
-skip118:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip119
-	ADD R12, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0xbd40321b // ldr s27, [x16, #48]
-	TBZ $3, R15, part4257
-	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	TBZ $2, R15, part4257
-	ADD $56, R16, R16
-	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
-
-part4257:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
-	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
-
-skip119:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip120
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-
-skip120:
-	ADD R12, R7, R16
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0x3d800a02 // str q2, [x16, #32]
-	WORD $0xbd003203 // str s3, [x16, #48]
-	TBZ $3, R15, part4305
-	WORD $0xfd001a03 // str d3, [x16, #48]
-	TBZ $2, R15, part4305
-	ADD $56, R16, R17
-	WORD $0x4d008223 // st1 {v3.s}[2], [x17]
-
-part4305:
-	ADD R14, R16, R16
-	WORD $0xad001604 // stp q4, q5, [x16, #0]
-	WORD $0x3d800a06 // str q6, [x16, #32]
-	WORD $0xbd003207 // str s7, [x16, #48]
-	TBZ $3, R15, part4315
-	WORD $0xfd001a07 // str d7, [x16, #48]
-	TBZ $2, R15, part4315
-	ADD $56, R16, R15
-	WORD $0x4d0081e7 // st1 {v7.s}[2], [x15]
-
-part4315:
-	ADD R14, R16, R16
-	B done116
-
-skip117:
-	MOVD sweep_outRow(R0), R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip121
-	ADD R12, R7, R15
-	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
 	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
 
 skip121:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip122
-	ADD R12, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip122
+	ADD R12, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0xbd40321b // ldr s27, [x16, #48]
+	TBZ $3, R15, part4970
+	WORD $0xfd401a1b // ldr d27, [x16, #48]
+	TBZ $2, R15, part4970
+	ADD $56, R16, R16
+	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
+
+part4970:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -4532,8 +5161,8 @@ skip121:
 	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
 
 skip122:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip123
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip123
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -4562,33 +5191,120 @@ skip122:
 	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
 skip123:
+	ADD R12, R7, R16
+	WORD $0xad000600 // stp q0, q1, [x16, #0]
+	WORD $0x3d800a02 // str q2, [x16, #32]
+	WORD $0xbd003203 // str s3, [x16, #48]
+	TBZ $3, R15, part5018
+	WORD $0xfd001a03 // str d3, [x16, #48]
+	TBZ $2, R15, part5018
+	ADD $56, R16, R17
+	WORD $0x4d008223 // st1 {v3.s}[2], [x17]
+
+part5018:
+	ADD R14, R16, R16
+	WORD $0xad001604 // stp q4, q5, [x16, #0]
+	WORD $0x3d800a06 // str q6, [x16, #32]
+	WORD $0xbd003207 // str s7, [x16, #48]
+	TBZ $3, R15, part5028
+	WORD $0xfd001a07 // str d7, [x16, #48]
+	TBZ $2, R15, part5028
+	ADD $56, R16, R15
+	WORD $0x4d0081e7 // st1 {v7.s}[2], [x15]
+
+part5028:
+	ADD R14, R16, R16
+	B done119
+
+skip120:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip124
+	ADD R12, R7, R15
+	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+
+skip124:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip125
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e3ad4c6 // fadd v6.4s, v6.4s, v26.4s
+	WORD $0x4e3bd4e7 // fadd v7.4s, v7.4s, v27.4s
+
+skip125:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip126
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+
+skip126:
 	ADD R12, R7, R15
 	WORD $0x4c8e21e0 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x15], x14
 	WORD $0x4c8e21e4 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x15], x14
 
-done116:
+done119:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $64, R12, R12
 	SUBS $1, R13, R13
-	BGT panel104
+	BGT panel107
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row103
+	BGT row106
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip102:
+skip105:
 	// 1 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row124:
+row127:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -4596,7 +5312,7 @@ row124:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel125:
+panel128:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -4605,13 +5321,13 @@ panel125:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip126
+	BEQ skip129
 	MOVD sweep_leftStep(R0), R15
 	CMP $4, R15
-	BNE skip128
+	BNE skip131
 	MOVD 0(R14), R15
 
-adjacent129:
+adjacent132:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -4670,25 +5386,25 @@ adjacent129:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap130
+	BHS wrap133
 	CMP R1, R14
-	BNE adjacent129
-	B done131
+	BNE adjacent132
+	B done134
 
-wrap130:
+wrap133:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent129
+	BNE adjacent132
 
-done131:
-	B rest127
+done134:
+	B rest130
 
-skip128:
+skip131:
 
-scattered132:
+scattered135:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc221b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x2
 	WORD $0xbc6f695c // ldr s28, [x10, x15]
@@ -4746,29 +5462,29 @@ scattered132:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap133
+	BHS wrap136
 	CMP R1, R14
-	BNE scattered132
-	B done134
+	BNE scattered135
+	B done137
 
-wrap133:
+wrap136:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered132
+	BNE scattered135
 
-done134:
+done137:
 
-rest127:
+rest130:
 
-skip126:
+skip129:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip135
+	CBZ R15, skip138
 
-single136:
+single139:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc221b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -4777,110 +5493,55 @@ single136:
 	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
 	WORD $0x4f9c1363 // fmla v3.4s, v27.4s, v28.s[0]
 	SUBS $1, R15, R15
-	BGT single136
+	BGT single139
 
-skip135:
+skip138:
 	MOVBU sweep_partial(R0), R13
-	CBZ R13, skip138
+	CBZ R13, skip141
 	MOVD sweep_outRow(R0), R13
 	MOVD sweep_lanes(R0), R14
 	LSL $2, R14, R14
 	MOVBU sweep_add(R0), R15
-	CBZ R15, skip139
+	CBZ R15, skip142
 	ADD R11, R7, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0x3dc009fa // ldr q26, [x15, #32]
 	WORD $0xbd4031fb // ldr s27, [x15, #48]
-	TBZ $3, R14, part4596
+	TBZ $3, R14, part5309
 	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	TBZ $2, R14, part4596
+	TBZ $2, R14, part5309
 	ADD $56, R15, R16
 	WORD $0x4d40821b // ld1 {v27.s}[2], [x16]
 
-part4596:
+part5309:
 	ADD R13, R15, R15
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-
-skip139:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip140
-	ADD R11, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
-	WORD $0xbd4031fb // ldr s27, [x15, #48]
-	TBZ $3, R14, part4614
-	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	TBZ $2, R14, part4614
-	ADD $56, R15, R15
-	WORD $0x4d4081fb // ld1 {v27.s}[2], [x15]
-
-part4614:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
-
-skip140:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip141
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-
-skip141:
-	ADD R11, R7, R15
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0x3d8009e2 // str q2, [x15, #32]
-	WORD $0xbd0031e3 // str s3, [x15, #48]
-	TBZ $3, R14, part4646
-	WORD $0xfd0019e3 // str d3, [x15, #48]
-	TBZ $2, R14, part4646
-	ADD $56, R15, R14
-	WORD $0x4d0081c3 // st1 {v3.s}[2], [x14]
-
-part4646:
-	ADD R13, R15, R15
-	B done137
-
-skip138:
-	MOVD sweep_outRow(R0), R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip142
-	ADD R11, R7, R14
-	WORD $0x4ccd21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x13
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
 
 skip142:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip143
-	ADD R11, R14, R14
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0xad416dda // ldp q26, q27, [x14, #32]
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip143
+	ADD R11, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0xbd4031fb // ldr s27, [x15, #48]
+	TBZ $3, R14, part5327
+	WORD $0xfd4019fb // ldr d27, [x15, #48]
+	TBZ $2, R14, part5327
+	ADD $56, R15, R15
+	WORD $0x4d4081fb // ld1 {v27.s}[2], [x15]
+
+part5327:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
 
 skip143:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip144
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip144
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -4897,37 +5558,92 @@ skip143:
 	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
 skip144:
+	ADD R11, R7, R15
+	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
+	WORD $0x3d8009e2 // str q2, [x15, #32]
+	WORD $0xbd0031e3 // str s3, [x15, #48]
+	TBZ $3, R14, part5359
+	WORD $0xfd0019e3 // str d3, [x15, #48]
+	TBZ $2, R14, part5359
+	ADD $56, R15, R14
+	WORD $0x4d0081c3 // st1 {v3.s}[2], [x14]
+
+part5359:
+	ADD R13, R15, R15
+	B done140
+
+skip141:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip145
+	ADD R11, R7, R14
+	WORD $0x4ccd21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x13
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+
+skip145:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip146
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0xad416dda // ldp q26, q27, [x14, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e3bd463 // fadd v3.4s, v3.4s, v27.4s
+
+skip146:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip147
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip147:
 	ADD R11, R7, R14
 	WORD $0x4c8d21c0 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x14], x13
 
-done137:
+done140:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $64, R11, R11
 	SUBS $1, R12, R12
-	BGT panel125
+	BGT panel128
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row124
+	BGT row127
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
 skip1:
 	CMP $3, R6
-	BNE skip145
+	BNE skip148
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip146
+	BNE skip149
 	// 6 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row147:
+row150:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -4945,7 +5661,7 @@ row147:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel148:
+panel151:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
@@ -4966,13 +5682,13 @@ panel148:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip149
+	BEQ skip152
 	MOVD sweep_leftStep(R0), R21
 	CMP $4, R21
-	BNE skip151
+	BNE skip154
 	MOVD 0(R20), R21
 
-adjacent152:
+adjacent155:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -5153,40 +5869,40 @@ adjacent152:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap153
+	BHS wrap156
 	CMP R1, R20
-	BNE adjacent152
-	B done154
+	BNE adjacent155
+	B done157
 
-wrap153:
+wrap156:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent152
+	BNE adjacent155
 
-done154:
-	B rest150
+done157:
+	B rest153
 
-skip151:
+skip154:
 	SUB R10, R11, R21
 	CMP $4, R21
-	BNE apart155
+	BNE apart158
 	SUB R11, R12, R21
 	CMP $4, R21
-	BNE apart155
+	BNE apart158
 	SUB R12, R13, R21
 	CMP $4, R21
-	BNE apart155
+	BNE apart158
 	SUB R13, R14, R21
 	CMP $4, R21
-	BNE apart155
+	BNE apart158
 	SUB R14, R15, R21
 	CMP $4, R21
-	BNE apart155
+	BNE apart158
 
-interleaved156:
+interleaved159:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
 	WORD $0x3cf5695c // ldr q28, [x10, x21]
@@ -5359,234 +6075,6 @@ interleaved156:
 	WORD $0x4fbd130f // fmla v15.4s, v24.4s, v29.s[1]
 	WORD $0x4fbd1330 // fmla v16.4s, v25.4s, v29.s[1]
 	WORD $0x4fbd1351 // fmla v17.4s, v26.4s, v29.s[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R20, R20
-	CMP R4, R3
-	BHS wrap157
-	CMP R1, R20
-	BNE interleaved156
-	B done158
-
-wrap157:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R20
-	BNE interleaved156
-
-done158:
-	B rest150
-
-apart155:
-
-scattered159:
-	LDP 0(R20), (R21, R22)
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
-	LDP 16(R20), (R21, R22)
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
-	LDP 32(R20), (R21, R22)
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
-	LDP 48(R20), (R21, R22)
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -5594,7 +6082,7 @@ scattered159:
 	CMP R4, R3
 	BHS wrap160
 	CMP R1, R20
-	BNE scattered159
+	BNE interleaved159
 	B done161
 
 wrap160:
@@ -5603,18 +6091,246 @@ wrap160:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered159
+	BNE interleaved159
 
 done161:
+	B rest153
 
-rest150:
+apart158:
 
-skip149:
+scattered162:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d130f // fmla v15.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap163
+	CMP R1, R20
+	BNE scattered162
+	B done164
+
+wrap163:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE scattered162
+
+done164:
+
+rest153:
+
+skip152:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip162
+	CBZ R21, skip165
 
-single163:
+single166:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
 	WORD $0xbc76695c // ldr s28, [x10, x22]
@@ -5642,288 +6358,109 @@ single163:
 	WORD $0x4f9d1330 // fmla v16.4s, v25.4s, v29.s[0]
 	WORD $0x4f9d1351 // fmla v17.4s, v26.4s, v29.s[0]
 	SUBS $1, R21, R21
-	BGT single163
+	BGT single166
 
-skip162:
+skip165:
 	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip165
+	CBZ R19, skip168
 	MOVD sweep_outRow(R0), R19
 	MOVD sweep_lanes(R0), R20
 	LSL $2, R20, R20
 	MOVBU sweep_add(R0), R21
-	CBZ R21, skip166
+	CBZ R21, skip169
 	ADD R16, R7, R21
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5431
+	TBZ $3, R20, part6144
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5431
+	TBZ $2, R20, part6144
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5431:
+part6144:
 	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5443
+	TBZ $3, R20, part6156
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5443
+	TBZ $2, R20, part6156
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5443:
+part6156:
 	ADD R19, R21, R21
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5455
+	TBZ $3, R20, part6168
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5455
+	TBZ $2, R20, part6168
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5455:
+part6168:
 	ADD R19, R21, R21
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5467
+	TBZ $3, R20, part6180
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5467
+	TBZ $2, R20, part6180
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5467:
+part6180:
 	ADD R19, R21, R21
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5479
+	TBZ $3, R20, part6192
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5479
+	TBZ $2, R20, part6192
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5479:
+part6192:
 	ADD R19, R21, R21
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
 	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5491
+	TBZ $3, R20, part6204
 	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5491
+	TBZ $2, R20, part6204
 	ADD $40, R21, R22
 	WORD $0x4d4082da // ld1 {v26.s}[2], [x22]
 
-part5491:
+part6204:
 	ADD R19, R21, R21
-	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
-	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
-	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
-
-skip166:
-	MOVD sweep_bias(R0), R21
-	CBZ R21, skip167
-	ADD R16, R21, R21
-	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
-	WORD $0xbd4022ba // ldr s26, [x21, #32]
-	TBZ $3, R20, part5507
-	WORD $0xfd4012ba // ldr d26, [x21, #32]
-	TBZ $2, R20, part5507
-	ADD $40, R21, R21
-	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
-
-part5507:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
-	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
-	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
-	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
-
-skip167:
-	MOVBU sweep_relu(R0), R21
-	CBZ R21, skip168
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
-	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
-	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
-	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
-	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
-	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
-	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
-	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
-	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
-
-skip168:
-	ADD R16, R7, R21
-	WORD $0xad0006a0 // stp q0, q1, [x21, #0]
-	WORD $0xbd0022a2 // str s2, [x21, #32]
-	TBZ $3, R20, part5594
-	WORD $0xfd0012a2 // str d2, [x21, #32]
-	TBZ $2, R20, part5594
-	ADD $40, R21, R22
-	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
-
-part5594:
-	ADD R19, R21, R21
-	WORD $0xad0012a3 // stp q3, q4, [x21, #0]
-	WORD $0xbd0022a5 // str s5, [x21, #32]
-	TBZ $3, R20, part5603
-	WORD $0xfd0012a5 // str d5, [x21, #32]
-	TBZ $2, R20, part5603
-	ADD $40, R21, R22
-	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
-
-part5603:
-	ADD R19, R21, R21
-	WORD $0xad001ea6 // stp q6, q7, [x21, #0]
-	WORD $0xbd0022a8 // str s8, [x21, #32]
-	TBZ $3, R20, part5612
-	WORD $0xfd0012a8 // str d8, [x21, #32]
-	TBZ $2, R20, part5612
-	ADD $40, R21, R22
-	WORD $0x4d0082c8 // st1 {v8.s}[2], [x22]
-
-part5612:
-	ADD R19, R21, R21
-	WORD $0xad002aa9 // stp q9, q10, [x21, #0]
-	WORD $0xbd0022ab // str s11, [x21, #32]
-	TBZ $3, R20, part5621
-	WORD $0xfd0012ab // str d11, [x21, #32]
-	TBZ $2, R20, part5621
-	ADD $40, R21, R22
-	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
-
-part5621:
-	ADD R19, R21, R21
-	WORD $0xad0036ac // stp q12, q13, [x21, #0]
-	WORD $0xbd0022ae // str s14, [x21, #32]
-	TBZ $3, R20, part5630
-	WORD $0xfd0012ae // str d14, [x21, #32]
-	TBZ $2, R20, part5630
-	ADD $40, R21, R22
-	WORD $0x4d0082ce // st1 {v14.s}[2], [x22]
-
-part5630:
-	ADD R19, R21, R21
-	WORD $0xad0042af // stp q15, q16, [x21, #0]
-	WORD $0xbd0022b1 // str s17, [x21, #32]
-	TBZ $3, R20, part5639
-	WORD $0xfd0012b1 // str d17, [x21, #32]
-	TBZ $2, R20, part5639
-	ADD $40, R21, R20
-	WORD $0x4d008291 // st1 {v17.s}[2], [x20]
-
-part5639:
-	ADD R19, R21, R21
-	B done164
-
-skip165:
-	MOVD sweep_outRow(R0), R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip169
-	ADD R16, R7, R20
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
-	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
 	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
 	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
 	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
 
 skip169:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip170
-	ADD R16, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	MOVD sweep_bias(R0), R21
+	CBZ R21, skip170
+	ADD R16, R21, R21
+	WORD $0xad4066b8 // ldp q24, q25, [x21, #0]
+	WORD $0xbd4022ba // ldr s26, [x21, #32]
+	TBZ $3, R20, part6220
+	WORD $0xfd4012ba // ldr d26, [x21, #32]
+	TBZ $2, R20, part6220
+	ADD $40, R21, R21
+	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
+
+part6220:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -5944,8 +6481,8 @@ skip169:
 	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
 
 skip170:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip171
+	MOVBU sweep_relu(R0), R21
+	CBZ R21, skip171
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -6004,6 +6541,185 @@ skip170:
 	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
 
 skip171:
+	ADD R16, R7, R21
+	WORD $0xad0006a0 // stp q0, q1, [x21, #0]
+	WORD $0xbd0022a2 // str s2, [x21, #32]
+	TBZ $3, R20, part6307
+	WORD $0xfd0012a2 // str d2, [x21, #32]
+	TBZ $2, R20, part6307
+	ADD $40, R21, R22
+	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
+
+part6307:
+	ADD R19, R21, R21
+	WORD $0xad0012a3 // stp q3, q4, [x21, #0]
+	WORD $0xbd0022a5 // str s5, [x21, #32]
+	TBZ $3, R20, part6316
+	WORD $0xfd0012a5 // str d5, [x21, #32]
+	TBZ $2, R20, part6316
+	ADD $40, R21, R22
+	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
+
+part6316:
+	ADD R19, R21, R21
+	WORD $0xad001ea6 // stp q6, q7, [x21, #0]
+	WORD $0xbd0022a8 // str s8, [x21, #32]
+	TBZ $3, R20, part6325
+	WORD $0xfd0012a8 // str d8, [x21, #32]
+	TBZ $2, R20, part6325
+	ADD $40, R21, R22
+	WORD $0x4d0082c8 // st1 {v8.s}[2], [x22]
+
+part6325:
+	ADD R19, R21, R21
+	WORD $0xad002aa9 // stp q9, q10, [x21, #0]
+	WORD $0xbd0022ab // str s11, [x21, #32]
+	TBZ $3, R20, part6334
+	WORD $0xfd0012ab // str d11, [x21, #32]
+	TBZ $2, R20, part6334
+	ADD $40, R21, R22
+	WORD $0x4d0082cb // st1 {v11.s}[2], [x22]
+
+part6334:
+	ADD R19, R21, R21
+	WORD $0xad0036ac // stp q12, q13, [x21, #0]
+	WORD $0xbd0022ae // str s14, [x21, #32]
+	TBZ $3, R20, part6343
+	WORD $0xfd0012ae // str d14, [x21, #32]
+	TBZ $2, R20, part6343
+	ADD $40, R21, R22
+	WORD $0x4d0082ce // st1 {v14.s}[2], [x22]
+
+part6343:
+	ADD R19, R21, R21
+	WORD $0xad0042af // stp q15, q16, [x21, #0]
+	WORD $0xbd0022b1 // str s17, [x21, #32]
+	TBZ $3, R20, part6352
+	WORD $0xfd0012b1 // str d17, [x21, #32]
+	TBZ $2, R20, part6352
+	ADD $40, R21, R20
+	WORD $0x4d008291 // st1 {v17.s}[2], [x20]
+
+part6352:
+	ADD R19, R21, R21
+	B done167
+
+skip168:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip172
+	ADD R16, R7, R20
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
+	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
+	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
+
+skip172:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip173
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+	WORD $0x4e38d5ef // fadd v15.4s, v15.4s, v24.4s
+	WORD $0x4e39d610 // fadd v16.4s, v16.4s, v25.4s
+	WORD $0x4e3ad631 // fadd v17.4s, v17.4s, v26.4s
+
+skip173:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip174
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eafe719 // fcmgt v25.4s, v24.4s, v15.4s
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6eb0e719 // fcmgt v25.4s, v24.4s, v16.4s
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6eb1e719 // fcmgt v25.4s, v24.4s, v17.4s
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+
+skip174:
 	ADD R16, R7, R20
 	WORD $0x4c936280 // st1 {v0.16b, v1.16b, v2.16b}, [x20], x19
 	WORD $0x4c936283 // st1 {v3.16b, v4.16b, v5.16b}, [x20], x19
@@ -6012,31 +6728,31 @@ skip171:
 	WORD $0x4c93628c // st1 {v12.16b, v13.16b, v14.16b}, [x20], x19
 	WORD $0x4c93628f // st1 {v15.16b, v16.16b, v17.16b}, [x20], x19
 
-done164:
+done167:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $48, R16, R16
 	SUBS $1, R17, R17
-	BGT panel148
+	BGT panel151
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row147
+	BGT row150
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip146:
+skip149:
 	CMP $5, R6
-	BNE skip172
+	BNE skip175
 	// 5 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row173:
+row176:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -6052,7 +6768,7 @@ row173:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel174:
+panel177:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
@@ -6071,13 +6787,13 @@ panel174:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip175
+	BEQ skip178
 	MOVD sweep_leftStep(R0), R20
 	CMP $4, R20
-	BNE skip177
+	BNE skip180
 	MOVD 0(R19), R20
 
-adjacent178:
+adjacent181:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -6232,37 +6948,37 @@ adjacent178:
 	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap179
+	BHS wrap182
 	CMP R1, R19
-	BNE adjacent178
-	B done180
+	BNE adjacent181
+	B done183
 
-wrap179:
+wrap182:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent178
+	BNE adjacent181
 
-done180:
-	B rest176
+done183:
+	B rest179
 
-skip177:
+skip180:
 	SUB R10, R11, R20
 	CMP $4, R20
-	BNE apart181
+	BNE apart184
 	SUB R11, R12, R20
 	CMP $4, R20
-	BNE apart181
+	BNE apart184
 	SUB R12, R13, R20
 	CMP $4, R20
-	BNE apart181
+	BNE apart184
 	SUB R13, R14, R20
 	CMP $4, R20
-	BNE apart181
+	BNE apart184
 
-interleaved182:
+interleaved185:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
 	WORD $0x3cf4695c // ldr q28, [x10, x20]
@@ -6411,202 +7127,6 @@ interleaved182:
 	WORD $0x4f9d130c // fmla v12.4s, v24.4s, v29.s[0]
 	WORD $0x4f9d132d // fmla v13.4s, v25.4s, v29.s[0]
 	WORD $0x4f9d134e // fmla v14.4s, v26.4s, v29.s[0]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R19, R19
-	CMP R4, R3
-	BHS wrap183
-	CMP R1, R19
-	BNE interleaved182
-	B done184
-
-wrap183:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R19
-	BNE interleaved182
-
-done184:
-	B rest176
-
-apart181:
-
-scattered185:
-	LDP 0(R19), (R20, R21)
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	LDP 16(R19), (R20, R21)
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	LDP 32(R19), (R20, R21)
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	LDP 48(R19), (R20, R21)
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -6614,7 +7134,7 @@ scattered185:
 	CMP R4, R3
 	BHS wrap186
 	CMP R1, R19
-	BNE scattered185
+	BNE interleaved185
 	B done187
 
 wrap186:
@@ -6623,18 +7143,214 @@ wrap186:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered185
+	BNE interleaved185
 
 done187:
+	B rest179
 
-rest176:
+apart184:
 
-skip175:
+scattered188:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c130c // fmla v12.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap189
+	CMP R1, R19
+	BNE scattered188
+	B done190
+
+wrap189:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE scattered188
+
+done190:
+
+rest179:
+
+skip178:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip188
+	CBZ R20, skip191
 
-single189:
+single192:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -6658,249 +7374,96 @@ single189:
 	WORD $0x4f9c132d // fmla v13.4s, v25.4s, v28.s[0]
 	WORD $0x4f9c134e // fmla v14.4s, v26.4s, v28.s[0]
 	SUBS $1, R20, R20
-	BGT single189
+	BGT single192
 
-skip188:
+skip191:
 	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip191
+	CBZ R17, skip194
 	MOVD sweep_outRow(R0), R17
 	MOVD sweep_lanes(R0), R19
 	LSL $2, R19, R19
 	MOVBU sweep_add(R0), R20
-	CBZ R20, skip192
+	CBZ R20, skip195
 	ADD R15, R7, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6408
+	TBZ $3, R19, part7121
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6408
+	TBZ $2, R19, part7121
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6408:
+part7121:
 	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6420
+	TBZ $3, R19, part7133
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6420
+	TBZ $2, R19, part7133
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6420:
+part7133:
 	ADD R17, R20, R20
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6432
+	TBZ $3, R19, part7145
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6432
+	TBZ $2, R19, part7145
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6432:
+part7145:
 	ADD R17, R20, R20
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6444
+	TBZ $3, R19, part7157
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6444
+	TBZ $2, R19, part7157
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6444:
+part7157:
 	ADD R17, R20, R20
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
 	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6456
+	TBZ $3, R19, part7169
 	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6456
+	TBZ $2, R19, part7169
 	ADD $40, R20, R21
 	WORD $0x4d4082ba // ld1 {v26.s}[2], [x21]
 
-part6456:
+part7169:
 	ADD R17, R20, R20
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-
-skip192:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip193
-	ADD R15, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xbd40229a // ldr s26, [x20, #32]
-	TBZ $3, R19, part6472
-	WORD $0xfd40129a // ldr d26, [x20, #32]
-	TBZ $2, R19, part6472
-	ADD $40, R20, R20
-	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
-
-part6472:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
-	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
-	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
-	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
-
-skip193:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip194
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-
-skip194:
-	ADD R15, R7, R20
-	WORD $0xad000680 // stp q0, q1, [x20, #0]
-	WORD $0xbd002282 // str s2, [x20, #32]
-	TBZ $3, R19, part6547
-	WORD $0xfd001282 // str d2, [x20, #32]
-	TBZ $2, R19, part6547
-	ADD $40, R20, R21
-	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
-
-part6547:
-	ADD R17, R20, R20
-	WORD $0xad001283 // stp q3, q4, [x20, #0]
-	WORD $0xbd002285 // str s5, [x20, #32]
-	TBZ $3, R19, part6556
-	WORD $0xfd001285 // str d5, [x20, #32]
-	TBZ $2, R19, part6556
-	ADD $40, R20, R21
-	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
-
-part6556:
-	ADD R17, R20, R20
-	WORD $0xad001e86 // stp q6, q7, [x20, #0]
-	WORD $0xbd002288 // str s8, [x20, #32]
-	TBZ $3, R19, part6565
-	WORD $0xfd001288 // str d8, [x20, #32]
-	TBZ $2, R19, part6565
-	ADD $40, R20, R21
-	WORD $0x4d0082a8 // st1 {v8.s}[2], [x21]
-
-part6565:
-	ADD R17, R20, R20
-	WORD $0xad002a89 // stp q9, q10, [x20, #0]
-	WORD $0xbd00228b // str s11, [x20, #32]
-	TBZ $3, R19, part6574
-	WORD $0xfd00128b // str d11, [x20, #32]
-	TBZ $2, R19, part6574
-	ADD $40, R20, R21
-	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
-
-part6574:
-	ADD R17, R20, R20
-	WORD $0xad00368c // stp q12, q13, [x20, #0]
-	WORD $0xbd00228e // str s14, [x20, #32]
-	TBZ $3, R19, part6583
-	WORD $0xfd00128e // str d14, [x20, #32]
-	TBZ $2, R19, part6583
-	ADD $40, R20, R19
-	WORD $0x4d00826e // st1 {v14.s}[2], [x19]
-
-part6583:
-	ADD R17, R20, R20
-	B done190
-
-skip191:
-	MOVD sweep_outRow(R0), R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip195
-	ADD R15, R7, R19
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
-	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
 	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
 	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 
 skip195:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip196
-	ADD R15, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip196
+	ADD R15, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xbd40229a // ldr s26, [x20, #32]
+	TBZ $3, R19, part7185
+	WORD $0xfd40129a // ldr d26, [x20, #32]
+	TBZ $2, R19, part7185
+	ADD $40, R20, R20
+	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
+
+part7185:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -6918,8 +7481,8 @@ skip195:
 	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
 
 skip196:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip197
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip197
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -6969,6 +7532,159 @@ skip196:
 	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
 
 skip197:
+	ADD R15, R7, R20
+	WORD $0xad000680 // stp q0, q1, [x20, #0]
+	WORD $0xbd002282 // str s2, [x20, #32]
+	TBZ $3, R19, part7260
+	WORD $0xfd001282 // str d2, [x20, #32]
+	TBZ $2, R19, part7260
+	ADD $40, R20, R21
+	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
+
+part7260:
+	ADD R17, R20, R20
+	WORD $0xad001283 // stp q3, q4, [x20, #0]
+	WORD $0xbd002285 // str s5, [x20, #32]
+	TBZ $3, R19, part7269
+	WORD $0xfd001285 // str d5, [x20, #32]
+	TBZ $2, R19, part7269
+	ADD $40, R20, R21
+	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
+
+part7269:
+	ADD R17, R20, R20
+	WORD $0xad001e86 // stp q6, q7, [x20, #0]
+	WORD $0xbd002288 // str s8, [x20, #32]
+	TBZ $3, R19, part7278
+	WORD $0xfd001288 // str d8, [x20, #32]
+	TBZ $2, R19, part7278
+	ADD $40, R20, R21
+	WORD $0x4d0082a8 // st1 {v8.s}[2], [x21]
+
+part7278:
+	ADD R17, R20, R20
+	WORD $0xad002a89 // stp q9, q10, [x20, #0]
+	WORD $0xbd00228b // str s11, [x20, #32]
+	TBZ $3, R19, part7287
+	WORD $0xfd00128b // str d11, [x20, #32]
+	TBZ $2, R19, part7287
+	ADD $40, R20, R21
+	WORD $0x4d0082ab // st1 {v11.s}[2], [x21]
+
+part7287:
+	ADD R17, R20, R20
+	WORD $0xad00368c // stp q12, q13, [x20, #0]
+	WORD $0xbd00228e // str s14, [x20, #32]
+	TBZ $3, R19, part7296
+	WORD $0xfd00128e // str d14, [x20, #32]
+	TBZ $2, R19, part7296
+	ADD $40, R20, R19
+	WORD $0x4d00826e // st1 {v14.s}[2], [x19]
+
+part7296:
+	ADD R17, R20, R20
+	B done193
+
+skip194:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip198
+	ADD R15, R7, R19
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+
+skip198:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip199
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+	WORD $0x4e38d58c // fadd v12.4s, v12.4s, v24.4s
+	WORD $0x4e39d5ad // fadd v13.4s, v13.4s, v25.4s
+	WORD $0x4e3ad5ce // fadd v14.4s, v14.4s, v26.4s
+
+skip199:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip200
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eace719 // fcmgt v25.4s, v24.4s, v12.4s
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eade719 // fcmgt v25.4s, v24.4s, v13.4s
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eaee719 // fcmgt v25.4s, v24.4s, v14.4s
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+
+skip200:
 	ADD R15, R7, R19
 	WORD $0x4c916260 // st1 {v0.16b, v1.16b, v2.16b}, [x19], x17
 	WORD $0x4c916263 // st1 {v3.16b, v4.16b, v5.16b}, [x19], x17
@@ -6976,31 +7692,31 @@ skip197:
 	WORD $0x4c916269 // st1 {v9.16b, v10.16b, v11.16b}, [x19], x17
 	WORD $0x4c91626c // st1 {v12.16b, v13.16b, v14.16b}, [x19], x17
 
-done190:
+done193:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $48, R15, R15
 	SUBS $1, R16, R16
-	BGT panel174
+	BGT panel177
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row173
+	BGT row176
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip172:
+skip175:
 	CMP $4, R6
-	BNE skip198
+	BNE skip201
 	// 4 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row199:
+row202:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -7014,7 +7730,7 @@ row199:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel200:
+panel203:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
@@ -7030,13 +7746,13 @@ panel200:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip201
+	BEQ skip204
 	MOVD sweep_leftStep(R0), R19
 	CMP $4, R19
-	BNE skip203
+	BNE skip206
 	MOVD 0(R17), R19
 
-adjacent204:
+adjacent207:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -7165,34 +7881,34 @@ adjacent204:
 	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap205
+	BHS wrap208
 	CMP R1, R17
-	BNE adjacent204
-	B done206
+	BNE adjacent207
+	B done209
 
-wrap205:
+wrap208:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent204
+	BNE adjacent207
 
-done206:
-	B rest202
+done209:
+	B rest205
 
-skip203:
+skip206:
 	SUB R10, R11, R19
 	CMP $4, R19
-	BNE apart207
+	BNE apart210
 	SUB R11, R12, R19
 	CMP $4, R19
-	BNE apart207
+	BNE apart210
 	SUB R12, R13, R19
 	CMP $4, R19
-	BNE apart207
+	BNE apart210
 
-interleaved208:
+interleaved211:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
 	WORD $0x3cf3695c // ldr q28, [x10, x19]
@@ -7309,170 +8025,6 @@ interleaved208:
 	WORD $0x4fbc1b09 // fmla v9.4s, v24.4s, v28.s[3]
 	WORD $0x4fbc1b2a // fmla v10.4s, v25.4s, v28.s[3]
 	WORD $0x4fbc1b4b // fmla v11.4s, v26.4s, v28.s[3]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R17, R17
-	CMP R4, R3
-	BHS wrap209
-	CMP R1, R17
-	BNE interleaved208
-	B done210
-
-wrap209:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R17
-	BNE interleaved208
-
-done210:
-	B rest202
-
-apart207:
-
-scattered211:
-	LDP 0(R17), (R19, R20)
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	LDP 16(R17), (R19, R20)
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	LDP 32(R17), (R19, R20)
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	LDP 48(R17), (R19, R20)
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
-	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
-	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -7480,7 +8032,7 @@ scattered211:
 	CMP R4, R3
 	BHS wrap212
 	CMP R1, R17
-	BNE scattered211
+	BNE interleaved211
 	B done213
 
 wrap212:
@@ -7489,18 +8041,182 @@ wrap212:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered211
+	BNE interleaved211
 
 done213:
+	B rest205
 
-rest202:
+apart210:
 
-skip201:
+scattered214:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1306 // fmla v6.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
+	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1309 // fmla v9.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
+	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap215
+	CMP R1, R17
+	BNE scattered214
+	B done216
+
+wrap215:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE scattered214
+
+done216:
+
+rest205:
+
+skip204:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip214
+	CBZ R19, skip217
 
-single215:
+single218:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -7520,210 +8236,83 @@ single215:
 	WORD $0x4f9f132a // fmla v10.4s, v25.4s, v31.s[0]
 	WORD $0x4f9f134b // fmla v11.4s, v26.4s, v31.s[0]
 	SUBS $1, R19, R19
-	BGT single215
+	BGT single218
 
-skip214:
+skip217:
 	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip217
+	CBZ R16, skip220
 	MOVD sweep_outRow(R0), R16
 	MOVD sweep_lanes(R0), R17
 	LSL $2, R17, R17
 	MOVBU sweep_add(R0), R19
-	CBZ R19, skip218
+	CBZ R19, skip221
 	ADD R14, R7, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7233
+	TBZ $3, R17, part7946
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7233
+	TBZ $2, R17, part7946
 	ADD $40, R19, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part7233:
+part7946:
 	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7245
+	TBZ $3, R17, part7958
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7245
+	TBZ $2, R17, part7958
 	ADD $40, R19, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part7245:
+part7958:
 	ADD R16, R19, R19
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7257
+	TBZ $3, R17, part7970
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7257
+	TBZ $2, R17, part7970
 	ADD $40, R19, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part7257:
+part7970:
 	ADD R16, R19, R19
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
 	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7269
+	TBZ $3, R17, part7982
 	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7269
+	TBZ $2, R17, part7982
 	ADD $40, R19, R20
 	WORD $0x4d40829a // ld1 {v26.s}[2], [x20]
 
-part7269:
+part7982:
 	ADD R16, R19, R19
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
-	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-
-skip218:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip219
-	ADD R14, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xbd40227a // ldr s26, [x19, #32]
-	TBZ $3, R17, part7285
-	WORD $0xfd40127a // ldr d26, [x19, #32]
-	TBZ $2, R17, part7285
-	ADD $40, R19, R19
-	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
-
-part7285:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
-	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
-	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
-
-skip219:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip220
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-
-skip220:
-	ADD R14, R7, R19
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0xbd002262 // str s2, [x19, #32]
-	TBZ $3, R17, part7348
-	WORD $0xfd001262 // str d2, [x19, #32]
-	TBZ $2, R17, part7348
-	ADD $40, R19, R20
-	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
-
-part7348:
-	ADD R16, R19, R19
-	WORD $0xad001263 // stp q3, q4, [x19, #0]
-	WORD $0xbd002265 // str s5, [x19, #32]
-	TBZ $3, R17, part7357
-	WORD $0xfd001265 // str d5, [x19, #32]
-	TBZ $2, R17, part7357
-	ADD $40, R19, R20
-	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
-
-part7357:
-	ADD R16, R19, R19
-	WORD $0xad001e66 // stp q6, q7, [x19, #0]
-	WORD $0xbd002268 // str s8, [x19, #32]
-	TBZ $3, R17, part7366
-	WORD $0xfd001268 // str d8, [x19, #32]
-	TBZ $2, R17, part7366
-	ADD $40, R19, R20
-	WORD $0x4d008288 // st1 {v8.s}[2], [x20]
-
-part7366:
-	ADD R16, R19, R19
-	WORD $0xad002a69 // stp q9, q10, [x19, #0]
-	WORD $0xbd00226b // str s11, [x19, #32]
-	TBZ $3, R17, part7375
-	WORD $0xfd00126b // str d11, [x19, #32]
-	TBZ $2, R17, part7375
-	ADD $40, R19, R17
-	WORD $0x4d00822b // st1 {v11.s}[2], [x17]
-
-part7375:
-	ADD R16, R19, R19
-	B done216
-
-skip217:
-	MOVD sweep_outRow(R0), R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip221
-	ADD R14, R7, R17
-	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
 	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
 	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 
 skip221:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip222
-	ADD R14, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip222
+	ADD R14, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xbd40227a // ldr s26, [x19, #32]
+	TBZ $3, R17, part7998
+	WORD $0xfd40127a // ldr d26, [x19, #32]
+	TBZ $2, R17, part7998
+	ADD $40, R19, R19
+	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
+
+part7998:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -7738,8 +8327,8 @@ skip221:
 	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
 
 skip222:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip223
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip223
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -7780,37 +8369,164 @@ skip222:
 	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
 skip223:
+	ADD R14, R7, R19
+	WORD $0xad000660 // stp q0, q1, [x19, #0]
+	WORD $0xbd002262 // str s2, [x19, #32]
+	TBZ $3, R17, part8061
+	WORD $0xfd001262 // str d2, [x19, #32]
+	TBZ $2, R17, part8061
+	ADD $40, R19, R20
+	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
+
+part8061:
+	ADD R16, R19, R19
+	WORD $0xad001263 // stp q3, q4, [x19, #0]
+	WORD $0xbd002265 // str s5, [x19, #32]
+	TBZ $3, R17, part8070
+	WORD $0xfd001265 // str d5, [x19, #32]
+	TBZ $2, R17, part8070
+	ADD $40, R19, R20
+	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
+
+part8070:
+	ADD R16, R19, R19
+	WORD $0xad001e66 // stp q6, q7, [x19, #0]
+	WORD $0xbd002268 // str s8, [x19, #32]
+	TBZ $3, R17, part8079
+	WORD $0xfd001268 // str d8, [x19, #32]
+	TBZ $2, R17, part8079
+	ADD $40, R19, R20
+	WORD $0x4d008288 // st1 {v8.s}[2], [x20]
+
+part8079:
+	ADD R16, R19, R19
+	WORD $0xad002a69 // stp q9, q10, [x19, #0]
+	WORD $0xbd00226b // str s11, [x19, #32]
+	TBZ $3, R17, part8088
+	WORD $0xfd00126b // str d11, [x19, #32]
+	TBZ $2, R17, part8088
+	ADD $40, R19, R17
+	WORD $0x4d00822b // st1 {v11.s}[2], [x17]
+
+part8088:
+	ADD R16, R19, R19
+	B done219
+
+skip220:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip224
+	ADD R14, R7, R17
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+
+skip224:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip225
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+	WORD $0x4e38d529 // fadd v9.4s, v9.4s, v24.4s
+	WORD $0x4e39d54a // fadd v10.4s, v10.4s, v25.4s
+	WORD $0x4e3ad56b // fadd v11.4s, v11.4s, v26.4s
+
+skip225:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip226
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip226:
 	ADD R14, R7, R17
 	WORD $0x4c906220 // st1 {v0.16b, v1.16b, v2.16b}, [x17], x16
 	WORD $0x4c906223 // st1 {v3.16b, v4.16b, v5.16b}, [x17], x16
 	WORD $0x4c906226 // st1 {v6.16b, v7.16b, v8.16b}, [x17], x16
 	WORD $0x4c906229 // st1 {v9.16b, v10.16b, v11.16b}, [x17], x16
 
-done216:
+done219:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $48, R14, R14
 	SUBS $1, R15, R15
-	BGT panel200
+	BGT panel203
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row199
+	BGT row202
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip198:
+skip201:
 	CMP $3, R6
-	BNE skip224
+	BNE skip227
 	// 3 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row225:
+row228:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -7822,7 +8538,7 @@ row225:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel226:
+panel229:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
@@ -7836,13 +8552,13 @@ panel226:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip227
+	BEQ skip230
 	MOVD sweep_leftStep(R0), R17
 	CMP $4, R17
-	BNE skip229
+	BNE skip232
 	MOVD 0(R16), R17
 
-adjacent230:
+adjacent233:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -7945,25 +8661,25 @@ adjacent230:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap231
+	BHS wrap234
 	CMP R1, R16
-	BNE adjacent230
-	B done232
+	BNE adjacent233
+	B done235
 
-wrap231:
+wrap234:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent230
+	BNE adjacent233
 
-done232:
-	B rest228
+done235:
+	B rest231
 
-skip229:
+skip232:
 
-scattered233:
+scattered236:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc261f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -8077,29 +8793,29 @@ scattered233:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap234
+	BHS wrap237
 	CMP R1, R16
-	BNE scattered233
-	B done235
+	BNE scattered236
+	B done238
 
-wrap234:
+wrap237:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered233
+	BNE scattered236
 
-done235:
+done238:
 
-rest228:
+rest231:
 
-skip227:
+skip230:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip236
+	CBZ R17, skip239
 
-single237:
+single240:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc261f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -8115,171 +8831,70 @@ single237:
 	WORD $0x4f9e1327 // fmla v7.4s, v25.4s, v30.s[0]
 	WORD $0x4f9e1348 // fmla v8.4s, v26.4s, v30.s[0]
 	SUBS $1, R17, R17
-	BGT single237
+	BGT single240
 
-skip236:
+skip239:
 	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip239
+	CBZ R15, skip242
 	MOVD sweep_outRow(R0), R15
 	MOVD sweep_lanes(R0), R16
 	LSL $2, R16, R16
 	MOVBU sweep_add(R0), R17
-	CBZ R17, skip240
+	CBZ R17, skip243
 	ADD R13, R7, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part7797
+	TBZ $3, R16, part8510
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part7797
+	TBZ $2, R16, part8510
 	ADD $40, R17, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part7797:
+part8510:
 	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part7809
+	TBZ $3, R16, part8522
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part7809
+	TBZ $2, R16, part8522
 	ADD $40, R17, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part7809:
+part8522:
 	ADD R15, R17, R17
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
 	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part7821
+	TBZ $3, R16, part8534
 	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part7821
+	TBZ $2, R16, part8534
 	ADD $40, R17, R19
 	WORD $0x4d40827a // ld1 {v26.s}[2], [x19]
 
-part7821:
+part8534:
 	ADD R15, R17, R17
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-
-skip240:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip241
-	ADD R13, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xbd40223a // ldr s26, [x17, #32]
-	TBZ $3, R16, part7837
-	WORD $0xfd40123a // ldr d26, [x17, #32]
-	TBZ $2, R16, part7837
-	ADD $40, R17, R17
-	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
-
-part7837:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
-
-skip241:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip242
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-
-skip242:
-	ADD R13, R7, R17
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0xbd002222 // str s2, [x17, #32]
-	TBZ $3, R16, part7888
-	WORD $0xfd001222 // str d2, [x17, #32]
-	TBZ $2, R16, part7888
-	ADD $40, R17, R19
-	WORD $0x4d008262 // st1 {v2.s}[2], [x19]
-
-part7888:
-	ADD R15, R17, R17
-	WORD $0xad001223 // stp q3, q4, [x17, #0]
-	WORD $0xbd002225 // str s5, [x17, #32]
-	TBZ $3, R16, part7897
-	WORD $0xfd001225 // str d5, [x17, #32]
-	TBZ $2, R16, part7897
-	ADD $40, R17, R19
-	WORD $0x4d008265 // st1 {v5.s}[2], [x19]
-
-part7897:
-	ADD R15, R17, R17
-	WORD $0xad001e26 // stp q6, q7, [x17, #0]
-	WORD $0xbd002228 // str s8, [x17, #32]
-	TBZ $3, R16, part7906
-	WORD $0xfd001228 // str d8, [x17, #32]
-	TBZ $2, R16, part7906
-	ADD $40, R17, R16
-	WORD $0x4d008208 // st1 {v8.s}[2], [x16]
-
-part7906:
-	ADD R15, R17, R17
-	B done238
-
-skip239:
-	MOVD sweep_outRow(R0), R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip243
-	ADD R13, R7, R16
-	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 
 skip243:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip244
-	ADD R13, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip244
+	ADD R13, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xbd40223a // ldr s26, [x17, #32]
+	TBZ $3, R16, part8550
+	WORD $0xfd40123a // ldr d26, [x17, #32]
+	TBZ $2, R16, part8550
+	ADD $40, R17, R17
+	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
+
+part8550:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -8291,8 +8906,8 @@ skip243:
 	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
 
 skip244:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip245
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip245
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -8324,36 +8939,137 @@ skip244:
 	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
 
 skip245:
+	ADD R13, R7, R17
+	WORD $0xad000620 // stp q0, q1, [x17, #0]
+	WORD $0xbd002222 // str s2, [x17, #32]
+	TBZ $3, R16, part8601
+	WORD $0xfd001222 // str d2, [x17, #32]
+	TBZ $2, R16, part8601
+	ADD $40, R17, R19
+	WORD $0x4d008262 // st1 {v2.s}[2], [x19]
+
+part8601:
+	ADD R15, R17, R17
+	WORD $0xad001223 // stp q3, q4, [x17, #0]
+	WORD $0xbd002225 // str s5, [x17, #32]
+	TBZ $3, R16, part8610
+	WORD $0xfd001225 // str d5, [x17, #32]
+	TBZ $2, R16, part8610
+	ADD $40, R17, R19
+	WORD $0x4d008265 // st1 {v5.s}[2], [x19]
+
+part8610:
+	ADD R15, R17, R17
+	WORD $0xad001e26 // stp q6, q7, [x17, #0]
+	WORD $0xbd002228 // str s8, [x17, #32]
+	TBZ $3, R16, part8619
+	WORD $0xfd001228 // str d8, [x17, #32]
+	TBZ $2, R16, part8619
+	ADD $40, R17, R16
+	WORD $0x4d008208 // st1 {v8.s}[2], [x16]
+
+part8619:
+	ADD R15, R17, R17
+	B done241
+
+skip242:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip246
+	ADD R13, R7, R16
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+
+skip246:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip247
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e3ad508 // fadd v8.4s, v8.4s, v26.4s
+
+skip247:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip248
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+
+skip248:
 	ADD R13, R7, R16
 	WORD $0x4c8f6200 // st1 {v0.16b, v1.16b, v2.16b}, [x16], x15
 	WORD $0x4c8f6203 // st1 {v3.16b, v4.16b, v5.16b}, [x16], x15
 	WORD $0x4c8f6206 // st1 {v6.16b, v7.16b, v8.16b}, [x16], x15
 
-done238:
+done241:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $48, R13, R13
 	SUBS $1, R14, R14
-	BGT panel226
+	BGT panel229
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row225
+	BGT row228
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip224:
+skip227:
 	CMP $2, R6
-	BNE skip246
+	BNE skip249
 	// 2 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row247:
+row250:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -8363,7 +9079,7 @@ row247:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel248:
+panel251:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
@@ -8374,13 +9090,13 @@ panel248:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip249
+	BEQ skip252
 	MOVD sweep_leftStep(R0), R16
 	CMP $4, R16
-	BNE skip251
+	BNE skip254
 	MOVD 0(R15), R16
 
-adjacent252:
+adjacent255:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -8457,25 +9173,25 @@ adjacent252:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap253
+	BHS wrap256
 	CMP R1, R15
-	BNE adjacent252
-	B done254
+	BNE adjacent255
+	B done257
 
-wrap253:
+wrap256:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent252
+	BNE adjacent255
 
-done254:
-	B rest250
+done257:
+	B rest253
 
-skip251:
+skip254:
 
-scattered255:
+scattered258:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc261d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -8557,29 +9273,29 @@ scattered255:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap256
+	BHS wrap259
 	CMP R1, R15
-	BNE scattered255
-	B done257
+	BNE scattered258
+	B done260
 
-wrap256:
+wrap259:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered255
+	BNE scattered258
 
-done257:
+done260:
 
-rest250:
+rest253:
 
-skip249:
+skip252:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip258
+	CBZ R16, skip261
 
-single259:
+single262:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc261d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -8591,132 +9307,57 @@ single259:
 	WORD $0x4f9d1324 // fmla v4.4s, v25.4s, v29.s[0]
 	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
 	SUBS $1, R16, R16
-	BGT single259
+	BGT single262
 
-skip258:
+skip261:
 	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip261
+	CBZ R14, skip264
 	MOVD sweep_outRow(R0), R14
 	MOVD sweep_lanes(R0), R15
 	LSL $2, R15, R15
 	MOVBU sweep_add(R0), R16
-	CBZ R16, skip262
+	CBZ R16, skip265
 	ADD R12, R7, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part8244
+	TBZ $3, R15, part8957
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part8244
+	TBZ $2, R15, part8957
 	ADD $40, R16, R17
 	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-part8244:
+part8957:
 	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
 	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part8256
+	TBZ $3, R15, part8969
 	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part8256
+	TBZ $2, R15, part8969
 	ADD $40, R16, R17
 	WORD $0x4d40823a // ld1 {v26.s}[2], [x17]
 
-part8256:
+part8969:
 	ADD R14, R16, R16
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-
-skip262:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip263
-	ADD R12, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xbd40221a // ldr s26, [x16, #32]
-	TBZ $3, R15, part8272
-	WORD $0xfd40121a // ldr d26, [x16, #32]
-	TBZ $2, R15, part8272
-	ADD $40, R16, R16
-	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
-
-part8272:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
-	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
-
-skip263:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip264
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-
-skip264:
-	ADD R12, R7, R16
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0xbd002202 // str s2, [x16, #32]
-	TBZ $3, R15, part8311
-	WORD $0xfd001202 // str d2, [x16, #32]
-	TBZ $2, R15, part8311
-	ADD $40, R16, R17
-	WORD $0x4d008222 // st1 {v2.s}[2], [x17]
-
-part8311:
-	ADD R14, R16, R16
-	WORD $0xad001203 // stp q3, q4, [x16, #0]
-	WORD $0xbd002205 // str s5, [x16, #32]
-	TBZ $3, R15, part8320
-	WORD $0xfd001205 // str d5, [x16, #32]
-	TBZ $2, R15, part8320
-	ADD $40, R16, R15
-	WORD $0x4d0081e5 // st1 {v5.s}[2], [x15]
-
-part8320:
-	ADD R14, R16, R16
-	B done260
-
-skip261:
-	MOVD sweep_outRow(R0), R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip265
-	ADD R12, R7, R15
-	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 
 skip265:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip266
-	ADD R12, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip266
+	ADD R12, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0xbd40221a // ldr s26, [x16, #32]
+	TBZ $3, R15, part8985
+	WORD $0xfd40121a // ldr d26, [x16, #32]
+	TBZ $2, R15, part8985
+	ADD $40, R16, R16
+	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
+
+part8985:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
@@ -8725,8 +9366,8 @@ skip265:
 	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
 
 skip266:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip267
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip267
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -8749,33 +9390,108 @@ skip266:
 	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
 skip267:
+	ADD R12, R7, R16
+	WORD $0xad000600 // stp q0, q1, [x16, #0]
+	WORD $0xbd002202 // str s2, [x16, #32]
+	TBZ $3, R15, part9024
+	WORD $0xfd001202 // str d2, [x16, #32]
+	TBZ $2, R15, part9024
+	ADD $40, R16, R17
+	WORD $0x4d008222 // st1 {v2.s}[2], [x17]
+
+part9024:
+	ADD R14, R16, R16
+	WORD $0xad001203 // stp q3, q4, [x16, #0]
+	WORD $0xbd002205 // str s5, [x16, #32]
+	TBZ $3, R15, part9033
+	WORD $0xfd001205 // str d5, [x16, #32]
+	TBZ $2, R15, part9033
+	ADD $40, R16, R15
+	WORD $0x4d0081e5 // st1 {v5.s}[2], [x15]
+
+part9033:
+	ADD R14, R16, R16
+	B done263
+
+skip264:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip268
+	ADD R12, R7, R15
+	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+
+skip268:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip269
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e39d484 // fadd v4.4s, v4.4s, v25.4s
+	WORD $0x4e3ad4a5 // fadd v5.4s, v5.4s, v26.4s
+
+skip269:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip270
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip270:
 	ADD R12, R7, R15
 	WORD $0x4c8e61e0 // st1 {v0.16b, v1.16b, v2.16b}, [x15], x14
 	WORD $0x4c8e61e3 // st1 {v3.16b, v4.16b, v5.16b}, [x15], x14
 
-done260:
+done263:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $48, R12, R12
 	SUBS $1, R13, R13
-	BGT panel248
+	BGT panel251
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row247
+	BGT row250
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip246:
+skip249:
 	// 1 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row268:
+row271:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -8783,7 +9499,7 @@ row268:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel269:
+panel272:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -8792,13 +9508,13 @@ panel269:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip270
+	BEQ skip273
 	MOVD sweep_leftStep(R0), R15
 	CMP $4, R15
-	BNE skip272
+	BNE skip275
 	MOVD 0(R14), R15
 
-adjacent273:
+adjacent276:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -8849,25 +9565,25 @@ adjacent273:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap274
+	BHS wrap277
 	CMP R1, R14
-	BNE adjacent273
-	B done275
+	BNE adjacent276
+	B done278
 
-wrap274:
+wrap277:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent273
+	BNE adjacent276
 
-done275:
-	B rest271
+done278:
+	B rest274
 
-skip272:
+skip275:
 
-scattered276:
+scattered279:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc261b8 // ld1 {v24.16b, v25.16b, v26.16b}, [x13], x2
 	WORD $0xbc6f695c // ldr s28, [x10, x15]
@@ -8917,29 +9633,29 @@ scattered276:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap277
+	BHS wrap280
 	CMP R1, R14
-	BNE scattered276
-	B done278
+	BNE scattered279
+	B done281
 
-wrap277:
+wrap280:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered276
+	BNE scattered279
 
-done278:
+done281:
 
-rest271:
+rest274:
 
-skip270:
+skip273:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip279
+	CBZ R15, skip282
 
-single280:
+single283:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc261b8 // ld1 {v24.16b, v25.16b, v26.16b}, [x13], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -8947,100 +9663,51 @@ single280:
 	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
 	WORD $0x4f9c1342 // fmla v2.4s, v26.4s, v28.s[0]
 	SUBS $1, R15, R15
-	BGT single280
+	BGT single283
 
-skip279:
+skip282:
 	MOVBU sweep_partial(R0), R13
-	CBZ R13, skip282
+	CBZ R13, skip285
 	MOVD sweep_outRow(R0), R13
 	MOVD sweep_lanes(R0), R14
 	LSL $2, R14, R14
 	MOVBU sweep_add(R0), R15
-	CBZ R15, skip283
+	CBZ R15, skip286
 	ADD R11, R7, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
 	WORD $0xbd4021fa // ldr s26, [x15, #32]
-	TBZ $3, R14, part8573
+	TBZ $3, R14, part9286
 	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	TBZ $2, R14, part8573
+	TBZ $2, R14, part9286
 	ADD $40, R15, R16
 	WORD $0x4d40821a // ld1 {v26.s}[2], [x16]
 
-part8573:
+part9286:
 	ADD R13, R15, R15
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-
-skip283:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip284
-	ADD R11, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xbd4021fa // ldr s26, [x15, #32]
-	TBZ $3, R14, part8589
-	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	TBZ $2, R14, part8589
-	ADD $40, R15, R15
-	WORD $0x4d4081fa // ld1 {v26.s}[2], [x15]
-
-part8589:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
-
-skip284:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip285
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-
-skip285:
-	ADD R11, R7, R15
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0xbd0021e2 // str s2, [x15, #32]
-	TBZ $3, R14, part8616
-	WORD $0xfd0011e2 // str d2, [x15, #32]
-	TBZ $2, R14, part8616
-	ADD $40, R15, R14
-	WORD $0x4d0081c2 // st1 {v2.s}[2], [x14]
-
-part8616:
-	ADD R13, R15, R15
-	B done281
-
-skip282:
-	MOVD sweep_outRow(R0), R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip286
-	ADD R11, R7, R14
-	WORD $0x4ccd61d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x13
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 
 skip286:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip287
-	ADD R11, R14, R14
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0x3dc009da // ldr q26, [x14, #32]
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip287
+	ADD R11, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0xbd4021fa // ldr s26, [x15, #32]
+	TBZ $3, R14, part9302
+	WORD $0xfd4011fa // ldr d26, [x15, #32]
+	TBZ $2, R14, part9302
+	ADD $40, R15, R15
+	WORD $0x4d4081fa // ld1 {v26.s}[2], [x15]
+
+part9302:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
 
 skip287:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip288
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip288
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -9054,37 +9721,86 @@ skip287:
 	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
 skip288:
+	ADD R11, R7, R15
+	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
+	WORD $0xbd0021e2 // str s2, [x15, #32]
+	TBZ $3, R14, part9329
+	WORD $0xfd0011e2 // str d2, [x15, #32]
+	TBZ $2, R14, part9329
+	ADD $40, R15, R14
+	WORD $0x4d0081c2 // st1 {v2.s}[2], [x14]
+
+part9329:
+	ADD R13, R15, R15
+	B done284
+
+skip285:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip289
+	ADD R11, R7, R14
+	WORD $0x4ccd61d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x13
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+
+skip289:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip290
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x3dc009da // ldr q26, [x14, #32]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e3ad442 // fadd v2.4s, v2.4s, v26.4s
+
+skip290:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip291
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+
+skip291:
 	ADD R11, R7, R14
 	WORD $0x4c8d61c0 // st1 {v0.16b, v1.16b, v2.16b}, [x14], x13
 
-done281:
+done284:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $48, R11, R11
 	SUBS $1, R12, R12
-	BGT panel269
+	BGT panel272
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row268
+	BGT row271
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip145:
+skip148:
 	CMP $2, R6
-	BNE skip289
+	BNE skip292
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip290
+	BNE skip293
 	// 6 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row291:
+row294:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -9102,7 +9818,7 @@ row291:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel292:
+panel295:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
@@ -9123,13 +9839,13 @@ panel292:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip293
+	BEQ skip296
 	MOVD sweep_leftStep(R0), R21
 	CMP $4, R21
-	BNE skip295
+	BNE skip298
 	MOVD 0(R20), R21
 
-adjacent296:
+adjacent299:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -9254,40 +9970,40 @@ adjacent296:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap297
+	BHS wrap300
 	CMP R1, R20
-	BNE adjacent296
-	B done298
+	BNE adjacent299
+	B done301
 
-wrap297:
+wrap300:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent296
+	BNE adjacent299
 
-done298:
-	B rest294
+done301:
+	B rest297
 
-skip295:
+skip298:
 	SUB R10, R11, R21
 	CMP $4, R21
-	BNE apart299
+	BNE apart302
 	SUB R11, R12, R21
 	CMP $4, R21
-	BNE apart299
+	BNE apart302
 	SUB R12, R13, R21
 	CMP $4, R21
-	BNE apart299
+	BNE apart302
 	SUB R13, R14, R21
 	CMP $4, R21
-	BNE apart299
+	BNE apart302
 	SUB R14, R15, R21
 	CMP $4, R21
-	BNE apart299
+	BNE apart302
 
-interleaved300:
+interleaved303:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
 	WORD $0x3cf5695c // ldr q28, [x10, x21]
@@ -9412,186 +10128,6 @@ interleaved300:
 	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
 	WORD $0x4fbd130a // fmla v10.4s, v24.4s, v29.s[1]
 	WORD $0x4fbd132b // fmla v11.4s, v25.4s, v29.s[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R20, R20
-	CMP R4, R3
-	BHS wrap301
-	CMP R1, R20
-	BNE interleaved300
-	B done302
-
-wrap301:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R20
-	BNE interleaved300
-
-done302:
-	B rest294
-
-apart299:
-
-scattered303:
-	LDP 0(R20), (R21, R22)
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
-	LDP 16(R20), (R21, R22)
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
-	LDP 32(R20), (R21, R22)
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
-	LDP 48(R20), (R21, R22)
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -9599,7 +10135,7 @@ scattered303:
 	CMP R4, R3
 	BHS wrap304
 	CMP R1, R20
-	BNE scattered303
+	BNE interleaved303
 	B done305
 
 wrap304:
@@ -9608,18 +10144,198 @@ wrap304:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered303
+	BNE interleaved303
 
 done305:
+	B rest297
 
-rest294:
+apart302:
 
-skip293:
+scattered306:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap307
+	CMP R1, R20
+	BNE scattered306
+	B done308
+
+wrap307:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE scattered306
+
+done308:
+
+rest297:
+
+skip296:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip306
+	CBZ R21, skip309
 
-single307:
+single310:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
 	WORD $0xbc76695c // ldr s28, [x10, x22]
@@ -9641,251 +10357,103 @@ single307:
 	WORD $0x4f9d130a // fmla v10.4s, v24.4s, v29.s[0]
 	WORD $0x4f9d132b // fmla v11.4s, v25.4s, v29.s[0]
 	SUBS $1, R21, R21
-	BGT single307
+	BGT single310
 
-skip306:
+skip309:
 	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip309
+	CBZ R19, skip312
 	MOVD sweep_outRow(R0), R19
 	MOVD sweep_lanes(R0), R20
 	LSL $2, R20, R20
 	MOVBU sweep_add(R0), R21
-	CBZ R21, skip310
+	CBZ R21, skip313
 	ADD R16, R7, R21
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9238
+	TBZ $3, R20, part9951
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9238
+	TBZ $2, R20, part9951
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9238:
+part9951:
 	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9249
+	TBZ $3, R20, part9962
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9249
+	TBZ $2, R20, part9962
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9249:
+part9962:
 	ADD R19, R21, R21
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9260
+	TBZ $3, R20, part9973
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9260
+	TBZ $2, R20, part9973
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9260:
+part9973:
 	ADD R19, R21, R21
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9271
+	TBZ $3, R20, part9984
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9271
+	TBZ $2, R20, part9984
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9271:
+part9984:
 	ADD R19, R21, R21
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9282
+	TBZ $3, R20, part9995
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9282
+	TBZ $2, R20, part9995
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9282:
+part9995:
 	ADD R19, R21, R21
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 	WORD $0x3dc002b8 // ldr q24, [x21, #0]
 	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9293
+	TBZ $3, R20, part10006
 	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9293
+	TBZ $2, R20, part10006
 	ADD $24, R21, R22
 	WORD $0x4d4082d9 // ld1 {v25.s}[2], [x22]
 
-part9293:
+part10006:
 	ADD R19, R21, R21
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
-
-skip310:
-	MOVD sweep_bias(R0), R21
-	CBZ R21, skip311
-	ADD R16, R21, R21
-	WORD $0x3dc002b8 // ldr q24, [x21, #0]
-	WORD $0xbd4012b9 // ldr s25, [x21, #16]
-	TBZ $3, R20, part9308
-	WORD $0xfd400ab9 // ldr d25, [x21, #16]
-	TBZ $2, R20, part9308
-	ADD $24, R21, R21
-	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
-
-part9308:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
-	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
-
-skip311:
-	MOVBU sweep_relu(R0), R21
-	CBZ R21, skip312
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-
-skip312:
-	ADD R16, R7, R21
-	WORD $0x3d8002a0 // str q0, [x21, #0]
-	WORD $0xbd0012a1 // str s1, [x21, #16]
-	TBZ $3, R20, part9371
-	WORD $0xfd000aa1 // str d1, [x21, #16]
-	TBZ $2, R20, part9371
-	ADD $24, R21, R22
-	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
-
-part9371:
-	ADD R19, R21, R21
-	WORD $0x3d8002a2 // str q2, [x21, #0]
-	WORD $0xbd0012a3 // str s3, [x21, #16]
-	TBZ $3, R20, part9380
-	WORD $0xfd000aa3 // str d3, [x21, #16]
-	TBZ $2, R20, part9380
-	ADD $24, R21, R22
-	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
-
-part9380:
-	ADD R19, R21, R21
-	WORD $0x3d8002a4 // str q4, [x21, #0]
-	WORD $0xbd0012a5 // str s5, [x21, #16]
-	TBZ $3, R20, part9389
-	WORD $0xfd000aa5 // str d5, [x21, #16]
-	TBZ $2, R20, part9389
-	ADD $24, R21, R22
-	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
-
-part9389:
-	ADD R19, R21, R21
-	WORD $0x3d8002a6 // str q6, [x21, #0]
-	WORD $0xbd0012a7 // str s7, [x21, #16]
-	TBZ $3, R20, part9398
-	WORD $0xfd000aa7 // str d7, [x21, #16]
-	TBZ $2, R20, part9398
-	ADD $24, R21, R22
-	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
-
-part9398:
-	ADD R19, R21, R21
-	WORD $0x3d8002a8 // str q8, [x21, #0]
-	WORD $0xbd0012a9 // str s9, [x21, #16]
-	TBZ $3, R20, part9407
-	WORD $0xfd000aa9 // str d9, [x21, #16]
-	TBZ $2, R20, part9407
-	ADD $24, R21, R22
-	WORD $0x4d0082c9 // st1 {v9.s}[2], [x22]
-
-part9407:
-	ADD R19, R21, R21
-	WORD $0x3d8002aa // str q10, [x21, #0]
-	WORD $0xbd0012ab // str s11, [x21, #16]
-	TBZ $3, R20, part9416
-	WORD $0xfd000aab // str d11, [x21, #16]
-	TBZ $2, R20, part9416
-	ADD $24, R21, R20
-	WORD $0x4d00828b // st1 {v11.s}[2], [x20]
-
-part9416:
-	ADD R19, R21, R21
-	B done308
-
-skip309:
-	MOVD sweep_outRow(R0), R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip313
-	ADD R16, R7, R20
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
 	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
 	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
 
 skip313:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip314
-	ADD R16, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	MOVD sweep_bias(R0), R21
+	CBZ R21, skip314
+	ADD R16, R21, R21
+	WORD $0x3dc002b8 // ldr q24, [x21, #0]
+	WORD $0xbd4012b9 // ldr s25, [x21, #16]
+	TBZ $3, R20, part10021
+	WORD $0xfd400ab9 // ldr d25, [x21, #16]
+	TBZ $2, R20, part10021
+	ADD $24, R21, R21
+	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
+
+part10021:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -9900,8 +10468,8 @@ skip313:
 	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
 
 skip314:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip315
+	MOVBU sweep_relu(R0), R21
+	CBZ R21, skip315
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -9942,6 +10510,154 @@ skip314:
 	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
 
 skip315:
+	ADD R16, R7, R21
+	WORD $0x3d8002a0 // str q0, [x21, #0]
+	WORD $0xbd0012a1 // str s1, [x21, #16]
+	TBZ $3, R20, part10084
+	WORD $0xfd000aa1 // str d1, [x21, #16]
+	TBZ $2, R20, part10084
+	ADD $24, R21, R22
+	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
+
+part10084:
+	ADD R19, R21, R21
+	WORD $0x3d8002a2 // str q2, [x21, #0]
+	WORD $0xbd0012a3 // str s3, [x21, #16]
+	TBZ $3, R20, part10093
+	WORD $0xfd000aa3 // str d3, [x21, #16]
+	TBZ $2, R20, part10093
+	ADD $24, R21, R22
+	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
+
+part10093:
+	ADD R19, R21, R21
+	WORD $0x3d8002a4 // str q4, [x21, #0]
+	WORD $0xbd0012a5 // str s5, [x21, #16]
+	TBZ $3, R20, part10102
+	WORD $0xfd000aa5 // str d5, [x21, #16]
+	TBZ $2, R20, part10102
+	ADD $24, R21, R22
+	WORD $0x4d0082c5 // st1 {v5.s}[2], [x22]
+
+part10102:
+	ADD R19, R21, R21
+	WORD $0x3d8002a6 // str q6, [x21, #0]
+	WORD $0xbd0012a7 // str s7, [x21, #16]
+	TBZ $3, R20, part10111
+	WORD $0xfd000aa7 // str d7, [x21, #16]
+	TBZ $2, R20, part10111
+	ADD $24, R21, R22
+	WORD $0x4d0082c7 // st1 {v7.s}[2], [x22]
+
+part10111:
+	ADD R19, R21, R21
+	WORD $0x3d8002a8 // str q8, [x21, #0]
+	WORD $0xbd0012a9 // str s9, [x21, #16]
+	TBZ $3, R20, part10120
+	WORD $0xfd000aa9 // str d9, [x21, #16]
+	TBZ $2, R20, part10120
+	ADD $24, R21, R22
+	WORD $0x4d0082c9 // st1 {v9.s}[2], [x22]
+
+part10120:
+	ADD R19, R21, R21
+	WORD $0x3d8002aa // str q10, [x21, #0]
+	WORD $0xbd0012ab // str s11, [x21, #16]
+	TBZ $3, R20, part10129
+	WORD $0xfd000aab // str d11, [x21, #16]
+	TBZ $2, R20, part10129
+	ADD $24, R21, R20
+	WORD $0x4d00828b // st1 {v11.s}[2], [x20]
+
+part10129:
+	ADD R19, R21, R21
+	B done311
+
+skip312:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip316
+	ADD R16, R7, R20
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
+
+skip316:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip317
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+	WORD $0x4e38d54a // fadd v10.4s, v10.4s, v24.4s
+	WORD $0x4e39d56b // fadd v11.4s, v11.4s, v25.4s
+
+skip317:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip318
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eaae719 // fcmgt v25.4s, v24.4s, v10.4s
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eabe719 // fcmgt v25.4s, v24.4s, v11.4s
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip318:
 	ADD R16, R7, R20
 	WORD $0x4c93a280 // st1 {v0.16b, v1.16b}, [x20], x19
 	WORD $0x4c93a282 // st1 {v2.16b, v3.16b}, [x20], x19
@@ -9950,31 +10666,31 @@ skip315:
 	WORD $0x4c93a288 // st1 {v8.16b, v9.16b}, [x20], x19
 	WORD $0x4c93a28a // st1 {v10.16b, v11.16b}, [x20], x19
 
-done308:
+done311:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $32, R16, R16
 	SUBS $1, R17, R17
-	BGT panel292
+	BGT panel295
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row291
+	BGT row294
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip290:
+skip293:
 	CMP $5, R6
-	BNE skip316
+	BNE skip319
 	// 5 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row317:
+row320:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -9990,7 +10706,7 @@ row317:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel318:
+panel321:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
@@ -10009,13 +10725,13 @@ panel318:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip319
+	BEQ skip322
 	MOVD sweep_leftStep(R0), R20
 	CMP $4, R20
-	BNE skip321
+	BNE skip324
 	MOVD 0(R19), R20
 
-adjacent322:
+adjacent325:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -10122,37 +10838,37 @@ adjacent322:
 	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap323
+	BHS wrap326
 	CMP R1, R19
-	BNE adjacent322
-	B done324
+	BNE adjacent325
+	B done327
 
-wrap323:
+wrap326:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent322
+	BNE adjacent325
 
-done324:
-	B rest320
+done327:
+	B rest323
 
-skip321:
+skip324:
 	SUB R10, R11, R20
 	CMP $4, R20
-	BNE apart325
+	BNE apart328
 	SUB R11, R12, R20
 	CMP $4, R20
-	BNE apart325
+	BNE apart328
 	SUB R12, R13, R20
 	CMP $4, R20
-	BNE apart325
+	BNE apart328
 	SUB R13, R14, R20
 	CMP $4, R20
-	BNE apart325
+	BNE apart328
 
-interleaved326:
+interleaved329:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
 	WORD $0x3cf4695c // ldr q28, [x10, x20]
@@ -10261,162 +10977,6 @@ interleaved326:
 	WORD $0xbc7569dd // ldr s29, [x14, x21]
 	WORD $0x4f9d1308 // fmla v8.4s, v24.4s, v29.s[0]
 	WORD $0x4f9d1329 // fmla v9.4s, v25.4s, v29.s[0]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R19, R19
-	CMP R4, R3
-	BHS wrap327
-	CMP R1, R19
-	BNE interleaved326
-	B done328
-
-wrap327:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R19
-	BNE interleaved326
-
-done328:
-	B rest320
-
-apart325:
-
-scattered329:
-	LDP 0(R19), (R20, R21)
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	LDP 16(R19), (R20, R21)
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	LDP 32(R19), (R20, R21)
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	LDP 48(R19), (R20, R21)
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -10424,7 +10984,7 @@ scattered329:
 	CMP R4, R3
 	BHS wrap330
 	CMP R1, R19
-	BNE scattered329
+	BNE interleaved329
 	B done331
 
 wrap330:
@@ -10433,18 +10993,174 @@ wrap330:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered329
+	BNE interleaved329
 
 done331:
+	B rest323
 
-rest320:
+apart328:
 
-skip319:
+scattered332:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap333
+	CMP R1, R19
+	BNE scattered332
+	B done334
+
+wrap333:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE scattered332
+
+done334:
+
+rest323:
+
+skip322:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip332
+	CBZ R20, skip335
 
-single333:
+single336:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -10463,218 +11179,91 @@ single333:
 	WORD $0x4f9c1308 // fmla v8.4s, v24.4s, v28.s[0]
 	WORD $0x4f9c1329 // fmla v9.4s, v25.4s, v28.s[0]
 	SUBS $1, R20, R20
-	BGT single333
+	BGT single336
 
-skip332:
+skip335:
 	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip335
+	CBZ R17, skip338
 	MOVD sweep_outRow(R0), R17
 	MOVD sweep_lanes(R0), R19
 	LSL $2, R19, R19
 	MOVBU sweep_add(R0), R20
-	CBZ R20, skip336
+	CBZ R20, skip339
 	ADD R15, R7, R20
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10021
+	TBZ $3, R19, part10734
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10021
+	TBZ $2, R19, part10734
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10021:
+part10734:
 	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10032
+	TBZ $3, R19, part10745
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10032
+	TBZ $2, R19, part10745
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10032:
+part10745:
 	ADD R17, R20, R20
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10043
+	TBZ $3, R19, part10756
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10043
+	TBZ $2, R19, part10756
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10043:
+part10756:
 	ADD R17, R20, R20
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10054
+	TBZ $3, R19, part10767
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10054
+	TBZ $2, R19, part10767
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10054:
+part10767:
 	ADD R17, R20, R20
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 	WORD $0x3dc00298 // ldr q24, [x20, #0]
 	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10065
+	TBZ $3, R19, part10778
 	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10065
+	TBZ $2, R19, part10778
 	ADD $24, R20, R21
 	WORD $0x4d4082b9 // ld1 {v25.s}[2], [x21]
 
-part10065:
+part10778:
 	ADD R17, R20, R20
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-
-skip336:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip337
-	ADD R15, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0xbd401299 // ldr s25, [x20, #16]
-	TBZ $3, R19, part10080
-	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	TBZ $2, R19, part10080
-	ADD $24, R20, R20
-	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
-
-part10080:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
-	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
-
-skip337:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip338
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-
-skip338:
-	ADD R15, R7, R20
-	WORD $0x3d800280 // str q0, [x20, #0]
-	WORD $0xbd001281 // str s1, [x20, #16]
-	TBZ $3, R19, part10135
-	WORD $0xfd000a81 // str d1, [x20, #16]
-	TBZ $2, R19, part10135
-	ADD $24, R20, R21
-	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
-
-part10135:
-	ADD R17, R20, R20
-	WORD $0x3d800282 // str q2, [x20, #0]
-	WORD $0xbd001283 // str s3, [x20, #16]
-	TBZ $3, R19, part10144
-	WORD $0xfd000a83 // str d3, [x20, #16]
-	TBZ $2, R19, part10144
-	ADD $24, R20, R21
-	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
-
-part10144:
-	ADD R17, R20, R20
-	WORD $0x3d800284 // str q4, [x20, #0]
-	WORD $0xbd001285 // str s5, [x20, #16]
-	TBZ $3, R19, part10153
-	WORD $0xfd000a85 // str d5, [x20, #16]
-	TBZ $2, R19, part10153
-	ADD $24, R20, R21
-	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
-
-part10153:
-	ADD R17, R20, R20
-	WORD $0x3d800286 // str q6, [x20, #0]
-	WORD $0xbd001287 // str s7, [x20, #16]
-	TBZ $3, R19, part10162
-	WORD $0xfd000a87 // str d7, [x20, #16]
-	TBZ $2, R19, part10162
-	ADD $24, R20, R21
-	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
-
-part10162:
-	ADD R17, R20, R20
-	WORD $0x3d800288 // str q8, [x20, #0]
-	WORD $0xbd001289 // str s9, [x20, #16]
-	TBZ $3, R19, part10171
-	WORD $0xfd000a89 // str d9, [x20, #16]
-	TBZ $2, R19, part10171
-	ADD $24, R20, R19
-	WORD $0x4d008269 // st1 {v9.s}[2], [x19]
-
-part10171:
-	ADD R17, R20, R20
-	B done334
-
-skip335:
-	MOVD sweep_outRow(R0), R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip339
-	ADD R15, R7, R19
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
 	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 
 skip339:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip340
-	ADD R15, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip340
+	ADD R15, R20, R20
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xbd401299 // ldr s25, [x20, #16]
+	TBZ $3, R19, part10793
+	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	TBZ $2, R19, part10793
+	ADD $24, R20, R20
+	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
+
+part10793:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -10687,8 +11276,8 @@ skip339:
 	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
 
 skip340:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip341
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip341
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -10723,6 +11312,133 @@ skip340:
 	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
 
 skip341:
+	ADD R15, R7, R20
+	WORD $0x3d800280 // str q0, [x20, #0]
+	WORD $0xbd001281 // str s1, [x20, #16]
+	TBZ $3, R19, part10848
+	WORD $0xfd000a81 // str d1, [x20, #16]
+	TBZ $2, R19, part10848
+	ADD $24, R20, R21
+	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
+
+part10848:
+	ADD R17, R20, R20
+	WORD $0x3d800282 // str q2, [x20, #0]
+	WORD $0xbd001283 // str s3, [x20, #16]
+	TBZ $3, R19, part10857
+	WORD $0xfd000a83 // str d3, [x20, #16]
+	TBZ $2, R19, part10857
+	ADD $24, R20, R21
+	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
+
+part10857:
+	ADD R17, R20, R20
+	WORD $0x3d800284 // str q4, [x20, #0]
+	WORD $0xbd001285 // str s5, [x20, #16]
+	TBZ $3, R19, part10866
+	WORD $0xfd000a85 // str d5, [x20, #16]
+	TBZ $2, R19, part10866
+	ADD $24, R20, R21
+	WORD $0x4d0082a5 // st1 {v5.s}[2], [x21]
+
+part10866:
+	ADD R17, R20, R20
+	WORD $0x3d800286 // str q6, [x20, #0]
+	WORD $0xbd001287 // str s7, [x20, #16]
+	TBZ $3, R19, part10875
+	WORD $0xfd000a87 // str d7, [x20, #16]
+	TBZ $2, R19, part10875
+	ADD $24, R20, R21
+	WORD $0x4d0082a7 // st1 {v7.s}[2], [x21]
+
+part10875:
+	ADD R17, R20, R20
+	WORD $0x3d800288 // str q8, [x20, #0]
+	WORD $0xbd001289 // str s9, [x20, #16]
+	TBZ $3, R19, part10884
+	WORD $0xfd000a89 // str d9, [x20, #16]
+	TBZ $2, R19, part10884
+	ADD $24, R20, R19
+	WORD $0x4d008269 // st1 {v9.s}[2], [x19]
+
+part10884:
+	ADD R17, R20, R20
+	B done337
+
+skip338:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip342
+	ADD R15, R7, R19
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+
+skip342:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip343
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+	WORD $0x4e38d508 // fadd v8.4s, v8.4s, v24.4s
+	WORD $0x4e39d529 // fadd v9.4s, v9.4s, v25.4s
+
+skip343:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip344
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ea8e719 // fcmgt v25.4s, v24.4s, v8.4s
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ea9e719 // fcmgt v25.4s, v24.4s, v9.4s
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+
+skip344:
 	ADD R15, R7, R19
 	WORD $0x4c91a260 // st1 {v0.16b, v1.16b}, [x19], x17
 	WORD $0x4c91a262 // st1 {v2.16b, v3.16b}, [x19], x17
@@ -10730,31 +11446,31 @@ skip341:
 	WORD $0x4c91a266 // st1 {v6.16b, v7.16b}, [x19], x17
 	WORD $0x4c91a268 // st1 {v8.16b, v9.16b}, [x19], x17
 
-done334:
+done337:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $32, R15, R15
 	SUBS $1, R16, R16
-	BGT panel318
+	BGT panel321
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row317
+	BGT row320
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip316:
+skip319:
 	CMP $4, R6
-	BNE skip342
+	BNE skip345
 	// 4 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row343:
+row346:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -10768,7 +11484,7 @@ row343:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel344:
+panel347:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
@@ -10784,13 +11500,13 @@ panel344:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip345
+	BEQ skip348
 	MOVD sweep_leftStep(R0), R19
 	CMP $4, R19
-	BNE skip347
+	BNE skip350
 	MOVD 0(R17), R19
 
-adjacent348:
+adjacent351:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -10879,34 +11595,34 @@ adjacent348:
 	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap349
+	BHS wrap352
 	CMP R1, R17
-	BNE adjacent348
-	B done350
+	BNE adjacent351
+	B done353
 
-wrap349:
+wrap352:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent348
+	BNE adjacent351
 
-done350:
-	B rest346
+done353:
+	B rest349
 
-skip347:
+skip350:
 	SUB R10, R11, R19
 	CMP $4, R19
-	BNE apart351
+	BNE apart354
 	SUB R11, R12, R19
 	CMP $4, R19
-	BNE apart351
+	BNE apart354
 	SUB R12, R13, R19
 	CMP $4, R19
-	BNE apart351
+	BNE apart354
 
-interleaved352:
+interleaved355:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
 	WORD $0x3cf3695c // ldr q28, [x10, x19]
@@ -10991,138 +11707,6 @@ interleaved352:
 	WORD $0x4f9c1b25 // fmla v5.4s, v25.4s, v28.s[2]
 	WORD $0x4fbc1b06 // fmla v6.4s, v24.4s, v28.s[3]
 	WORD $0x4fbc1b27 // fmla v7.4s, v25.4s, v28.s[3]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R17, R17
-	CMP R4, R3
-	BHS wrap353
-	CMP R1, R17
-	BNE interleaved352
-	B done354
-
-wrap353:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R17
-	BNE interleaved352
-
-done354:
-	B rest346
-
-apart351:
-
-scattered355:
-	LDP 0(R17), (R19, R20)
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	LDP 16(R17), (R19, R20)
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	LDP 32(R17), (R19, R20)
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	LDP 48(R17), (R19, R20)
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
-	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
-	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -11130,7 +11714,7 @@ scattered355:
 	CMP R4, R3
 	BHS wrap356
 	CMP R1, R17
-	BNE scattered355
+	BNE interleaved355
 	B done357
 
 wrap356:
@@ -11139,18 +11723,150 @@ wrap356:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered355
+	BNE interleaved355
 
 done357:
+	B rest349
 
-rest346:
+apart354:
 
-skip345:
+scattered358:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
+	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
+	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap359
+	CMP R1, R17
+	BNE scattered358
+	B done360
+
+wrap359:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE scattered358
+
+done360:
+
+rest349:
+
+skip348:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip358
+	CBZ R19, skip361
 
-single359:
+single362:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -11166,185 +11882,79 @@ single359:
 	WORD $0x4f9f1306 // fmla v6.4s, v24.4s, v31.s[0]
 	WORD $0x4f9f1327 // fmla v7.4s, v25.4s, v31.s[0]
 	SUBS $1, R19, R19
-	BGT single359
+	BGT single362
 
-skip358:
+skip361:
 	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip361
+	CBZ R16, skip364
 	MOVD sweep_outRow(R0), R16
 	MOVD sweep_lanes(R0), R17
 	LSL $2, R17, R17
 	MOVBU sweep_add(R0), R19
-	CBZ R19, skip362
+	CBZ R19, skip365
 	ADD R14, R7, R19
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10687
+	TBZ $3, R17, part11400
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10687
+	TBZ $2, R17, part11400
 	ADD $24, R19, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part10687:
+part11400:
 	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10698
+	TBZ $3, R17, part11411
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10698
+	TBZ $2, R17, part11411
 	ADD $24, R19, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part10698:
+part11411:
 	ADD R16, R19, R19
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10709
+	TBZ $3, R17, part11422
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10709
+	TBZ $2, R17, part11422
 	ADD $24, R19, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part10709:
+part11422:
 	ADD R16, R19, R19
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 	WORD $0x3dc00278 // ldr q24, [x19, #0]
 	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10720
+	TBZ $3, R17, part11433
 	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10720
+	TBZ $2, R17, part11433
 	ADD $24, R19, R20
 	WORD $0x4d408299 // ld1 {v25.s}[2], [x20]
 
-part10720:
+part11433:
 	ADD R16, R19, R19
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-
-skip362:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip363
-	ADD R14, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0xbd401279 // ldr s25, [x19, #16]
-	TBZ $3, R17, part10735
-	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	TBZ $2, R17, part10735
-	ADD $24, R19, R19
-	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
-
-part10735:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
-	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
-
-skip363:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip364
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-
-skip364:
-	ADD R14, R7, R19
-	WORD $0x3d800260 // str q0, [x19, #0]
-	WORD $0xbd001261 // str s1, [x19, #16]
-	TBZ $3, R17, part10782
-	WORD $0xfd000a61 // str d1, [x19, #16]
-	TBZ $2, R17, part10782
-	ADD $24, R19, R20
-	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
-
-part10782:
-	ADD R16, R19, R19
-	WORD $0x3d800262 // str q2, [x19, #0]
-	WORD $0xbd001263 // str s3, [x19, #16]
-	TBZ $3, R17, part10791
-	WORD $0xfd000a63 // str d3, [x19, #16]
-	TBZ $2, R17, part10791
-	ADD $24, R19, R20
-	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
-
-part10791:
-	ADD R16, R19, R19
-	WORD $0x3d800264 // str q4, [x19, #0]
-	WORD $0xbd001265 // str s5, [x19, #16]
-	TBZ $3, R17, part10800
-	WORD $0xfd000a65 // str d5, [x19, #16]
-	TBZ $2, R17, part10800
-	ADD $24, R19, R20
-	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
-
-part10800:
-	ADD R16, R19, R19
-	WORD $0x3d800266 // str q6, [x19, #0]
-	WORD $0xbd001267 // str s7, [x19, #16]
-	TBZ $3, R17, part10809
-	WORD $0xfd000a67 // str d7, [x19, #16]
-	TBZ $2, R17, part10809
-	ADD $24, R19, R17
-	WORD $0x4d008227 // st1 {v7.s}[2], [x17]
-
-part10809:
-	ADD R16, R19, R19
-	B done360
-
-skip361:
-	MOVD sweep_outRow(R0), R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip365
-	ADD R14, R7, R17
-	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
 	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 
 skip365:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip366
-	ADD R14, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip366
+	ADD R14, R19, R19
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0xbd401279 // ldr s25, [x19, #16]
+	TBZ $3, R17, part11448
+	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	TBZ $2, R17, part11448
+	ADD $24, R19, R19
+	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
+
+part11448:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -11355,8 +11965,8 @@ skip365:
 	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
 
 skip366:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip367
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip367
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -11385,37 +11995,143 @@ skip366:
 	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
 
 skip367:
+	ADD R14, R7, R19
+	WORD $0x3d800260 // str q0, [x19, #0]
+	WORD $0xbd001261 // str s1, [x19, #16]
+	TBZ $3, R17, part11495
+	WORD $0xfd000a61 // str d1, [x19, #16]
+	TBZ $2, R17, part11495
+	ADD $24, R19, R20
+	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
+
+part11495:
+	ADD R16, R19, R19
+	WORD $0x3d800262 // str q2, [x19, #0]
+	WORD $0xbd001263 // str s3, [x19, #16]
+	TBZ $3, R17, part11504
+	WORD $0xfd000a63 // str d3, [x19, #16]
+	TBZ $2, R17, part11504
+	ADD $24, R19, R20
+	WORD $0x4d008283 // st1 {v3.s}[2], [x20]
+
+part11504:
+	ADD R16, R19, R19
+	WORD $0x3d800264 // str q4, [x19, #0]
+	WORD $0xbd001265 // str s5, [x19, #16]
+	TBZ $3, R17, part11513
+	WORD $0xfd000a65 // str d5, [x19, #16]
+	TBZ $2, R17, part11513
+	ADD $24, R19, R20
+	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
+
+part11513:
+	ADD R16, R19, R19
+	WORD $0x3d800266 // str q6, [x19, #0]
+	WORD $0xbd001267 // str s7, [x19, #16]
+	TBZ $3, R17, part11522
+	WORD $0xfd000a67 // str d7, [x19, #16]
+	TBZ $2, R17, part11522
+	ADD $24, R19, R17
+	WORD $0x4d008227 // st1 {v7.s}[2], [x17]
+
+part11522:
+	ADD R16, R19, R19
+	B done363
+
+skip364:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip368
+	ADD R14, R7, R17
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+
+skip368:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip369
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+	WORD $0x4e38d4c6 // fadd v6.4s, v6.4s, v24.4s
+	WORD $0x4e39d4e7 // fadd v7.4s, v7.4s, v25.4s
+
+skip369:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip370
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ea6e719 // fcmgt v25.4s, v24.4s, v6.4s
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ea7e719 // fcmgt v25.4s, v24.4s, v7.4s
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+
+skip370:
 	ADD R14, R7, R17
 	WORD $0x4c90a220 // st1 {v0.16b, v1.16b}, [x17], x16
 	WORD $0x4c90a222 // st1 {v2.16b, v3.16b}, [x17], x16
 	WORD $0x4c90a224 // st1 {v4.16b, v5.16b}, [x17], x16
 	WORD $0x4c90a226 // st1 {v6.16b, v7.16b}, [x17], x16
 
-done360:
+done363:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $32, R14, R14
 	SUBS $1, R15, R15
-	BGT panel344
+	BGT panel347
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row343
+	BGT row346
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip342:
+skip345:
 	CMP $3, R6
-	BNE skip368
+	BNE skip371
 	// 3 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row369:
+row372:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -11427,7 +12143,7 @@ row369:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel370:
+panel373:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
@@ -11441,13 +12157,13 @@ panel370:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip371
+	BEQ skip374
 	MOVD sweep_leftStep(R0), R17
 	CMP $4, R17
-	BNE skip373
+	BNE skip376
 	MOVD 0(R16), R17
 
-adjacent374:
+adjacent377:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -11518,25 +12234,25 @@ adjacent374:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap375
+	BHS wrap378
 	CMP R1, R16
-	BNE adjacent374
-	B done376
+	BNE adjacent377
+	B done379
 
-wrap375:
+wrap378:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent374
+	BNE adjacent377
 
-done376:
-	B rest372
+done379:
+	B rest375
 
-skip373:
+skip376:
 
-scattered377:
+scattered380:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc2a1f8 // ld1 {v24.16b, v25.16b}, [x15], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -11626,29 +12342,29 @@ scattered377:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap378
+	BHS wrap381
 	CMP R1, R16
-	BNE scattered377
-	B done379
+	BNE scattered380
+	B done382
 
-wrap378:
+wrap381:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered377
+	BNE scattered380
 
-done379:
+done382:
 
-rest372:
+rest375:
 
-skip371:
+skip374:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip380
+	CBZ R17, skip383
 
-single381:
+single384:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc2a1f8 // ld1 {v24.16b, v25.16b}, [x15], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -11661,152 +12377,67 @@ single381:
 	WORD $0x4f9e1304 // fmla v4.4s, v24.4s, v30.s[0]
 	WORD $0x4f9e1325 // fmla v5.4s, v25.4s, v30.s[0]
 	SUBS $1, R17, R17
-	BGT single381
+	BGT single384
 
-skip380:
+skip383:
 	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip383
+	CBZ R15, skip386
 	MOVD sweep_outRow(R0), R15
 	MOVD sweep_lanes(R0), R16
 	LSL $2, R16, R16
 	MOVBU sweep_add(R0), R17
-	CBZ R17, skip384
+	CBZ R17, skip387
 	ADD R13, R7, R17
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part11151
+	TBZ $3, R16, part11864
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part11151
+	TBZ $2, R16, part11864
 	ADD $24, R17, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part11151:
+part11864:
 	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part11162
+	TBZ $3, R16, part11875
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part11162
+	TBZ $2, R16, part11875
 	ADD $24, R17, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part11162:
+part11875:
 	ADD R15, R17, R17
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 	WORD $0x3dc00238 // ldr q24, [x17, #0]
 	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part11173
+	TBZ $3, R16, part11886
 	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part11173
+	TBZ $2, R16, part11886
 	ADD $24, R17, R19
 	WORD $0x4d408279 // ld1 {v25.s}[2], [x19]
 
-part11173:
+part11886:
 	ADD R15, R17, R17
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-
-skip384:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip385
-	ADD R13, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0xbd401239 // ldr s25, [x17, #16]
-	TBZ $3, R16, part11188
-	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	TBZ $2, R16, part11188
-	ADD $24, R17, R17
-	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
-
-part11188:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
-
-skip385:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip386
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-
-skip386:
-	ADD R13, R7, R17
-	WORD $0x3d800220 // str q0, [x17, #0]
-	WORD $0xbd001221 // str s1, [x17, #16]
-	TBZ $3, R16, part11227
-	WORD $0xfd000a21 // str d1, [x17, #16]
-	TBZ $2, R16, part11227
-	ADD $24, R17, R19
-	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
-
-part11227:
-	ADD R15, R17, R17
-	WORD $0x3d800222 // str q2, [x17, #0]
-	WORD $0xbd001223 // str s3, [x17, #16]
-	TBZ $3, R16, part11236
-	WORD $0xfd000a23 // str d3, [x17, #16]
-	TBZ $2, R16, part11236
-	ADD $24, R17, R19
-	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
-
-part11236:
-	ADD R15, R17, R17
-	WORD $0x3d800224 // str q4, [x17, #0]
-	WORD $0xbd001225 // str s5, [x17, #16]
-	TBZ $3, R16, part11245
-	WORD $0xfd000a25 // str d5, [x17, #16]
-	TBZ $2, R16, part11245
-	ADD $24, R17, R16
-	WORD $0x4d008205 // st1 {v5.s}[2], [x16]
-
-part11245:
-	ADD R15, R17, R17
-	B done382
-
-skip383:
-	MOVD sweep_outRow(R0), R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip387
-	ADD R13, R7, R16
-	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 
 skip387:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip388
-	ADD R13, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip388
+	ADD R13, R17, R17
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0xbd401239 // ldr s25, [x17, #16]
+	TBZ $3, R16, part11901
+	WORD $0xfd400a39 // ldr d25, [x17, #16]
+	TBZ $2, R16, part11901
+	ADD $24, R17, R17
+	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
+
+part11901:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -11815,8 +12446,8 @@ skip387:
 	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
 
 skip388:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip389
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip389
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -11839,36 +12470,121 @@ skip388:
 	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
 skip389:
+	ADD R13, R7, R17
+	WORD $0x3d800220 // str q0, [x17, #0]
+	WORD $0xbd001221 // str s1, [x17, #16]
+	TBZ $3, R16, part11940
+	WORD $0xfd000a21 // str d1, [x17, #16]
+	TBZ $2, R16, part11940
+	ADD $24, R17, R19
+	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
+
+part11940:
+	ADD R15, R17, R17
+	WORD $0x3d800222 // str q2, [x17, #0]
+	WORD $0xbd001223 // str s3, [x17, #16]
+	TBZ $3, R16, part11949
+	WORD $0xfd000a23 // str d3, [x17, #16]
+	TBZ $2, R16, part11949
+	ADD $24, R17, R19
+	WORD $0x4d008263 // st1 {v3.s}[2], [x19]
+
+part11949:
+	ADD R15, R17, R17
+	WORD $0x3d800224 // str q4, [x17, #0]
+	WORD $0xbd001225 // str s5, [x17, #16]
+	TBZ $3, R16, part11958
+	WORD $0xfd000a25 // str d5, [x17, #16]
+	TBZ $2, R16, part11958
+	ADD $24, R17, R16
+	WORD $0x4d008205 // st1 {v5.s}[2], [x16]
+
+part11958:
+	ADD R15, R17, R17
+	B done385
+
+skip386:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip390
+	ADD R13, R7, R16
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+
+skip390:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip391
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e39d4a5 // fadd v5.4s, v5.4s, v25.4s
+
+skip391:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip392
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip392:
 	ADD R13, R7, R16
 	WORD $0x4c8fa200 // st1 {v0.16b, v1.16b}, [x16], x15
 	WORD $0x4c8fa202 // st1 {v2.16b, v3.16b}, [x16], x15
 	WORD $0x4c8fa204 // st1 {v4.16b, v5.16b}, [x16], x15
 
-done382:
+done385:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $32, R13, R13
 	SUBS $1, R14, R14
-	BGT panel370
+	BGT panel373
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row369
+	BGT row372
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip368:
+skip371:
 	CMP $2, R6
-	BNE skip390
+	BNE skip393
 	// 2 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row391:
+row394:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -11878,7 +12594,7 @@ row391:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel392:
+panel395:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
@@ -11889,13 +12605,13 @@ panel392:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip393
+	BEQ skip396
 	MOVD sweep_leftStep(R0), R16
 	CMP $4, R16
-	BNE skip395
+	BNE skip398
 	MOVD 0(R15), R16
 
-adjacent396:
+adjacent399:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -11948,25 +12664,25 @@ adjacent396:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap397
+	BHS wrap400
 	CMP R1, R15
-	BNE adjacent396
-	B done398
+	BNE adjacent399
+	B done401
 
-wrap397:
+wrap400:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent396
+	BNE adjacent399
 
-done398:
-	B rest394
+done401:
+	B rest397
 
-skip395:
+skip398:
 
-scattered399:
+scattered402:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc2a1d8 // ld1 {v24.16b, v25.16b}, [x14], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -12032,29 +12748,29 @@ scattered399:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap400
+	BHS wrap403
 	CMP R1, R15
-	BNE scattered399
-	B done401
+	BNE scattered402
+	B done404
 
-wrap400:
+wrap403:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered399
+	BNE scattered402
 
-done401:
+done404:
 
-rest394:
+rest397:
 
-skip393:
+skip396:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip402
+	CBZ R16, skip405
 
-single403:
+single406:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc2a1d8 // ld1 {v24.16b, v25.16b}, [x14], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -12064,127 +12780,63 @@ single403:
 	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
 	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
 	SUBS $1, R16, R16
-	BGT single403
+	BGT single406
 
-skip402:
+skip405:
 	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip405
+	CBZ R14, skip408
 	MOVD sweep_outRow(R0), R14
 	MOVD sweep_lanes(R0), R15
 	LSL $2, R15, R15
 	MOVBU sweep_add(R0), R16
-	CBZ R16, skip406
+	CBZ R16, skip409
 	ADD R12, R7, R16
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part11525
+	TBZ $3, R15, part12238
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part11525
+	TBZ $2, R15, part12238
 	ADD $24, R16, R17
 	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-part11525:
+part12238:
 	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x3dc00218 // ldr q24, [x16, #0]
 	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part11536
+	TBZ $3, R15, part12249
 	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part11536
+	TBZ $2, R15, part12249
 	ADD $24, R16, R17
 	WORD $0x4d408239 // ld1 {v25.s}[2], [x17]
 
-part11536:
+part12249:
 	ADD R14, R16, R16
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-
-skip406:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip407
-	ADD R12, R16, R16
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0xbd401219 // ldr s25, [x16, #16]
-	TBZ $3, R15, part11551
-	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	TBZ $2, R15, part11551
-	ADD $24, R16, R16
-	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
-
-part11551:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
-
-skip407:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip408
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-
-skip408:
-	ADD R12, R7, R16
-	WORD $0x3d800200 // str q0, [x16, #0]
-	WORD $0xbd001201 // str s1, [x16, #16]
-	TBZ $3, R15, part11582
-	WORD $0xfd000a01 // str d1, [x16, #16]
-	TBZ $2, R15, part11582
-	ADD $24, R16, R17
-	WORD $0x4d008221 // st1 {v1.s}[2], [x17]
-
-part11582:
-	ADD R14, R16, R16
-	WORD $0x3d800202 // str q2, [x16, #0]
-	WORD $0xbd001203 // str s3, [x16, #16]
-	TBZ $3, R15, part11591
-	WORD $0xfd000a03 // str d3, [x16, #16]
-	TBZ $2, R15, part11591
-	ADD $24, R16, R15
-	WORD $0x4d0081e3 // st1 {v3.s}[2], [x15]
-
-part11591:
-	ADD R14, R16, R16
-	B done404
-
-skip405:
-	MOVD sweep_outRow(R0), R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip409
-	ADD R12, R7, R15
-	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 
 skip409:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip410
-	ADD R12, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip410
+	ADD R12, R16, R16
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0xbd401219 // ldr s25, [x16, #16]
+	TBZ $3, R15, part12264
+	WORD $0xfd400a19 // ldr d25, [x16, #16]
+	TBZ $2, R15, part12264
+	ADD $24, R16, R16
+	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
+
+part12264:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
 
 skip410:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip411
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip411
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -12201,33 +12853,97 @@ skip410:
 	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
 skip411:
+	ADD R12, R7, R16
+	WORD $0x3d800200 // str q0, [x16, #0]
+	WORD $0xbd001201 // str s1, [x16, #16]
+	TBZ $3, R15, part12295
+	WORD $0xfd000a01 // str d1, [x16, #16]
+	TBZ $2, R15, part12295
+	ADD $24, R16, R17
+	WORD $0x4d008221 // st1 {v1.s}[2], [x17]
+
+part12295:
+	ADD R14, R16, R16
+	WORD $0x3d800202 // str q2, [x16, #0]
+	WORD $0xbd001203 // str s3, [x16, #16]
+	TBZ $3, R15, part12304
+	WORD $0xfd000a03 // str d3, [x16, #16]
+	TBZ $2, R15, part12304
+	ADD $24, R16, R15
+	WORD $0x4d0081e3 // st1 {v3.s}[2], [x15]
+
+part12304:
+	ADD R14, R16, R16
+	B done407
+
+skip408:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip412
+	ADD R12, R7, R15
+	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+
+skip412:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip413
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e39d463 // fadd v3.4s, v3.4s, v25.4s
+
+skip413:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip414
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip414:
 	ADD R12, R7, R15
 	WORD $0x4c8ea1e0 // st1 {v0.16b, v1.16b}, [x15], x14
 	WORD $0x4c8ea1e2 // st1 {v2.16b, v3.16b}, [x15], x14
 
-done404:
+done407:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $32, R12, R12
 	SUBS $1, R13, R13
-	BGT panel392
+	BGT panel395
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row391
+	BGT row394
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip390:
+skip393:
 	// 1 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row412:
+row415:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -12235,7 +12951,7 @@ row412:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel413:
+panel416:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -12244,13 +12960,13 @@ panel413:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip414
+	BEQ skip417
 	MOVD sweep_leftStep(R0), R15
 	CMP $4, R15
-	BNE skip416
+	BNE skip419
 	MOVD 0(R14), R15
 
-adjacent417:
+adjacent420:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -12285,25 +13001,25 @@ adjacent417:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap418
+	BHS wrap421
 	CMP R1, R14
-	BNE adjacent417
-	B done419
+	BNE adjacent420
+	B done422
 
-wrap418:
+wrap421:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent417
+	BNE adjacent420
 
-done419:
-	B rest415
+done422:
+	B rest418
 
-skip416:
+skip419:
 
-scattered420:
+scattered423:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc2a1b8 // ld1 {v24.16b, v25.16b}, [x13], x2
 	WORD $0xbc6f695c // ldr s28, [x10, x15]
@@ -12345,121 +13061,78 @@ scattered420:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap421
+	BHS wrap424
 	CMP R1, R14
-	BNE scattered420
-	B done422
+	BNE scattered423
+	B done425
 
-wrap421:
+wrap424:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered420
+	BNE scattered423
 
-done422:
+done425:
 
-rest415:
+rest418:
 
-skip414:
+skip417:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip423
+	CBZ R15, skip426
 
-single424:
+single427:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc2a1b8 // ld1 {v24.16b, v25.16b}, [x13], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
 	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
 	WORD $0x4f9c1321 // fmla v1.4s, v25.4s, v28.s[0]
 	SUBS $1, R15, R15
-	BGT single424
+	BGT single427
 
-skip423:
+skip426:
 	MOVBU sweep_partial(R0), R13
-	CBZ R13, skip426
+	CBZ R13, skip429
 	MOVD sweep_outRow(R0), R13
 	MOVD sweep_lanes(R0), R14
 	LSL $2, R14, R14
 	MOVBU sweep_add(R0), R15
-	CBZ R15, skip427
+	CBZ R15, skip430
 	ADD R11, R7, R15
 	WORD $0x3dc001f8 // ldr q24, [x15, #0]
 	WORD $0xbd4011f9 // ldr s25, [x15, #16]
-	TBZ $3, R14, part11808
+	TBZ $3, R14, part12521
 	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	TBZ $2, R14, part11808
+	TBZ $2, R14, part12521
 	ADD $24, R15, R16
 	WORD $0x4d408219 // ld1 {v25.s}[2], [x16]
 
-part11808:
+part12521:
 	ADD R13, R15, R15
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-
-skip427:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip428
-	ADD R11, R15, R15
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-	WORD $0xbd4011f9 // ldr s25, [x15, #16]
-	TBZ $3, R14, part11823
-	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	TBZ $2, R14, part11823
-	ADD $24, R15, R15
-	WORD $0x4d4081f9 // ld1 {v25.s}[2], [x15]
-
-part11823:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
-
-skip428:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip429
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-
-skip429:
-	ADD R11, R7, R15
-	WORD $0x3d8001e0 // str q0, [x15, #0]
-	WORD $0xbd0011e1 // str s1, [x15, #16]
-	TBZ $3, R14, part11846
-	WORD $0xfd0009e1 // str d1, [x15, #16]
-	TBZ $2, R14, part11846
-	ADD $24, R15, R14
-	WORD $0x4d0081c1 // st1 {v1.s}[2], [x14]
-
-part11846:
-	ADD R13, R15, R15
-	B done425
-
-skip426:
-	MOVD sweep_outRow(R0), R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip430
-	ADD R11, R7, R14
-	WORD $0x4ccda1d8 // ld1 {v24.16b, v25.16b}, [x14], x13
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 
 skip430:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip431
-	ADD R11, R14, R14
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip431
+	ADD R11, R15, R15
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0xbd4011f9 // ldr s25, [x15, #16]
+	TBZ $3, R14, part12536
+	WORD $0xfd4009f9 // ldr d25, [x15, #16]
+	TBZ $2, R14, part12536
+	ADD $24, R15, R15
+	WORD $0x4d4081f9 // ld1 {v25.s}[2], [x15]
+
+part12536:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
 
 skip431:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip432
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip432
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -12470,35 +13143,78 @@ skip431:
 	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
 skip432:
+	ADD R11, R7, R15
+	WORD $0x3d8001e0 // str q0, [x15, #0]
+	WORD $0xbd0011e1 // str s1, [x15, #16]
+	TBZ $3, R14, part12559
+	WORD $0xfd0009e1 // str d1, [x15, #16]
+	TBZ $2, R14, part12559
+	ADD $24, R15, R14
+	WORD $0x4d0081c1 // st1 {v1.s}[2], [x14]
+
+part12559:
+	ADD R13, R15, R15
+	B done428
+
+skip429:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip433
+	ADD R11, R7, R14
+	WORD $0x4ccda1d8 // ld1 {v24.16b, v25.16b}, [x14], x13
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+
+skip433:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip434
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e39d421 // fadd v1.4s, v1.4s, v25.4s
+
+skip434:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip435
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+
+skip435:
 	ADD R11, R7, R14
 	WORD $0x4c8da1c0 // st1 {v0.16b, v1.16b}, [x14], x13
 
-done425:
+done428:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $32, R11, R11
 	SUBS $1, R12, R12
-	BGT panel413
+	BGT panel416
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row412
+	BGT row415
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip289:
+skip292:
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip433
+	BNE skip436
 	// 6 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row434:
+row437:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -12516,7 +13232,7 @@ row434:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel435:
+panel438:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
@@ -12537,13 +13253,13 @@ panel435:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip436
+	BEQ skip439
 	MOVD sweep_leftStep(R0), R21
 	CMP $4, R21
-	BNE skip438
+	BNE skip441
 	MOVD 0(R20), R21
 
-adjacent439:
+adjacent442:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -12620,40 +13336,40 @@ adjacent439:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap440
+	BHS wrap443
 	CMP R1, R20
-	BNE adjacent439
-	B done441
+	BNE adjacent442
+	B done444
 
-wrap440:
+wrap443:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent439
+	BNE adjacent442
 
-done441:
-	B rest437
+done444:
+	B rest440
 
-skip438:
+skip441:
 	SUB R10, R11, R21
 	CMP $4, R21
-	BNE apart442
+	BNE apart445
 	SUB R11, R12, R21
 	CMP $4, R21
-	BNE apart442
+	BNE apart445
 	SUB R12, R13, R21
 	CMP $4, R21
-	BNE apart442
+	BNE apart445
 	SUB R13, R14, R21
 	CMP $4, R21
-	BNE apart442
+	BNE apart445
 	SUB R14, R15, R21
 	CMP $4, R21
-	BNE apart442
+	BNE apart445
 
-interleaved443:
+interleaved446:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
 	WORD $0x3cf5695c // ldr q28, [x10, x21]
@@ -12730,138 +13446,6 @@ interleaved443:
 	WORD $0xfc7669dd // ldr d29, [x14, x22]
 	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
 	WORD $0x4fbd1305 // fmla v5.4s, v24.4s, v29.s[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R20, R20
-	CMP R4, R3
-	BHS wrap444
-	CMP R1, R20
-	BNE interleaved443
-	B done445
-
-wrap444:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R20
-	BNE interleaved443
-
-done445:
-	B rest437
-
-apart442:
-
-scattered446:
-	LDP 0(R20), (R21, R22)
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
-	LDP 16(R20), (R21, R22)
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
-	LDP 32(R20), (R21, R22)
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
-	LDP 48(R20), (R21, R22)
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0xbc7569fd // ldr s29, [x15, x21]
-	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xbc76695c // ldr s28, [x10, x22]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc76697d // ldr s29, [x11, x22]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc76699e // ldr s30, [x12, x22]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7669bf // ldr s31, [x13, x22]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7669dc // ldr s28, [x14, x22]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0xbc7669fd // ldr s29, [x15, x22]
-	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -12869,7 +13453,7 @@ scattered446:
 	CMP R4, R3
 	BHS wrap447
 	CMP R1, R20
-	BNE scattered446
+	BNE interleaved446
 	B done448
 
 wrap447:
@@ -12878,18 +13462,150 @@ wrap447:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered446
+	BNE interleaved446
 
 done448:
+	B rest440
 
-rest437:
+apart445:
 
-skip436:
+scattered449:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0xbc7569fd // ldr s29, [x15, x21]
+	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xbc76695c // ldr s28, [x10, x22]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc76697d // ldr s29, [x11, x22]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc76699e // ldr s30, [x12, x22]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7669bf // ldr s31, [x13, x22]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7669dc // ldr s28, [x14, x22]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0xbc7669fd // ldr s29, [x15, x22]
+	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap450
+	CMP R1, R20
+	BNE scattered449
+	B done451
+
+wrap450:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE scattered449
+
+done451:
+
+rest440:
+
+skip439:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip449
+	CBZ R21, skip452
 
-single450:
+single453:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
 	WORD $0xbc76695c // ldr s28, [x10, x22]
@@ -12905,202 +13621,90 @@ single450:
 	WORD $0xbc7669fd // ldr s29, [x15, x22]
 	WORD $0x4f9d1305 // fmla v5.4s, v24.4s, v29.s[0]
 	SUBS $1, R21, R21
-	BGT single450
+	BGT single453
 
-skip449:
+skip452:
 	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip452
+	CBZ R19, skip455
 	MOVD sweep_outRow(R0), R19
 	MOVD sweep_lanes(R0), R20
 	LSL $2, R20, R20
 	MOVBU sweep_add(R0), R21
-	CBZ R21, skip453
+	CBZ R21, skip456
 	ADD R16, R7, R21
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12309
+	TBZ $3, R20, part13022
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12309
+	TBZ $2, R20, part13022
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12309:
+part13022:
 	ADD R19, R21, R21
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12318
+	TBZ $3, R20, part13031
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12318
+	TBZ $2, R20, part13031
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12318:
+part13031:
 	ADD R19, R21, R21
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12327
+	TBZ $3, R20, part13040
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12327
+	TBZ $2, R20, part13040
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12327:
+part13040:
 	ADD R19, R21, R21
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12336
+	TBZ $3, R20, part13049
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12336
+	TBZ $2, R20, part13049
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12336:
+part13049:
 	ADD R19, R21, R21
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12345
+	TBZ $3, R20, part13058
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12345
+	TBZ $2, R20, part13058
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12345:
+part13058:
 	ADD R19, R21, R21
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12354
+	TBZ $3, R20, part13067
 	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12354
+	TBZ $2, R20, part13067
 	ADD $8, R21, R22
 	WORD $0x4d4082d8 // ld1 {v24.s}[2], [x22]
 
-part12354:
+part13067:
 	ADD R19, R21, R21
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-
-skip453:
-	MOVD sweep_bias(R0), R21
-	CBZ R21, skip454
-	ADD R16, R21, R21
-	WORD $0xbd4002b8 // ldr s24, [x21, #0]
-	TBZ $3, R20, part12367
-	WORD $0xfd4002b8 // ldr d24, [x21, #0]
-	TBZ $2, R20, part12367
-	ADD $8, R21, R21
-	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
-
-part12367:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
-
-skip454:
-	MOVBU sweep_relu(R0), R21
-	CBZ R21, skip455
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-
-skip455:
-	ADD R16, R7, R21
-	WORD $0xbd0002a0 // str s0, [x21, #0]
-	TBZ $3, R20, part12405
-	WORD $0xfd0002a0 // str d0, [x21, #0]
-	TBZ $2, R20, part12405
-	ADD $8, R21, R22
-	WORD $0x4d0082c0 // st1 {v0.s}[2], [x22]
-
-part12405:
-	ADD R19, R21, R21
-	WORD $0xbd0002a1 // str s1, [x21, #0]
-	TBZ $3, R20, part12413
-	WORD $0xfd0002a1 // str d1, [x21, #0]
-	TBZ $2, R20, part12413
-	ADD $8, R21, R22
-	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
-
-part12413:
-	ADD R19, R21, R21
-	WORD $0xbd0002a2 // str s2, [x21, #0]
-	TBZ $3, R20, part12421
-	WORD $0xfd0002a2 // str d2, [x21, #0]
-	TBZ $2, R20, part12421
-	ADD $8, R21, R22
-	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
-
-part12421:
-	ADD R19, R21, R21
-	WORD $0xbd0002a3 // str s3, [x21, #0]
-	TBZ $3, R20, part12429
-	WORD $0xfd0002a3 // str d3, [x21, #0]
-	TBZ $2, R20, part12429
-	ADD $8, R21, R22
-	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
-
-part12429:
-	ADD R19, R21, R21
-	WORD $0xbd0002a4 // str s4, [x21, #0]
-	TBZ $3, R20, part12437
-	WORD $0xfd0002a4 // str d4, [x21, #0]
-	TBZ $2, R20, part12437
-	ADD $8, R21, R22
-	WORD $0x4d0082c4 // st1 {v4.s}[2], [x22]
-
-part12437:
-	ADD R19, R21, R21
-	WORD $0xbd0002a5 // str s5, [x21, #0]
-	TBZ $3, R20, part12445
-	WORD $0xfd0002a5 // str d5, [x21, #0]
-	TBZ $2, R20, part12445
-	ADD $8, R21, R20
-	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
-
-part12445:
-	ADD R19, R21, R21
-	B done451
-
-skip452:
-	MOVD sweep_outRow(R0), R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip456
-	ADD R16, R7, R20
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
 	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
 
 skip456:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip457
-	ADD R16, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	MOVD sweep_bias(R0), R21
+	CBZ R21, skip457
+	ADD R16, R21, R21
+	WORD $0xbd4002b8 // ldr s24, [x21, #0]
+	TBZ $3, R20, part13080
+	WORD $0xfd4002b8 // ldr d24, [x21, #0]
+	TBZ $2, R20, part13080
+	ADD $8, R21, R21
+	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
+
+part13080:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -13109,8 +13713,8 @@ skip456:
 	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
 
 skip457:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip458
+	MOVBU sweep_relu(R0), R21
+	CBZ R21, skip458
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -13133,6 +13737,118 @@ skip457:
 	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
 
 skip458:
+	ADD R16, R7, R21
+	WORD $0xbd0002a0 // str s0, [x21, #0]
+	TBZ $3, R20, part13118
+	WORD $0xfd0002a0 // str d0, [x21, #0]
+	TBZ $2, R20, part13118
+	ADD $8, R21, R22
+	WORD $0x4d0082c0 // st1 {v0.s}[2], [x22]
+
+part13118:
+	ADD R19, R21, R21
+	WORD $0xbd0002a1 // str s1, [x21, #0]
+	TBZ $3, R20, part13126
+	WORD $0xfd0002a1 // str d1, [x21, #0]
+	TBZ $2, R20, part13126
+	ADD $8, R21, R22
+	WORD $0x4d0082c1 // st1 {v1.s}[2], [x22]
+
+part13126:
+	ADD R19, R21, R21
+	WORD $0xbd0002a2 // str s2, [x21, #0]
+	TBZ $3, R20, part13134
+	WORD $0xfd0002a2 // str d2, [x21, #0]
+	TBZ $2, R20, part13134
+	ADD $8, R21, R22
+	WORD $0x4d0082c2 // st1 {v2.s}[2], [x22]
+
+part13134:
+	ADD R19, R21, R21
+	WORD $0xbd0002a3 // str s3, [x21, #0]
+	TBZ $3, R20, part13142
+	WORD $0xfd0002a3 // str d3, [x21, #0]
+	TBZ $2, R20, part13142
+	ADD $8, R21, R22
+	WORD $0x4d0082c3 // st1 {v3.s}[2], [x22]
+
+part13142:
+	ADD R19, R21, R21
+	WORD $0xbd0002a4 // str s4, [x21, #0]
+	TBZ $3, R20, part13150
+	WORD $0xfd0002a4 // str d4, [x21, #0]
+	TBZ $2, R20, part13150
+	ADD $8, R21, R22
+	WORD $0x4d0082c4 // st1 {v4.s}[2], [x22]
+
+part13150:
+	ADD R19, R21, R21
+	WORD $0xbd0002a5 // str s5, [x21, #0]
+	TBZ $3, R20, part13158
+	WORD $0xfd0002a5 // str d5, [x21, #0]
+	TBZ $2, R20, part13158
+	ADD $8, R21, R20
+	WORD $0x4d008285 // st1 {v5.s}[2], [x20]
+
+part13158:
+	ADD R19, R21, R21
+	B done454
+
+skip455:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip459
+	ADD R16, R7, R20
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
+
+skip459:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip460
+	ADD R16, R20, R20
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+	WORD $0x4e38d4a5 // fadd v5.4s, v5.4s, v24.4s
+
+skip460:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip461
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ea5e719 // fcmgt v25.4s, v24.4s, v5.4s
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip461:
 	ADD R16, R7, R20
 	WORD $0x4c937280 // st1 {v0.16b}, [x20], x19
 	WORD $0x4c937281 // st1 {v1.16b}, [x20], x19
@@ -13141,31 +13857,31 @@ skip458:
 	WORD $0x4c937284 // st1 {v4.16b}, [x20], x19
 	WORD $0x4c937285 // st1 {v5.16b}, [x20], x19
 
-done451:
+done454:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $16, R16, R16
 	SUBS $1, R17, R17
-	BGT panel435
+	BGT panel438
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row434
+	BGT row437
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip433:
+skip436:
 	CMP $5, R6
-	BNE skip459
+	BNE skip462
 	// 5 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row460:
+row463:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -13181,7 +13897,7 @@ row460:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel461:
+panel464:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
@@ -13200,13 +13916,13 @@ panel461:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip462
+	BEQ skip465
 	MOVD sweep_leftStep(R0), R20
 	CMP $4, R20
-	BNE skip464
+	BNE skip467
 	MOVD 0(R19), R20
 
-adjacent465:
+adjacent468:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -13273,37 +13989,37 @@ adjacent465:
 	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap466
+	BHS wrap469
 	CMP R1, R19
-	BNE adjacent465
-	B done467
+	BNE adjacent468
+	B done470
 
-wrap466:
+wrap469:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent465
+	BNE adjacent468
 
-done467:
-	B rest463
+done470:
+	B rest466
 
-skip464:
+skip467:
 	SUB R10, R11, R20
 	CMP $4, R20
-	BNE apart468
+	BNE apart471
 	SUB R11, R12, R20
 	CMP $4, R20
-	BNE apart468
+	BNE apart471
 	SUB R12, R13, R20
 	CMP $4, R20
-	BNE apart468
+	BNE apart471
 	SUB R13, R14, R20
 	CMP $4, R20
-	BNE apart468
+	BNE apart471
 
-interleaved469:
+interleaved472:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
 	WORD $0x3cf4695c // ldr q28, [x10, x20]
@@ -13372,122 +14088,6 @@ interleaved469:
 	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
 	WORD $0xbc7569dd // ldr s29, [x14, x21]
 	WORD $0x4f9d1304 // fmla v4.4s, v24.4s, v29.s[0]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R19, R19
-	CMP R4, R3
-	BHS wrap470
-	CMP R1, R19
-	BNE interleaved469
-	B done471
-
-wrap470:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R19
-	BNE interleaved469
-
-done471:
-	B rest463
-
-apart468:
-
-scattered472:
-	LDP 0(R19), (R20, R21)
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	LDP 16(R19), (R20, R21)
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	LDP 32(R19), (R20, R21)
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	LDP 48(R19), (R20, R21)
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7469dc // ldr s28, [x14, x20]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xbc75695c // ldr s28, [x10, x21]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc75697d // ldr s29, [x11, x21]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc75699e // ldr s30, [x12, x21]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7569bf // ldr s31, [x13, x21]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0xbc7569dc // ldr s28, [x14, x21]
-	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -13495,7 +14095,7 @@ scattered472:
 	CMP R4, R3
 	BHS wrap473
 	CMP R1, R19
-	BNE scattered472
+	BNE interleaved472
 	B done474
 
 wrap473:
@@ -13504,18 +14104,134 @@ wrap473:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered472
+	BNE interleaved472
 
 done474:
+	B rest466
 
-rest463:
+apart471:
 
-skip462:
+scattered475:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7469dc // ldr s28, [x14, x20]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xbc75695c // ldr s28, [x10, x21]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc75697d // ldr s29, [x11, x21]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc75699e // ldr s30, [x12, x21]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7569bf // ldr s31, [x13, x21]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xbc7569dc // ldr s28, [x14, x21]
+	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap476
+	CMP R1, R19
+	BNE scattered475
+	B done477
+
+wrap476:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE scattered475
+
+done477:
+
+rest466:
+
+skip465:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip475
+	CBZ R20, skip478
 
-single476:
+single479:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
 	WORD $0xbc75695c // ldr s28, [x10, x21]
@@ -13529,177 +14245,80 @@ single476:
 	WORD $0xbc7569dc // ldr s28, [x14, x21]
 	WORD $0x4f9c1304 // fmla v4.4s, v24.4s, v28.s[0]
 	SUBS $1, R20, R20
-	BGT single476
+	BGT single479
 
-skip475:
+skip478:
 	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip478
+	CBZ R17, skip481
 	MOVD sweep_outRow(R0), R17
 	MOVD sweep_lanes(R0), R19
 	LSL $2, R19, R19
 	MOVBU sweep_add(R0), R20
-	CBZ R20, skip479
+	CBZ R20, skip482
 	ADD R15, R7, R20
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part12894
+	TBZ $3, R19, part13607
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part12894
+	TBZ $2, R19, part13607
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part12894:
+part13607:
 	ADD R17, R20, R20
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part12903
+	TBZ $3, R19, part13616
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part12903
+	TBZ $2, R19, part13616
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part12903:
+part13616:
 	ADD R17, R20, R20
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part12912
+	TBZ $3, R19, part13625
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part12912
+	TBZ $2, R19, part13625
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part12912:
+part13625:
 	ADD R17, R20, R20
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part12921
+	TBZ $3, R19, part13634
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part12921
+	TBZ $2, R19, part13634
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part12921:
+part13634:
 	ADD R17, R20, R20
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part12930
+	TBZ $3, R19, part13643
 	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part12930
+	TBZ $2, R19, part13643
 	ADD $8, R20, R21
 	WORD $0x4d4082b8 // ld1 {v24.s}[2], [x21]
 
-part12930:
+part13643:
 	ADD R17, R20, R20
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-
-skip479:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip480
-	ADD R15, R20, R20
-	WORD $0xbd400298 // ldr s24, [x20, #0]
-	TBZ $3, R19, part12943
-	WORD $0xfd400298 // ldr d24, [x20, #0]
-	TBZ $2, R19, part12943
-	ADD $8, R20, R20
-	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
-
-part12943:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
-
-skip480:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip481
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-
-skip481:
-	ADD R15, R7, R20
-	WORD $0xbd000280 // str s0, [x20, #0]
-	TBZ $3, R19, part12977
-	WORD $0xfd000280 // str d0, [x20, #0]
-	TBZ $2, R19, part12977
-	ADD $8, R20, R21
-	WORD $0x4d0082a0 // st1 {v0.s}[2], [x21]
-
-part12977:
-	ADD R17, R20, R20
-	WORD $0xbd000281 // str s1, [x20, #0]
-	TBZ $3, R19, part12985
-	WORD $0xfd000281 // str d1, [x20, #0]
-	TBZ $2, R19, part12985
-	ADD $8, R20, R21
-	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
-
-part12985:
-	ADD R17, R20, R20
-	WORD $0xbd000282 // str s2, [x20, #0]
-	TBZ $3, R19, part12993
-	WORD $0xfd000282 // str d2, [x20, #0]
-	TBZ $2, R19, part12993
-	ADD $8, R20, R21
-	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
-
-part12993:
-	ADD R17, R20, R20
-	WORD $0xbd000283 // str s3, [x20, #0]
-	TBZ $3, R19, part13001
-	WORD $0xfd000283 // str d3, [x20, #0]
-	TBZ $2, R19, part13001
-	ADD $8, R20, R21
-	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
-
-part13001:
-	ADD R17, R20, R20
-	WORD $0xbd000284 // str s4, [x20, #0]
-	TBZ $3, R19, part13009
-	WORD $0xfd000284 // str d4, [x20, #0]
-	TBZ $2, R19, part13009
-	ADD $8, R20, R19
-	WORD $0x4d008264 // st1 {v4.s}[2], [x19]
-
-part13009:
-	ADD R17, R20, R20
-	B done477
-
-skip478:
-	MOVD sweep_outRow(R0), R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip482
-	ADD R15, R7, R19
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 
 skip482:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip483
-	ADD R15, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip483
+	ADD R15, R20, R20
+	WORD $0xbd400298 // ldr s24, [x20, #0]
+	TBZ $3, R19, part13656
+	WORD $0xfd400298 // ldr d24, [x20, #0]
+	TBZ $2, R19, part13656
+	ADD $8, R20, R20
+	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
+
+part13656:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
@@ -13707,8 +14326,8 @@ skip482:
 	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
 
 skip483:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip484
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip484
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -13728,6 +14347,103 @@ skip483:
 	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
 
 skip484:
+	ADD R15, R7, R20
+	WORD $0xbd000280 // str s0, [x20, #0]
+	TBZ $3, R19, part13690
+	WORD $0xfd000280 // str d0, [x20, #0]
+	TBZ $2, R19, part13690
+	ADD $8, R20, R21
+	WORD $0x4d0082a0 // st1 {v0.s}[2], [x21]
+
+part13690:
+	ADD R17, R20, R20
+	WORD $0xbd000281 // str s1, [x20, #0]
+	TBZ $3, R19, part13698
+	WORD $0xfd000281 // str d1, [x20, #0]
+	TBZ $2, R19, part13698
+	ADD $8, R20, R21
+	WORD $0x4d0082a1 // st1 {v1.s}[2], [x21]
+
+part13698:
+	ADD R17, R20, R20
+	WORD $0xbd000282 // str s2, [x20, #0]
+	TBZ $3, R19, part13706
+	WORD $0xfd000282 // str d2, [x20, #0]
+	TBZ $2, R19, part13706
+	ADD $8, R20, R21
+	WORD $0x4d0082a2 // st1 {v2.s}[2], [x21]
+
+part13706:
+	ADD R17, R20, R20
+	WORD $0xbd000283 // str s3, [x20, #0]
+	TBZ $3, R19, part13714
+	WORD $0xfd000283 // str d3, [x20, #0]
+	TBZ $2, R19, part13714
+	ADD $8, R20, R21
+	WORD $0x4d0082a3 // st1 {v3.s}[2], [x21]
+
+part13714:
+	ADD R17, R20, R20
+	WORD $0xbd000284 // str s4, [x20, #0]
+	TBZ $3, R19, part13722
+	WORD $0xfd000284 // str d4, [x20, #0]
+	TBZ $2, R19, part13722
+	ADD $8, R20, R19
+	WORD $0x4d008264 // st1 {v4.s}[2], [x19]
+
+part13722:
+	ADD R17, R20, R20
+	B done480
+
+skip481:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip485
+	ADD R15, R7, R19
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+
+skip485:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip486
+	ADD R15, R19, R19
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+	WORD $0x4e38d484 // fadd v4.4s, v4.4s, v24.4s
+
+skip486:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip487
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ea4e719 // fcmgt v25.4s, v24.4s, v4.4s
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+
+skip487:
 	ADD R15, R7, R19
 	WORD $0x4c917260 // st1 {v0.16b}, [x19], x17
 	WORD $0x4c917261 // st1 {v1.16b}, [x19], x17
@@ -13735,31 +14451,31 @@ skip484:
 	WORD $0x4c917263 // st1 {v3.16b}, [x19], x17
 	WORD $0x4c917264 // st1 {v4.16b}, [x19], x17
 
-done477:
+done480:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $16, R15, R15
 	SUBS $1, R16, R16
-	BGT panel461
+	BGT panel464
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row460
+	BGT row463
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip459:
+skip462:
 	CMP $4, R6
-	BNE skip485
+	BNE skip488
 	// 4 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row486:
+row489:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -13773,7 +14489,7 @@ row486:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel487:
+panel490:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
@@ -13789,13 +14505,13 @@ panel487:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip488
+	BEQ skip491
 	MOVD sweep_leftStep(R0), R19
 	CMP $4, R19
-	BNE skip490
+	BNE skip493
 	MOVD 0(R17), R19
 
-adjacent491:
+adjacent494:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -13852,34 +14568,34 @@ adjacent491:
 	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap492
+	BHS wrap495
 	CMP R1, R17
-	BNE adjacent491
-	B done493
+	BNE adjacent494
+	B done496
 
-wrap492:
+wrap495:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent491
+	BNE adjacent494
 
-done493:
-	B rest489
+done496:
+	B rest492
 
-skip490:
+skip493:
 	SUB R10, R11, R19
 	CMP $4, R19
-	BNE apart494
+	BNE apart497
 	SUB R11, R12, R19
 	CMP $4, R19
-	BNE apart494
+	BNE apart497
 	SUB R12, R13, R19
 	CMP $4, R19
-	BNE apart494
+	BNE apart497
 
-interleaved495:
+interleaved498:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
 	WORD $0x3cf3695c // ldr q28, [x10, x19]
@@ -13932,106 +14648,6 @@ interleaved495:
 	WORD $0x4fbc1301 // fmla v1.4s, v24.4s, v28.s[1]
 	WORD $0x4f9c1b02 // fmla v2.4s, v24.4s, v28.s[2]
 	WORD $0x4fbc1b03 // fmla v3.4s, v24.4s, v28.s[3]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R17, R17
-	CMP R4, R3
-	BHS wrap496
-	CMP R1, R17
-	BNE interleaved495
-	B done497
-
-wrap496:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R17
-	BNE interleaved495
-
-done497:
-	B rest489
-
-apart494:
-
-scattered498:
-	LDP 0(R17), (R19, R20)
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	LDP 16(R17), (R19, R20)
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	LDP 32(R17), (R19, R20)
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	LDP 48(R17), (R19, R20)
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xbc73695c // ldr s28, [x10, x19]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc73697d // ldr s29, [x11, x19]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc73699e // ldr s30, [x12, x19]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7369bf // ldr s31, [x13, x19]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xbc74695c // ldr s28, [x10, x20]
-	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
-	WORD $0xbc74697d // ldr s29, [x11, x20]
-	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
-	WORD $0xbc74699e // ldr s30, [x12, x20]
-	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
-	WORD $0xbc7469bf // ldr s31, [x13, x20]
-	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -14039,7 +14655,7 @@ scattered498:
 	CMP R4, R3
 	BHS wrap499
 	CMP R1, R17
-	BNE scattered498
+	BNE interleaved498
 	B done500
 
 wrap499:
@@ -14048,18 +14664,118 @@ wrap499:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered498
+	BNE interleaved498
 
 done500:
+	B rest492
 
-rest489:
+apart497:
 
-skip488:
+scattered501:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xbc73695c // ldr s28, [x10, x19]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc73697d // ldr s29, [x11, x19]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc73699e // ldr s30, [x12, x19]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7369bf // ldr s31, [x13, x19]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xbc74695c // ldr s28, [x10, x20]
+	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
+	WORD $0xbc74697d // ldr s29, [x11, x20]
+	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
+	WORD $0xbc74699e // ldr s30, [x12, x20]
+	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
+	WORD $0xbc7469bf // ldr s31, [x13, x20]
+	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap502
+	CMP R1, R17
+	BNE scattered501
+	B done503
+
+wrap502:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE scattered501
+
+done503:
+
+rest492:
+
+skip491:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip501
+	CBZ R19, skip504
 
-single502:
+single505:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
 	WORD $0xbc74695c // ldr s28, [x10, x20]
@@ -14071,160 +14787,78 @@ single502:
 	WORD $0xbc7469bf // ldr s31, [x13, x20]
 	WORD $0x4f9f1303 // fmla v3.4s, v24.4s, v31.s[0]
 	SUBS $1, R19, R19
-	BGT single502
+	BGT single505
 
-skip501:
+skip504:
 	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip504
+	CBZ R16, skip507
 	MOVD sweep_outRow(R0), R16
 	MOVD sweep_lanes(R0), R17
 	LSL $2, R17, R17
 	MOVBU sweep_add(R0), R19
-	CBZ R19, skip505
+	CBZ R19, skip508
 	ADD R14, R7, R19
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13399
+	TBZ $3, R17, part14112
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13399
+	TBZ $2, R17, part14112
 	ADD $8, R19, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part13399:
+part14112:
 	ADD R16, R19, R19
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13408
+	TBZ $3, R17, part14121
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13408
+	TBZ $2, R17, part14121
 	ADD $8, R19, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part13408:
+part14121:
 	ADD R16, R19, R19
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13417
+	TBZ $3, R17, part14130
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13417
+	TBZ $2, R17, part14130
 	ADD $8, R19, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part13417:
+part14130:
 	ADD R16, R19, R19
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13426
+	TBZ $3, R17, part14139
 	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13426
+	TBZ $2, R17, part14139
 	ADD $8, R19, R20
 	WORD $0x4d408298 // ld1 {v24.s}[2], [x20]
 
-part13426:
+part14139:
 	ADD R16, R19, R19
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-
-skip505:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip506
-	ADD R14, R19, R19
-	WORD $0xbd400278 // ldr s24, [x19, #0]
-	TBZ $3, R17, part13439
-	WORD $0xfd400278 // ldr d24, [x19, #0]
-	TBZ $2, R17, part13439
-	ADD $8, R19, R19
-	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
-
-part13439:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
-
-skip506:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip507
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-
-skip507:
-	ADD R14, R7, R19
-	WORD $0xbd000260 // str s0, [x19, #0]
-	TBZ $3, R17, part13469
-	WORD $0xfd000260 // str d0, [x19, #0]
-	TBZ $2, R17, part13469
-	ADD $8, R19, R20
-	WORD $0x4d008280 // st1 {v0.s}[2], [x20]
-
-part13469:
-	ADD R16, R19, R19
-	WORD $0xbd000261 // str s1, [x19, #0]
-	TBZ $3, R17, part13477
-	WORD $0xfd000261 // str d1, [x19, #0]
-	TBZ $2, R17, part13477
-	ADD $8, R19, R20
-	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
-
-part13477:
-	ADD R16, R19, R19
-	WORD $0xbd000262 // str s2, [x19, #0]
-	TBZ $3, R17, part13485
-	WORD $0xfd000262 // str d2, [x19, #0]
-	TBZ $2, R17, part13485
-	ADD $8, R19, R20
-	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
-
-part13485:
-	ADD R16, R19, R19
-	WORD $0xbd000263 // str s3, [x19, #0]
-	TBZ $3, R17, part13493
-	WORD $0xfd000263 // str d3, [x19, #0]
-	TBZ $2, R17, part13493
-	ADD $8, R19, R17
-	WORD $0x4d008223 // st1 {v3.s}[2], [x17]
-
-part13493:
-	ADD R16, R19, R19
-	B done503
-
-skip504:
-	MOVD sweep_outRow(R0), R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip508
-	ADD R14, R7, R17
-	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 
 skip508:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip509
-	ADD R14, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip509
+	ADD R14, R19, R19
+	WORD $0xbd400278 // ldr s24, [x19, #0]
+	TBZ $3, R17, part14152
+	WORD $0xfd400278 // ldr d24, [x19, #0]
+	TBZ $2, R17, part14152
+	ADD $8, R19, R19
+	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
+
+part14152:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
 
 skip509:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip510
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip510
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -14241,37 +14875,119 @@ skip509:
 	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
 
 skip510:
+	ADD R14, R7, R19
+	WORD $0xbd000260 // str s0, [x19, #0]
+	TBZ $3, R17, part14182
+	WORD $0xfd000260 // str d0, [x19, #0]
+	TBZ $2, R17, part14182
+	ADD $8, R19, R20
+	WORD $0x4d008280 // st1 {v0.s}[2], [x20]
+
+part14182:
+	ADD R16, R19, R19
+	WORD $0xbd000261 // str s1, [x19, #0]
+	TBZ $3, R17, part14190
+	WORD $0xfd000261 // str d1, [x19, #0]
+	TBZ $2, R17, part14190
+	ADD $8, R19, R20
+	WORD $0x4d008281 // st1 {v1.s}[2], [x20]
+
+part14190:
+	ADD R16, R19, R19
+	WORD $0xbd000262 // str s2, [x19, #0]
+	TBZ $3, R17, part14198
+	WORD $0xfd000262 // str d2, [x19, #0]
+	TBZ $2, R17, part14198
+	ADD $8, R19, R20
+	WORD $0x4d008282 // st1 {v2.s}[2], [x20]
+
+part14198:
+	ADD R16, R19, R19
+	WORD $0xbd000263 // str s3, [x19, #0]
+	TBZ $3, R17, part14206
+	WORD $0xfd000263 // str d3, [x19, #0]
+	TBZ $2, R17, part14206
+	ADD $8, R19, R17
+	WORD $0x4d008223 // st1 {v3.s}[2], [x17]
+
+part14206:
+	ADD R16, R19, R19
+	B done506
+
+skip507:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip511
+	ADD R14, R7, R17
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+
+skip511:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip512
+	ADD R14, R17, R17
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+	WORD $0x4e38d463 // fadd v3.4s, v3.4s, v24.4s
+
+skip512:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip513
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ea3e719 // fcmgt v25.4s, v24.4s, v3.4s
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip513:
 	ADD R14, R7, R17
 	WORD $0x4c907220 // st1 {v0.16b}, [x17], x16
 	WORD $0x4c907221 // st1 {v1.16b}, [x17], x16
 	WORD $0x4c907222 // st1 {v2.16b}, [x17], x16
 	WORD $0x4c907223 // st1 {v3.16b}, [x17], x16
 
-done503:
+done506:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $16, R14, R14
 	SUBS $1, R15, R15
-	BGT panel487
+	BGT panel490
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row486
+	BGT row489
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip485:
+skip488:
 	CMP $3, R6
-	BNE skip511
+	BNE skip514
 	// 3 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row512:
+row515:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -14283,7 +14999,7 @@ row512:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel513:
+panel516:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
@@ -14297,13 +15013,13 @@ panel513:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip514
+	BEQ skip517
 	MOVD sweep_leftStep(R0), R17
 	CMP $4, R17
-	BNE skip516
+	BNE skip519
 	MOVD 0(R16), R17
 
-adjacent517:
+adjacent520:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -14350,25 +15066,25 @@ adjacent517:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap518
+	BHS wrap521
 	CMP R1, R16
-	BNE adjacent517
-	B done519
+	BNE adjacent520
+	B done522
 
-wrap518:
+wrap521:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent517
+	BNE adjacent520
 
-done519:
-	B rest515
+done522:
+	B rest518
 
-skip516:
+skip519:
 
-scattered520:
+scattered523:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc271f8 // ld1 {v24.16b}, [x15], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -14434,29 +15150,29 @@ scattered520:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap521
+	BHS wrap524
 	CMP R1, R16
-	BNE scattered520
-	B done522
+	BNE scattered523
+	B done525
 
-wrap521:
+wrap524:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered520
+	BNE scattered523
 
-done522:
+done525:
 
-rest515:
+rest518:
 
-skip514:
+skip517:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip523
+	CBZ R17, skip526
 
-single524:
+single527:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc271f8 // ld1 {v24.16b}, [x15], x2
 	WORD $0xbc73695c // ldr s28, [x10, x19]
@@ -14466,134 +15182,67 @@ single524:
 	WORD $0xbc73699e // ldr s30, [x12, x19]
 	WORD $0x4f9e1302 // fmla v2.4s, v24.4s, v30.s[0]
 	SUBS $1, R17, R17
-	BGT single524
+	BGT single527
 
-skip523:
+skip526:
 	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip526
+	CBZ R15, skip529
 	MOVD sweep_outRow(R0), R15
 	MOVD sweep_lanes(R0), R16
 	LSL $2, R16, R16
 	MOVBU sweep_add(R0), R17
-	CBZ R17, skip527
+	CBZ R17, skip530
 	ADD R13, R7, R17
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part13763
+	TBZ $3, R16, part14476
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part13763
+	TBZ $2, R16, part14476
 	ADD $8, R17, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part13763:
+part14476:
 	ADD R15, R17, R17
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part13772
+	TBZ $3, R16, part14485
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part13772
+	TBZ $2, R16, part14485
 	ADD $8, R17, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part13772:
+part14485:
 	ADD R15, R17, R17
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part13781
+	TBZ $3, R16, part14494
 	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part13781
+	TBZ $2, R16, part14494
 	ADD $8, R17, R19
 	WORD $0x4d408278 // ld1 {v24.s}[2], [x19]
 
-part13781:
+part14494:
 	ADD R15, R17, R17
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-
-skip527:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip528
-	ADD R13, R17, R17
-	WORD $0xbd400238 // ldr s24, [x17, #0]
-	TBZ $3, R16, part13794
-	WORD $0xfd400238 // ldr d24, [x17, #0]
-	TBZ $2, R16, part13794
-	ADD $8, R17, R17
-	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
-
-part13794:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
-
-skip528:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip529
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-
-skip529:
-	ADD R13, R7, R17
-	WORD $0xbd000220 // str s0, [x17, #0]
-	TBZ $3, R16, part13820
-	WORD $0xfd000220 // str d0, [x17, #0]
-	TBZ $2, R16, part13820
-	ADD $8, R17, R19
-	WORD $0x4d008260 // st1 {v0.s}[2], [x19]
-
-part13820:
-	ADD R15, R17, R17
-	WORD $0xbd000221 // str s1, [x17, #0]
-	TBZ $3, R16, part13828
-	WORD $0xfd000221 // str d1, [x17, #0]
-	TBZ $2, R16, part13828
-	ADD $8, R17, R19
-	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
-
-part13828:
-	ADD R15, R17, R17
-	WORD $0xbd000222 // str s2, [x17, #0]
-	TBZ $3, R16, part13836
-	WORD $0xfd000222 // str d2, [x17, #0]
-	TBZ $2, R16, part13836
-	ADD $8, R17, R16
-	WORD $0x4d008202 // st1 {v2.s}[2], [x16]
-
-part13836:
-	ADD R15, R17, R17
-	B done525
-
-skip526:
-	MOVD sweep_outRow(R0), R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip530
-	ADD R13, R7, R16
-	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 
 skip530:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip531
-	ADD R13, R16, R16
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip531
+	ADD R13, R17, R17
+	WORD $0xbd400238 // ldr s24, [x17, #0]
+	TBZ $3, R16, part14507
+	WORD $0xfd400238 // ldr d24, [x17, #0]
+	TBZ $2, R16, part14507
+	ADD $8, R17, R17
+	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
+
+part14507:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
 
 skip531:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip532
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip532
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -14607,36 +15256,103 @@ skip531:
 	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
 
 skip532:
+	ADD R13, R7, R17
+	WORD $0xbd000220 // str s0, [x17, #0]
+	TBZ $3, R16, part14533
+	WORD $0xfd000220 // str d0, [x17, #0]
+	TBZ $2, R16, part14533
+	ADD $8, R17, R19
+	WORD $0x4d008260 // st1 {v0.s}[2], [x19]
+
+part14533:
+	ADD R15, R17, R17
+	WORD $0xbd000221 // str s1, [x17, #0]
+	TBZ $3, R16, part14541
+	WORD $0xfd000221 // str d1, [x17, #0]
+	TBZ $2, R16, part14541
+	ADD $8, R17, R19
+	WORD $0x4d008261 // st1 {v1.s}[2], [x19]
+
+part14541:
+	ADD R15, R17, R17
+	WORD $0xbd000222 // str s2, [x17, #0]
+	TBZ $3, R16, part14549
+	WORD $0xfd000222 // str d2, [x17, #0]
+	TBZ $2, R16, part14549
+	ADD $8, R17, R16
+	WORD $0x4d008202 // st1 {v2.s}[2], [x16]
+
+part14549:
+	ADD R15, R17, R17
+	B done528
+
+skip529:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip533
+	ADD R13, R7, R16
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+
+skip533:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip534
+	ADD R13, R16, R16
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+	WORD $0x4e38d442 // fadd v2.4s, v2.4s, v24.4s
+
+skip534:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip535
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ea2e719 // fcmgt v25.4s, v24.4s, v2.4s
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+
+skip535:
 	ADD R13, R7, R16
 	WORD $0x4c8f7200 // st1 {v0.16b}, [x16], x15
 	WORD $0x4c8f7201 // st1 {v1.16b}, [x16], x15
 	WORD $0x4c8f7202 // st1 {v2.16b}, [x16], x15
 
-done525:
+done528:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $16, R13, R13
 	SUBS $1, R14, R14
-	BGT panel513
+	BGT panel516
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row512
+	BGT row515
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip511:
+skip514:
 	CMP $2, R6
-	BNE skip533
+	BNE skip536
 	// 2 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row534:
+row537:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -14646,7 +15362,7 @@ row534:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel535:
+panel538:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
@@ -14657,13 +15373,13 @@ panel535:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip536
+	BEQ skip539
 	MOVD sweep_leftStep(R0), R16
 	CMP $4, R16
-	BNE skip538
+	BNE skip541
 	MOVD 0(R15), R16
 
-adjacent539:
+adjacent542:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -14700,25 +15416,25 @@ adjacent539:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap540
+	BHS wrap543
 	CMP R1, R15
-	BNE adjacent539
-	B done541
+	BNE adjacent542
+	B done544
 
-wrap540:
+wrap543:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent539
+	BNE adjacent542
 
-done541:
-	B rest537
+done544:
+	B rest540
 
-skip538:
+skip541:
 
-scattered542:
+scattered545:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc271d8 // ld1 {v24.16b}, [x14], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
@@ -14768,29 +15484,29 @@ scattered542:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap543
+	BHS wrap546
 	CMP R1, R15
-	BNE scattered542
-	B done544
+	BNE scattered545
+	B done547
 
-wrap543:
+wrap546:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered542
+	BNE scattered545
 
-done544:
+done547:
 
-rest537:
+rest540:
 
-skip536:
+skip539:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip545
+	CBZ R16, skip548
 
-single546:
+single549:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc271d8 // ld1 {v24.16b}, [x14], x2
 	WORD $0xbc71695c // ldr s28, [x10, x17]
@@ -14798,108 +15514,56 @@ single546:
 	WORD $0xbc71697d // ldr s29, [x11, x17]
 	WORD $0x4f9d1301 // fmla v1.4s, v24.4s, v29.s[0]
 	SUBS $1, R16, R16
-	BGT single546
+	BGT single549
 
-skip545:
+skip548:
 	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip548
+	CBZ R14, skip551
 	MOVD sweep_outRow(R0), R14
 	MOVD sweep_lanes(R0), R15
 	LSL $2, R15, R15
 	MOVBU sweep_add(R0), R16
-	CBZ R16, skip549
+	CBZ R16, skip552
 	ADD R12, R7, R16
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part14066
+	TBZ $3, R15, part14779
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part14066
+	TBZ $2, R15, part14779
 	ADD $8, R16, R17
 	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-part14066:
+part14779:
 	ADD R14, R16, R16
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part14075
+	TBZ $3, R15, part14788
 	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part14075
+	TBZ $2, R15, part14788
 	ADD $8, R16, R17
 	WORD $0x4d408238 // ld1 {v24.s}[2], [x17]
 
-part14075:
+part14788:
 	ADD R14, R16, R16
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-
-skip549:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip550
-	ADD R12, R16, R16
-	WORD $0xbd400218 // ldr s24, [x16, #0]
-	TBZ $3, R15, part14088
-	WORD $0xfd400218 // ldr d24, [x16, #0]
-	TBZ $2, R15, part14088
-	ADD $8, R16, R16
-	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
-
-part14088:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
-
-skip550:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip551
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-
-skip551:
-	ADD R12, R7, R16
-	WORD $0xbd000200 // str s0, [x16, #0]
-	TBZ $3, R15, part14110
-	WORD $0xfd000200 // str d0, [x16, #0]
-	TBZ $2, R15, part14110
-	ADD $8, R16, R17
-	WORD $0x4d008220 // st1 {v0.s}[2], [x17]
-
-part14110:
-	ADD R14, R16, R16
-	WORD $0xbd000201 // str s1, [x16, #0]
-	TBZ $3, R15, part14118
-	WORD $0xfd000201 // str d1, [x16, #0]
-	TBZ $2, R15, part14118
-	ADD $8, R16, R15
-	WORD $0x4d0081e1 // st1 {v1.s}[2], [x15]
-
-part14118:
-	ADD R14, R16, R16
-	B done547
-
-skip548:
-	MOVD sweep_outRow(R0), R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip552
-	ADD R12, R7, R15
-	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 
 skip552:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip553
-	ADD R12, R15, R15
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip553
+	ADD R12, R16, R16
+	WORD $0xbd400218 // ldr s24, [x16, #0]
+	TBZ $3, R15, part14801
+	WORD $0xfd400218 // ldr d24, [x16, #0]
+	TBZ $2, R15, part14801
+	ADD $8, R16, R16
+	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
+
+part14801:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
 
 skip553:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip554
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip554
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -14910,33 +15574,85 @@ skip553:
 	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
 
 skip554:
+	ADD R12, R7, R16
+	WORD $0xbd000200 // str s0, [x16, #0]
+	TBZ $3, R15, part14823
+	WORD $0xfd000200 // str d0, [x16, #0]
+	TBZ $2, R15, part14823
+	ADD $8, R16, R17
+	WORD $0x4d008220 // st1 {v0.s}[2], [x17]
+
+part14823:
+	ADD R14, R16, R16
+	WORD $0xbd000201 // str s1, [x16, #0]
+	TBZ $3, R15, part14831
+	WORD $0xfd000201 // str d1, [x16, #0]
+	TBZ $2, R15, part14831
+	ADD $8, R16, R15
+	WORD $0x4d0081e1 // st1 {v1.s}[2], [x15]
+
+part14831:
+	ADD R14, R16, R16
+	B done550
+
+skip551:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip555
+	ADD R12, R7, R15
+	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+
+skip555:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip556
+	ADD R12, R15, R15
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+	WORD $0x4e38d421 // fadd v1.4s, v1.4s, v24.4s
+
+skip556:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip557
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ea1e719 // fcmgt v25.4s, v24.4s, v1.4s
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+
+skip557:
 	ADD R12, R7, R15
 	WORD $0x4c8e71e0 // st1 {v0.16b}, [x15], x14
 	WORD $0x4c8e71e1 // st1 {v1.16b}, [x15], x14
 
-done547:
+done550:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $16, R12, R12
 	SUBS $1, R13, R13
-	BGT panel535
+	BGT panel538
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row534
+	BGT row537
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip533:
+skip536:
 	// 1 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row555:
+row558:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -14944,7 +15660,7 @@ row555:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel556:
+panel559:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -14953,13 +15669,13 @@ panel556:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip557
+	BEQ skip560
 	MOVD sweep_leftStep(R0), R15
 	CMP $4, R15
-	BNE skip559
+	BNE skip562
 	MOVD 0(R14), R15
 
-adjacent560:
+adjacent563:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0x3dc001b8 // ldr q24, [x13, #0]
@@ -14986,25 +15702,25 @@ adjacent560:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap561
+	BHS wrap564
 	CMP R1, R14
-	BNE adjacent560
-	B done562
+	BNE adjacent563
+	B done565
 
-wrap561:
+wrap564:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent560
+	BNE adjacent563
 
-done562:
-	B rest558
+done565:
+	B rest561
 
-skip559:
+skip562:
 
-scattered563:
+scattered566:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc271b8 // ld1 {v24.16b}, [x13], x2
 	WORD $0xbc6f695c // ldr s28, [x10, x15]
@@ -15038,110 +15754,73 @@ scattered563:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap564
+	BHS wrap567
 	CMP R1, R14
-	BNE scattered563
-	B done565
+	BNE scattered566
+	B done568
 
-wrap564:
+wrap567:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered563
+	BNE scattered566
 
-done565:
+done568:
 
-rest558:
+rest561:
 
-skip557:
+skip560:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip566
+	CBZ R15, skip569
 
-single567:
+single570:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc271b8 // ld1 {v24.16b}, [x13], x2
 	WORD $0xbc70695c // ldr s28, [x10, x16]
 	WORD $0x4f9c1300 // fmla v0.4s, v24.4s, v28.s[0]
 	SUBS $1, R15, R15
-	BGT single567
+	BGT single570
 
-skip566:
+skip569:
 	MOVBU sweep_partial(R0), R13
-	CBZ R13, skip569
+	CBZ R13, skip572
 	MOVD sweep_outRow(R0), R13
 	MOVD sweep_lanes(R0), R14
 	LSL $2, R14, R14
 	MOVBU sweep_add(R0), R15
-	CBZ R15, skip570
+	CBZ R15, skip573
 	ADD R11, R7, R15
 	WORD $0xbd4001f8 // ldr s24, [x15, #0]
-	TBZ $3, R14, part14307
+	TBZ $3, R14, part15020
 	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	TBZ $2, R14, part14307
+	TBZ $2, R14, part15020
 	ADD $8, R15, R16
 	WORD $0x4d408218 // ld1 {v24.s}[2], [x16]
 
-part14307:
+part15020:
 	ADD R13, R15, R15
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-
-skip570:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip571
-	ADD R11, R15, R15
-	WORD $0xbd4001f8 // ldr s24, [x15, #0]
-	TBZ $3, R14, part14320
-	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	TBZ $2, R14, part14320
-	ADD $8, R15, R15
-	WORD $0x4d4081f8 // ld1 {v24.s}[2], [x15]
-
-part14320:
-	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
-
-skip571:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip572
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
-	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-
-skip572:
-	ADD R11, R7, R15
-	WORD $0xbd0001e0 // str s0, [x15, #0]
-	TBZ $3, R14, part14338
-	WORD $0xfd0001e0 // str d0, [x15, #0]
-	TBZ $2, R14, part14338
-	ADD $8, R15, R14
-	WORD $0x4d0081c0 // st1 {v0.s}[2], [x14]
-
-part14338:
-	ADD R13, R15, R15
-	B done568
-
-skip569:
-	MOVD sweep_outRow(R0), R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip573
-	ADD R11, R7, R14
-	WORD $0x4ccd71d8 // ld1 {v24.16b}, [x14], x13
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 
 skip573:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip574
-	ADD R11, R14, R14
-	WORD $0x3dc001d8 // ldr q24, [x14, #0]
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip574
+	ADD R11, R15, R15
+	WORD $0xbd4001f8 // ldr s24, [x15, #0]
+	TBZ $3, R14, part15033
+	WORD $0xfd4001f8 // ldr d24, [x15, #0]
+	TBZ $2, R14, part15033
+	ADD $8, R15, R15
+	WORD $0x4d4081f8 // ld1 {v24.s}[2], [x15]
+
+part15033:
 	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
 
 skip574:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip575
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip575
 	WORD $0x6f00e418 // movi v24.2d, #0
 	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
 	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
@@ -15149,21 +15828,58 @@ skip574:
 	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
 
 skip575:
+	ADD R11, R7, R15
+	WORD $0xbd0001e0 // str s0, [x15, #0]
+	TBZ $3, R14, part15051
+	WORD $0xfd0001e0 // str d0, [x15, #0]
+	TBZ $2, R14, part15051
+	ADD $8, R15, R14
+	WORD $0x4d0081c0 // st1 {v0.s}[2], [x14]
+
+part15051:
+	ADD R13, R15, R15
+	B done571
+
+skip572:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip576
+	ADD R11, R7, R14
+	WORD $0x4ccd71d8 // ld1 {v24.16b}, [x14], x13
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+
+skip576:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip577
+	ADD R11, R14, R14
+	WORD $0x3dc001d8 // ldr q24, [x14, #0]
+	WORD $0x4e38d400 // fadd v0.4s, v0.4s, v24.4s
+
+skip577:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip578
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ea0fb18 // fneg v24.4s, v24.4s
+	WORD $0x6ea0e719 // fcmgt v25.4s, v24.4s, v0.4s
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+
+skip578:
 	ADD R11, R7, R14
 	WORD $0x4c8d71c0 // st1 {v0.16b}, [x14], x13
 
-done568:
+done571:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $16, R11, R11
 	SUBS $1, R12, R12
-	BGT panel556
+	BGT panel559
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row555
+	BGT row558
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
@@ -15234,6 +15950,250 @@ panel4:
 	CMP $8, R21
 	BNE skip7
 	MOVD 0(R20), R21
+	CBNZ R5, adjacent8
+
+lean11:
+	WORD $0x3cf5695a // ldr q26, [x10, x21]
+	WORD $0x3cf5697b // ldr q27, [x11, x21]
+	WORD $0x3cf5699c // ldr q28, [x12, x21]
+	WORD $0x3cf569bd // ldr q29, [x13, x21]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x3cf569ff // ldr q31, [x15, x21]
+	ADD $16, R21, R21
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x4fda1300 // fmla v0.2d, v24.2d, v26.d[0]
+	WORD $0x4fdb1304 // fmla v4.2d, v24.2d, v27.d[0]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdd130c // fmla v12.2d, v24.2d, v29.d[0]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fdf1314 // fmla v20.2d, v24.2d, v31.d[0]
+	WORD $0x4fda1321 // fmla v1.2d, v25.2d, v26.d[0]
+	WORD $0x4fdb1325 // fmla v5.2d, v25.2d, v27.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0x4fdd132d // fmla v13.2d, v25.2d, v29.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fdf1335 // fmla v21.2d, v25.2d, v31.d[0]
+	WORD $0xad416678 // ldp q24, q25, [x19, #32]
+	WORD $0x4fda1302 // fmla v2.2d, v24.2d, v26.d[0]
+	WORD $0x4fdb1306 // fmla v6.2d, v24.2d, v27.d[0]
+	WORD $0x4fdc130a // fmla v10.2d, v24.2d, v28.d[0]
+	WORD $0x4fdd130e // fmla v14.2d, v24.2d, v29.d[0]
+	WORD $0x4fde1312 // fmla v18.2d, v24.2d, v30.d[0]
+	WORD $0x4fdf1316 // fmla v22.2d, v24.2d, v31.d[0]
+	WORD $0x4fda1323 // fmla v3.2d, v25.2d, v26.d[0]
+	WORD $0x4fdb1327 // fmla v7.2d, v25.2d, v27.d[0]
+	WORD $0x4fdc132b // fmla v11.2d, v25.2d, v28.d[0]
+	WORD $0x4fdd132f // fmla v15.2d, v25.2d, v29.d[0]
+	WORD $0x4fde1333 // fmla v19.2d, v25.2d, v30.d[0]
+	WORD $0x4fdf1337 // fmla v23.2d, v25.2d, v31.d[0]
+	WORD $0xad426678 // ldp q24, q25, [x19, #64]
+	WORD $0x4fda1b00 // fmla v0.2d, v24.2d, v26.d[1]
+	WORD $0x4fdb1b04 // fmla v4.2d, v24.2d, v27.d[1]
+	WORD $0x4fdc1b08 // fmla v8.2d, v24.2d, v28.d[1]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fde1b10 // fmla v16.2d, v24.2d, v30.d[1]
+	WORD $0x4fdf1b14 // fmla v20.2d, v24.2d, v31.d[1]
+	WORD $0x4fda1b21 // fmla v1.2d, v25.2d, v26.d[1]
+	WORD $0x4fdb1b25 // fmla v5.2d, v25.2d, v27.d[1]
+	WORD $0x4fdc1b29 // fmla v9.2d, v25.2d, v28.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fde1b31 // fmla v17.2d, v25.2d, v30.d[1]
+	WORD $0x4fdf1b35 // fmla v21.2d, v25.2d, v31.d[1]
+	WORD $0xad436678 // ldp q24, q25, [x19, #96]
+	WORD $0x4fda1b02 // fmla v2.2d, v24.2d, v26.d[1]
+	WORD $0x4fdb1b06 // fmla v6.2d, v24.2d, v27.d[1]
+	WORD $0x4fdc1b0a // fmla v10.2d, v24.2d, v28.d[1]
+	WORD $0x4fdd1b0e // fmla v14.2d, v24.2d, v29.d[1]
+	WORD $0x4fde1b12 // fmla v18.2d, v24.2d, v30.d[1]
+	WORD $0x4fdf1b16 // fmla v22.2d, v24.2d, v31.d[1]
+	WORD $0x4fda1b23 // fmla v3.2d, v25.2d, v26.d[1]
+	WORD $0x4fdb1b27 // fmla v7.2d, v25.2d, v27.d[1]
+	WORD $0x4fdc1b2b // fmla v11.2d, v25.2d, v28.d[1]
+	WORD $0x4fdd1b2f // fmla v15.2d, v25.2d, v29.d[1]
+	WORD $0x4fde1b33 // fmla v19.2d, v25.2d, v30.d[1]
+	WORD $0x4fdf1b37 // fmla v23.2d, v25.2d, v31.d[1]
+	WORD $0x3cf5695a // ldr q26, [x10, x21]
+	WORD $0x3cf5697b // ldr q27, [x11, x21]
+	WORD $0x3cf5699c // ldr q28, [x12, x21]
+	WORD $0x3cf569bd // ldr q29, [x13, x21]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x3cf569ff // ldr q31, [x15, x21]
+	ADD $16, R21, R21
+	WORD $0xad446678 // ldp q24, q25, [x19, #128]
+	WORD $0x4fda1300 // fmla v0.2d, v24.2d, v26.d[0]
+	WORD $0x4fdb1304 // fmla v4.2d, v24.2d, v27.d[0]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdd130c // fmla v12.2d, v24.2d, v29.d[0]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fdf1314 // fmla v20.2d, v24.2d, v31.d[0]
+	WORD $0x4fda1321 // fmla v1.2d, v25.2d, v26.d[0]
+	WORD $0x4fdb1325 // fmla v5.2d, v25.2d, v27.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0x4fdd132d // fmla v13.2d, v25.2d, v29.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fdf1335 // fmla v21.2d, v25.2d, v31.d[0]
+	WORD $0xad456678 // ldp q24, q25, [x19, #160]
+	WORD $0x4fda1302 // fmla v2.2d, v24.2d, v26.d[0]
+	WORD $0x4fdb1306 // fmla v6.2d, v24.2d, v27.d[0]
+	WORD $0x4fdc130a // fmla v10.2d, v24.2d, v28.d[0]
+	WORD $0x4fdd130e // fmla v14.2d, v24.2d, v29.d[0]
+	WORD $0x4fde1312 // fmla v18.2d, v24.2d, v30.d[0]
+	WORD $0x4fdf1316 // fmla v22.2d, v24.2d, v31.d[0]
+	WORD $0x4fda1323 // fmla v3.2d, v25.2d, v26.d[0]
+	WORD $0x4fdb1327 // fmla v7.2d, v25.2d, v27.d[0]
+	WORD $0x4fdc132b // fmla v11.2d, v25.2d, v28.d[0]
+	WORD $0x4fdd132f // fmla v15.2d, v25.2d, v29.d[0]
+	WORD $0x4fde1333 // fmla v19.2d, v25.2d, v30.d[0]
+	WORD $0x4fdf1337 // fmla v23.2d, v25.2d, v31.d[0]
+	WORD $0xad466678 // ldp q24, q25, [x19, #192]
+	WORD $0x4fda1b00 // fmla v0.2d, v24.2d, v26.d[1]
+	WORD $0x4fdb1b04 // fmla v4.2d, v24.2d, v27.d[1]
+	WORD $0x4fdc1b08 // fmla v8.2d, v24.2d, v28.d[1]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fde1b10 // fmla v16.2d, v24.2d, v30.d[1]
+	WORD $0x4fdf1b14 // fmla v20.2d, v24.2d, v31.d[1]
+	WORD $0x4fda1b21 // fmla v1.2d, v25.2d, v26.d[1]
+	WORD $0x4fdb1b25 // fmla v5.2d, v25.2d, v27.d[1]
+	WORD $0x4fdc1b29 // fmla v9.2d, v25.2d, v28.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fde1b31 // fmla v17.2d, v25.2d, v30.d[1]
+	WORD $0x4fdf1b35 // fmla v21.2d, v25.2d, v31.d[1]
+	WORD $0xad476678 // ldp q24, q25, [x19, #224]
+	WORD $0x4fda1b02 // fmla v2.2d, v24.2d, v26.d[1]
+	WORD $0x4fdb1b06 // fmla v6.2d, v24.2d, v27.d[1]
+	WORD $0x4fdc1b0a // fmla v10.2d, v24.2d, v28.d[1]
+	WORD $0x4fdd1b0e // fmla v14.2d, v24.2d, v29.d[1]
+	WORD $0x4fde1b12 // fmla v18.2d, v24.2d, v30.d[1]
+	WORD $0x4fdf1b16 // fmla v22.2d, v24.2d, v31.d[1]
+	WORD $0x4fda1b23 // fmla v3.2d, v25.2d, v26.d[1]
+	WORD $0x4fdb1b27 // fmla v7.2d, v25.2d, v27.d[1]
+	WORD $0x4fdc1b2b // fmla v11.2d, v25.2d, v28.d[1]
+	WORD $0x4fdd1b2f // fmla v15.2d, v25.2d, v29.d[1]
+	WORD $0x4fde1b33 // fmla v19.2d, v25.2d, v30.d[1]
+	WORD $0x4fdf1b37 // fmla v23.2d, v25.2d, v31.d[1]
+	WORD $0x3cf5695a // ldr q26, [x10, x21]
+	WORD $0x3cf5697b // ldr q27, [x11, x21]
+	WORD $0x3cf5699c // ldr q28, [x12, x21]
+	WORD $0x3cf569bd // ldr q29, [x13, x21]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x3cf569ff // ldr q31, [x15, x21]
+	ADD $16, R21, R21
+	WORD $0xad486678 // ldp q24, q25, [x19, #256]
+	WORD $0x4fda1300 // fmla v0.2d, v24.2d, v26.d[0]
+	WORD $0x4fdb1304 // fmla v4.2d, v24.2d, v27.d[0]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdd130c // fmla v12.2d, v24.2d, v29.d[0]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fdf1314 // fmla v20.2d, v24.2d, v31.d[0]
+	WORD $0x4fda1321 // fmla v1.2d, v25.2d, v26.d[0]
+	WORD $0x4fdb1325 // fmla v5.2d, v25.2d, v27.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0x4fdd132d // fmla v13.2d, v25.2d, v29.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fdf1335 // fmla v21.2d, v25.2d, v31.d[0]
+	WORD $0xad496678 // ldp q24, q25, [x19, #288]
+	WORD $0x4fda1302 // fmla v2.2d, v24.2d, v26.d[0]
+	WORD $0x4fdb1306 // fmla v6.2d, v24.2d, v27.d[0]
+	WORD $0x4fdc130a // fmla v10.2d, v24.2d, v28.d[0]
+	WORD $0x4fdd130e // fmla v14.2d, v24.2d, v29.d[0]
+	WORD $0x4fde1312 // fmla v18.2d, v24.2d, v30.d[0]
+	WORD $0x4fdf1316 // fmla v22.2d, v24.2d, v31.d[0]
+	WORD $0x4fda1323 // fmla v3.2d, v25.2d, v26.d[0]
+	WORD $0x4fdb1327 // fmla v7.2d, v25.2d, v27.d[0]
+	WORD $0x4fdc132b // fmla v11.2d, v25.2d, v28.d[0]
+	WORD $0x4fdd132f // fmla v15.2d, v25.2d, v29.d[0]
+	WORD $0x4fde1333 // fmla v19.2d, v25.2d, v30.d[0]
+	WORD $0x4fdf1337 // fmla v23.2d, v25.2d, v31.d[0]
+	WORD $0xad4a6678 // ldp q24, q25, [x19, #320]
+	WORD $0x4fda1b00 // fmla v0.2d, v24.2d, v26.d[1]
+	WORD $0x4fdb1b04 // fmla v4.2d, v24.2d, v27.d[1]
+	WORD $0x4fdc1b08 // fmla v8.2d, v24.2d, v28.d[1]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fde1b10 // fmla v16.2d, v24.2d, v30.d[1]
+	WORD $0x4fdf1b14 // fmla v20.2d, v24.2d, v31.d[1]
+	WORD $0x4fda1b21 // fmla v1.2d, v25.2d, v26.d[1]
+	WORD $0x4fdb1b25 // fmla v5.2d, v25.2d, v27.d[1]
+	WORD $0x4fdc1b29 // fmla v9.2d, v25.2d, v28.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fde1b31 // fmla v17.2d, v25.2d, v30.d[1]
+	WORD $0x4fdf1b35 // fmla v21.2d, v25.2d, v31.d[1]
+	WORD $0xad4b6678 // ldp q24, q25, [x19, #352]
+	WORD $0x4fda1b02 // fmla v2.2d, v24.2d, v26.d[1]
+	WORD $0x4fdb1b06 // fmla v6.2d, v24.2d, v27.d[1]
+	WORD $0x4fdc1b0a // fmla v10.2d, v24.2d, v28.d[1]
+	WORD $0x4fdd1b0e // fmla v14.2d, v24.2d, v29.d[1]
+	WORD $0x4fde1b12 // fmla v18.2d, v24.2d, v30.d[1]
+	WORD $0x4fdf1b16 // fmla v22.2d, v24.2d, v31.d[1]
+	WORD $0x4fda1b23 // fmla v3.2d, v25.2d, v26.d[1]
+	WORD $0x4fdb1b27 // fmla v7.2d, v25.2d, v27.d[1]
+	WORD $0x4fdc1b2b // fmla v11.2d, v25.2d, v28.d[1]
+	WORD $0x4fdd1b2f // fmla v15.2d, v25.2d, v29.d[1]
+	WORD $0x4fde1b33 // fmla v19.2d, v25.2d, v30.d[1]
+	WORD $0x4fdf1b37 // fmla v23.2d, v25.2d, v31.d[1]
+	WORD $0x3cf5695a // ldr q26, [x10, x21]
+	WORD $0x3cf5697b // ldr q27, [x11, x21]
+	WORD $0x3cf5699c // ldr q28, [x12, x21]
+	WORD $0x3cf569bd // ldr q29, [x13, x21]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x3cf569ff // ldr q31, [x15, x21]
+	ADD $16, R21, R21
+	WORD $0xad4c6678 // ldp q24, q25, [x19, #384]
+	WORD $0x4fda1300 // fmla v0.2d, v24.2d, v26.d[0]
+	WORD $0x4fdb1304 // fmla v4.2d, v24.2d, v27.d[0]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdd130c // fmla v12.2d, v24.2d, v29.d[0]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fdf1314 // fmla v20.2d, v24.2d, v31.d[0]
+	WORD $0x4fda1321 // fmla v1.2d, v25.2d, v26.d[0]
+	WORD $0x4fdb1325 // fmla v5.2d, v25.2d, v27.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0x4fdd132d // fmla v13.2d, v25.2d, v29.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fdf1335 // fmla v21.2d, v25.2d, v31.d[0]
+	WORD $0xad4d6678 // ldp q24, q25, [x19, #416]
+	WORD $0x4fda1302 // fmla v2.2d, v24.2d, v26.d[0]
+	WORD $0x4fdb1306 // fmla v6.2d, v24.2d, v27.d[0]
+	WORD $0x4fdc130a // fmla v10.2d, v24.2d, v28.d[0]
+	WORD $0x4fdd130e // fmla v14.2d, v24.2d, v29.d[0]
+	WORD $0x4fde1312 // fmla v18.2d, v24.2d, v30.d[0]
+	WORD $0x4fdf1316 // fmla v22.2d, v24.2d, v31.d[0]
+	WORD $0x4fda1323 // fmla v3.2d, v25.2d, v26.d[0]
+	WORD $0x4fdb1327 // fmla v7.2d, v25.2d, v27.d[0]
+	WORD $0x4fdc132b // fmla v11.2d, v25.2d, v28.d[0]
+	WORD $0x4fdd132f // fmla v15.2d, v25.2d, v29.d[0]
+	WORD $0x4fde1333 // fmla v19.2d, v25.2d, v30.d[0]
+	WORD $0x4fdf1337 // fmla v23.2d, v25.2d, v31.d[0]
+	WORD $0xad4e6678 // ldp q24, q25, [x19, #448]
+	WORD $0x4fda1b00 // fmla v0.2d, v24.2d, v26.d[1]
+	WORD $0x4fdb1b04 // fmla v4.2d, v24.2d, v27.d[1]
+	WORD $0x4fdc1b08 // fmla v8.2d, v24.2d, v28.d[1]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fde1b10 // fmla v16.2d, v24.2d, v30.d[1]
+	WORD $0x4fdf1b14 // fmla v20.2d, v24.2d, v31.d[1]
+	WORD $0x4fda1b21 // fmla v1.2d, v25.2d, v26.d[1]
+	WORD $0x4fdb1b25 // fmla v5.2d, v25.2d, v27.d[1]
+	WORD $0x4fdc1b29 // fmla v9.2d, v25.2d, v28.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fde1b31 // fmla v17.2d, v25.2d, v30.d[1]
+	WORD $0x4fdf1b35 // fmla v21.2d, v25.2d, v31.d[1]
+	WORD $0xad4f6678 // ldp q24, q25, [x19, #480]
+	WORD $0x4fda1b02 // fmla v2.2d, v24.2d, v26.d[1]
+	WORD $0x4fdb1b06 // fmla v6.2d, v24.2d, v27.d[1]
+	WORD $0x4fdc1b0a // fmla v10.2d, v24.2d, v28.d[1]
+	WORD $0x4fdd1b0e // fmla v14.2d, v24.2d, v29.d[1]
+	WORD $0x4fde1b12 // fmla v18.2d, v24.2d, v30.d[1]
+	WORD $0x4fdf1b16 // fmla v22.2d, v24.2d, v31.d[1]
+	WORD $0x4fda1b23 // fmla v3.2d, v25.2d, v26.d[1]
+	WORD $0x4fdb1b27 // fmla v7.2d, v25.2d, v27.d[1]
+	WORD $0x4fdc1b2b // fmla v11.2d, v25.2d, v28.d[1]
+	WORD $0x4fdd1b2f // fmla v15.2d, v25.2d, v29.d[1]
+	WORD $0x4fde1b33 // fmla v19.2d, v25.2d, v30.d[1]
+	WORD $0x4fdf1b37 // fmla v23.2d, v25.2d, v31.d[1]
+	ADD $512, R19, R19
+	ADD $64, R20, R20
+	CMP R1, R20
+	BNE lean11
+	B done10
 
 adjacent8:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
@@ -15497,21 +16457,256 @@ done10:
 skip7:
 	SUB R10, R11, R21
 	CMP $8, R21
-	BNE apart11
+	BNE apart12
 	SUB R11, R12, R21
 	CMP $8, R21
-	BNE apart11
+	BNE apart12
 	SUB R12, R13, R21
 	CMP $8, R21
-	BNE apart11
+	BNE apart12
 	SUB R13, R14, R21
 	CMP $8, R21
-	BNE apart11
+	BNE apart12
 	SUB R14, R15, R21
 	CMP $8, R21
-	BNE apart11
+	BNE apart12
+	CBNZ R5, interleaved13
 
-interleaved12:
+lean16:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf5695c // ldr q28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf5699d // ldr q29, [x12, x21]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf569de // ldr q30, [x14, x21]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0x3cf6695c // ldr q28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0x4fdc1b04 // fmla v4.2d, v24.2d, v28.d[1]
+	WORD $0x4fdc1b25 // fmla v5.2d, v25.2d, v28.d[1]
+	WORD $0x4fdc1b46 // fmla v6.2d, v26.2d, v28.d[1]
+	WORD $0x4fdc1b67 // fmla v7.2d, v27.2d, v28.d[1]
+	WORD $0x3cf6699d // ldr q29, [x12, x22]
+	WORD $0x4fdd1308 // fmla v8.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1329 // fmla v9.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd134a // fmla v10.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd136b // fmla v11.2d, v27.2d, v29.d[0]
+	WORD $0x4fdd1b0c // fmla v12.2d, v24.2d, v29.d[1]
+	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
+	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
+	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
+	WORD $0x3cf669de // ldr q30, [x14, x22]
+	WORD $0x4fde1310 // fmla v16.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
+	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
+	WORD $0x4fde1b14 // fmla v20.2d, v24.2d, v30.d[1]
+	WORD $0x4fde1b35 // fmla v21.2d, v25.2d, v30.d[1]
+	WORD $0x4fde1b56 // fmla v22.2d, v26.2d, v30.d[1]
+	WORD $0x4fde1b77 // fmla v23.2d, v27.2d, v30.d[1]
+	ADD $64, R20, R20
+	CMP R1, R20
+	BNE lean16
+	B done15
+
+interleaved13:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0x3cf5695c // ldr q28, [x10, x21]
@@ -15745,25 +16940,284 @@ interleaved12:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap13
+	BHS wrap14
 	CMP R1, R20
-	BNE interleaved12
-	B done14
+	BNE interleaved13
+	B done15
 
-wrap13:
+wrap14:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE interleaved12
+	BNE interleaved13
 
-done14:
+done15:
 	B rest6
 
-apart11:
+apart12:
+	CBNZ R5, scattered17
 
-scattered15:
+lean20:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd1314 // fmla v20.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1335 // fmla v21.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd1314 // fmla v20.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1335 // fmla v21.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd1314 // fmla v20.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1335 // fmla v21.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd1314 // fmla v20.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1335 // fmla v21.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd1314 // fmla v20.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1335 // fmla v21.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd1314 // fmla v20.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1335 // fmla v21.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd1314 // fmla v20.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1335 // fmla v21.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
+	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd1314 // fmla v20.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1335 // fmla v21.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
+	ADD $64, R20, R20
+	CMP R1, R20
+	BNE lean20
+	B done19
+
+scattered17:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -16021,29 +17475,29 @@ scattered15:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap16
+	BHS wrap18
 	CMP R1, R20
-	BNE scattered15
-	B done17
+	BNE scattered17
+	B done19
 
-wrap16:
+wrap18:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered15
+	BNE scattered17
 
-done17:
+done19:
 
 rest6:
 
 skip5:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip18
+	CBZ R21, skip21
 
-single19:
+single22:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc22278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x2
 	WORD $0xfc76695c // ldr d28, [x10, x22]
@@ -16077,233 +17531,59 @@ single19:
 	WORD $0x4fdd1356 // fmla v22.2d, v26.2d, v29.d[0]
 	WORD $0x4fdd1377 // fmla v23.2d, v27.2d, v29.d[0]
 	SUBS $1, R21, R21
-	BGT single19
-
-skip18:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip21
-	MOVD sweep_outRow(R0), R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip22
-	ADD R16, R7, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
-	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
-	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
-	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
-	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
-	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
-
-skip22:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip23
-	ADD R16, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
-	WORD $0xfd401a9b // ldr d27, [x20, #48]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
-	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
-	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
-	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
-	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
-	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
-	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
-
-skip23:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip24
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
-	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
-	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
-	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
-	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
-	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
-	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
-	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
-	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
-	WORD $0x6ef2e719 // fcmgt v25.2d, v24.2d, v18.2d
-	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
-	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
-	WORD $0x6ef3e719 // fcmgt v25.2d, v24.2d, v19.2d
-	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
-	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
-	WORD $0x6ef4e719 // fcmgt v25.2d, v24.2d, v20.2d
-	WORD $0x4e781e94 // bic v20.16b, v20.16b, v24.16b
-	WORD $0x6eb91f14 // bit v20.16b, v24.16b, v25.16b
-	WORD $0x6ef5e719 // fcmgt v25.2d, v24.2d, v21.2d
-	WORD $0x4e781eb5 // bic v21.16b, v21.16b, v24.16b
-	WORD $0x6eb91f15 // bit v21.16b, v24.16b, v25.16b
-	WORD $0x6ef6e719 // fcmgt v25.2d, v24.2d, v22.2d
-	WORD $0x4e781ed6 // bic v22.16b, v22.16b, v24.16b
-	WORD $0x6eb91f16 // bit v22.16b, v24.16b, v25.16b
-	WORD $0x6ef7e719 // fcmgt v25.2d, v24.2d, v23.2d
-	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
-	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
-
-skip24:
-	ADD R16, R7, R20
-	WORD $0xad000680 // stp q0, q1, [x20, #0]
-	WORD $0x3d800a82 // str q2, [x20, #32]
-	WORD $0xfd001a83 // str d3, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0xad001684 // stp q4, q5, [x20, #0]
-	WORD $0x3d800a86 // str q6, [x20, #32]
-	WORD $0xfd001a87 // str d7, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0xad002688 // stp q8, q9, [x20, #0]
-	WORD $0x3d800a8a // str q10, [x20, #32]
-	WORD $0xfd001a8b // str d11, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0xad00368c // stp q12, q13, [x20, #0]
-	WORD $0x3d800a8e // str q14, [x20, #32]
-	WORD $0xfd001a8f // str d15, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0xad004690 // stp q16, q17, [x20, #0]
-	WORD $0x3d800a92 // str q18, [x20, #32]
-	WORD $0xfd001a93 // str d19, [x20, #48]
-	ADD R19, R20, R20
-	WORD $0xad005694 // stp q20, q21, [x20, #0]
-	WORD $0x3d800a96 // str q22, [x20, #32]
-	WORD $0xfd001a97 // str d23, [x20, #48]
-	ADD R19, R20, R20
-	B done20
+	BGT single22
 
 skip21:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip24
 	MOVD sweep_outRow(R0), R19
 	MOVBU sweep_add(R0), R20
 	CBZ R20, skip25
 	ADD R16, R7, R20
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
 	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
 	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
 	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
 	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
 	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
 	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
 	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
 	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
-	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
+	ADD R19, R20, R20
 	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
 	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
 	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
@@ -16314,7 +17594,8 @@ skip25:
 	CBZ R20, skip26
 	ADD R16, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd401a9b // ldr d27, [x20, #48]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -16420,6 +17701,179 @@ skip26:
 
 skip27:
 	ADD R16, R7, R20
+	WORD $0xad000680 // stp q0, q1, [x20, #0]
+	WORD $0x3d800a82 // str q2, [x20, #32]
+	WORD $0xfd001a83 // str d3, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad001684 // stp q4, q5, [x20, #0]
+	WORD $0x3d800a86 // str q6, [x20, #32]
+	WORD $0xfd001a87 // str d7, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad002688 // stp q8, q9, [x20, #0]
+	WORD $0x3d800a8a // str q10, [x20, #32]
+	WORD $0xfd001a8b // str d11, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad00368c // stp q12, q13, [x20, #0]
+	WORD $0x3d800a8e // str q14, [x20, #32]
+	WORD $0xfd001a8f // str d15, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad004690 // stp q16, q17, [x20, #0]
+	WORD $0x3d800a92 // str q18, [x20, #32]
+	WORD $0xfd001a93 // str d19, [x20, #48]
+	ADD R19, R20, R20
+	WORD $0xad005694 // stp q20, q21, [x20, #0]
+	WORD $0x3d800a96 // str q22, [x20, #32]
+	WORD $0xfd001a97 // str d23, [x20, #48]
+	ADD R19, R20, R20
+	B done23
+
+skip24:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip28
+	ADD R16, R7, R20
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
+	WORD $0x4cd32298 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x20], x19
+	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
+	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
+	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
+	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
+
+skip28:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip29
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xad416e9a // ldp q26, q27, [x20, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
+	WORD $0x4e78d694 // fadd v20.2d, v20.2d, v24.2d
+	WORD $0x4e79d6b5 // fadd v21.2d, v21.2d, v25.2d
+	WORD $0x4e7ad6d6 // fadd v22.2d, v22.2d, v26.2d
+	WORD $0x4e7bd6f7 // fadd v23.2d, v23.2d, v27.2d
+
+skip29:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip30
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6ef2e719 // fcmgt v25.2d, v24.2d, v18.2d
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6ef3e719 // fcmgt v25.2d, v24.2d, v19.2d
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+	WORD $0x6ef4e719 // fcmgt v25.2d, v24.2d, v20.2d
+	WORD $0x4e781e94 // bic v20.16b, v20.16b, v24.16b
+	WORD $0x6eb91f14 // bit v20.16b, v24.16b, v25.16b
+	WORD $0x6ef5e719 // fcmgt v25.2d, v24.2d, v21.2d
+	WORD $0x4e781eb5 // bic v21.16b, v21.16b, v24.16b
+	WORD $0x6eb91f15 // bit v21.16b, v24.16b, v25.16b
+	WORD $0x6ef6e719 // fcmgt v25.2d, v24.2d, v22.2d
+	WORD $0x4e781ed6 // bic v22.16b, v22.16b, v24.16b
+	WORD $0x6eb91f16 // bit v22.16b, v24.16b, v25.16b
+	WORD $0x6ef7e719 // fcmgt v25.2d, v24.2d, v23.2d
+	WORD $0x4e781ef7 // bic v23.16b, v23.16b, v24.16b
+	WORD $0x6eb91f17 // bit v23.16b, v24.16b, v25.16b
+
+skip30:
+	ADD R16, R7, R20
 	WORD $0x4c932280 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x20], x19
 	WORD $0x4c932284 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x20], x19
 	WORD $0x4c932288 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x20], x19
@@ -16427,7 +17881,7 @@ skip27:
 	WORD $0x4c932290 // st1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x20], x19
 	WORD $0x4c932294 // st1 {v20.16b, v21.16b, v22.16b, v23.16b}, [x20], x19
 
-done20:
+done23:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $64, R16, R16
@@ -16445,13 +17899,13 @@ done20:
 
 skip2:
 	CMP $5, R6
-	BNE skip28
+	BNE skip31
 	// 5 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row29:
+row32:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -16467,7 +17921,7 @@ row29:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel30:
+panel33:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
@@ -16486,13 +17940,13 @@ panel30:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip31
+	BEQ skip34
 	MOVD sweep_leftStep(R0), R20
 	CMP $8, R20
-	BNE skip33
+	BNE skip36
 	MOVD 0(R19), R20
 
-adjacent34:
+adjacent37:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -16699,37 +18153,37 @@ adjacent34:
 	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap35
+	BHS wrap38
 	CMP R1, R19
-	BNE adjacent34
-	B done36
+	BNE adjacent37
+	B done39
 
-wrap35:
+wrap38:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent34
+	BNE adjacent37
 
-done36:
-	B rest32
+done39:
+	B rest35
 
-skip33:
+skip36:
 	SUB R10, R11, R20
 	CMP $8, R20
-	BNE apart37
+	BNE apart40
 	SUB R11, R12, R20
 	CMP $8, R20
-	BNE apart37
+	BNE apart40
 	SUB R12, R13, R20
 	CMP $8, R20
-	BNE apart37
+	BNE apart40
 	SUB R13, R14, R20
 	CMP $8, R20
-	BNE apart37
+	BNE apart40
 
-interleaved38:
+interleaved41:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
 	WORD $0x3cf4695c // ldr q28, [x10, x20]
@@ -16926,242 +18380,6 @@ interleaved38:
 	WORD $0x4fde1331 // fmla v17.2d, v25.2d, v30.d[0]
 	WORD $0x4fde1352 // fmla v18.2d, v26.2d, v30.d[0]
 	WORD $0x4fde1373 // fmla v19.2d, v27.2d, v30.d[0]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R19, R19
-	CMP R4, R3
-	BHS wrap39
-	CMP R1, R19
-	BNE interleaved38
-	B done40
-
-wrap39:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R19
-	BNE interleaved38
-
-done40:
-	B rest32
-
-apart37:
-
-scattered41:
-	LDP 0(R19), (R20, R21)
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	LDP 16(R19), (R20, R21)
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	LDP 32(R19), (R20, R21)
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	LDP 48(R19), (R20, R21)
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
-	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -17169,7 +18387,7 @@ scattered41:
 	CMP R4, R3
 	BHS wrap42
 	CMP R1, R19
-	BNE scattered41
+	BNE interleaved41
 	B done43
 
 wrap42:
@@ -17178,18 +18396,254 @@ wrap42:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered41
+	BNE interleaved41
 
 done43:
+	B rest35
 
-rest32:
+apart40:
 
-skip31:
+scattered44:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1310 // fmla v16.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1331 // fmla v17.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap45
+	CMP R1, R19
+	BNE scattered44
+	B done46
+
+wrap45:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE scattered44
+
+done46:
+
+rest35:
+
+skip34:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip44
+	CBZ R20, skip47
 
-single45:
+single48:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc22238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -17218,200 +18672,51 @@ single45:
 	WORD $0x4fdc1352 // fmla v18.2d, v26.2d, v28.d[0]
 	WORD $0x4fdc1373 // fmla v19.2d, v27.2d, v28.d[0]
 	SUBS $1, R20, R20
-	BGT single45
-
-skip44:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip47
-	MOVD sweep_outRow(R0), R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip48
-	ADD R15, R7, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	ADD R17, R19, R19
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	ADD R17, R19, R19
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	ADD R17, R19, R19
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	ADD R17, R19, R19
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	ADD R17, R19, R19
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
-	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
-	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
-
-skip48:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip49
-	ADD R15, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
-	WORD $0xfd401a7b // ldr d27, [x19, #48]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
-	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
-	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
-	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
-
-skip49:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip50
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
-	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
-	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
-	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
-	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
-	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
-	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
-	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
-	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
-	WORD $0x6ef2e719 // fcmgt v25.2d, v24.2d, v18.2d
-	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
-	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
-	WORD $0x6ef3e719 // fcmgt v25.2d, v24.2d, v19.2d
-	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
-	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
-
-skip50:
-	ADD R15, R7, R19
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0x3d800a62 // str q2, [x19, #32]
-	WORD $0xfd001a63 // str d3, [x19, #48]
-	ADD R17, R19, R19
-	WORD $0xad001664 // stp q4, q5, [x19, #0]
-	WORD $0x3d800a66 // str q6, [x19, #32]
-	WORD $0xfd001a67 // str d7, [x19, #48]
-	ADD R17, R19, R19
-	WORD $0xad002668 // stp q8, q9, [x19, #0]
-	WORD $0x3d800a6a // str q10, [x19, #32]
-	WORD $0xfd001a6b // str d11, [x19, #48]
-	ADD R17, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0x3d800a6e // str q14, [x19, #32]
-	WORD $0xfd001a6f // str d15, [x19, #48]
-	ADD R17, R19, R19
-	WORD $0xad004670 // stp q16, q17, [x19, #0]
-	WORD $0x3d800a72 // str q18, [x19, #32]
-	WORD $0xfd001a73 // str d19, [x19, #48]
-	ADD R17, R19, R19
-	B done46
+	BGT single48
 
 skip47:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip50
 	MOVD sweep_outRow(R0), R17
 	MOVBU sweep_add(R0), R19
 	CBZ R19, skip51
 	ADD R15, R7, R19
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
 	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
 	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
 	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
 	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
+	ADD R17, R19, R19
 	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
 	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
 	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
@@ -17422,7 +18727,8 @@ skip51:
 	CBZ R19, skip52
 	ADD R15, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd401a7b // ldr d27, [x19, #48]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -17512,37 +18818,185 @@ skip52:
 
 skip53:
 	ADD R15, R7, R19
+	WORD $0xad000660 // stp q0, q1, [x19, #0]
+	WORD $0x3d800a62 // str q2, [x19, #32]
+	WORD $0xfd001a63 // str d3, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0xad001664 // stp q4, q5, [x19, #0]
+	WORD $0x3d800a66 // str q6, [x19, #32]
+	WORD $0xfd001a67 // str d7, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0xad002668 // stp q8, q9, [x19, #0]
+	WORD $0x3d800a6a // str q10, [x19, #32]
+	WORD $0xfd001a6b // str d11, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0xad00366c // stp q12, q13, [x19, #0]
+	WORD $0x3d800a6e // str q14, [x19, #32]
+	WORD $0xfd001a6f // str d15, [x19, #48]
+	ADD R17, R19, R19
+	WORD $0xad004670 // stp q16, q17, [x19, #0]
+	WORD $0x3d800a72 // str q18, [x19, #32]
+	WORD $0xfd001a73 // str d19, [x19, #48]
+	ADD R17, R19, R19
+	B done49
+
+skip50:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip54
+	ADD R15, R7, R19
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0x4cd12278 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x19], x17
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
+
+skip54:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip55
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xad416e7a // ldp q26, q27, [x19, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+	WORD $0x4e78d610 // fadd v16.2d, v16.2d, v24.2d
+	WORD $0x4e79d631 // fadd v17.2d, v17.2d, v25.2d
+	WORD $0x4e7ad652 // fadd v18.2d, v18.2d, v26.2d
+	WORD $0x4e7bd673 // fadd v19.2d, v19.2d, v27.2d
+
+skip55:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip56
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+	WORD $0x6ef2e719 // fcmgt v25.2d, v24.2d, v18.2d
+	WORD $0x4e781e52 // bic v18.16b, v18.16b, v24.16b
+	WORD $0x6eb91f12 // bit v18.16b, v24.16b, v25.16b
+	WORD $0x6ef3e719 // fcmgt v25.2d, v24.2d, v19.2d
+	WORD $0x4e781e73 // bic v19.16b, v19.16b, v24.16b
+	WORD $0x6eb91f13 // bit v19.16b, v24.16b, v25.16b
+
+skip56:
+	ADD R15, R7, R19
 	WORD $0x4c912260 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x19], x17
 	WORD $0x4c912264 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x19], x17
 	WORD $0x4c912268 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x19], x17
 	WORD $0x4c91226c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x19], x17
 	WORD $0x4c912270 // st1 {v16.16b, v17.16b, v18.16b, v19.16b}, [x19], x17
 
-done46:
+done49:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $64, R15, R15
 	SUBS $1, R16, R16
-	BGT panel30
+	BGT panel33
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row29
+	BGT row32
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip28:
+skip31:
 	CMP $4, R6
-	BNE skip54
+	BNE skip57
 	// 4 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row55:
+row58:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -17556,7 +19010,7 @@ row55:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel56:
+panel59:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
@@ -17572,13 +19026,13 @@ panel56:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip57
+	BEQ skip60
 	MOVD sweep_leftStep(R0), R19
 	CMP $8, R19
-	BNE skip59
+	BNE skip62
 	MOVD 0(R17), R19
 
-adjacent60:
+adjacent63:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -17749,34 +19203,34 @@ adjacent60:
 	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap61
+	BHS wrap64
 	CMP R1, R17
-	BNE adjacent60
-	B done62
+	BNE adjacent63
+	B done65
 
-wrap61:
+wrap64:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent60
+	BNE adjacent63
 
-done62:
-	B rest58
+done65:
+	B rest61
 
-skip59:
+skip62:
 	SUB R10, R11, R19
 	CMP $8, R19
-	BNE apart63
+	BNE apart66
 	SUB R11, R12, R19
 	CMP $8, R19
-	BNE apart63
+	BNE apart66
 	SUB R12, R13, R19
 	CMP $8, R19
-	BNE apart63
+	BNE apart66
 
-interleaved64:
+interleaved67:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
 	WORD $0x3cf3695c // ldr q28, [x10, x19]
@@ -17933,202 +19387,6 @@ interleaved64:
 	WORD $0x4fdd1b2d // fmla v13.2d, v25.2d, v29.d[1]
 	WORD $0x4fdd1b4e // fmla v14.2d, v26.2d, v29.d[1]
 	WORD $0x4fdd1b6f // fmla v15.2d, v27.2d, v29.d[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R17, R17
-	CMP R4, R3
-	BHS wrap65
-	CMP R1, R17
-	BNE interleaved64
-	B done66
-
-wrap65:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R17
-	BNE interleaved64
-
-done66:
-	B rest58
-
-apart63:
-
-scattered67:
-	LDP 0(R17), (R19, R20)
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	LDP 16(R17), (R19, R20)
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	LDP 32(R17), (R19, R20)
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	LDP 48(R17), (R19, R20)
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
-	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
-	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
-	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
-	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -18136,7 +19394,7 @@ scattered67:
 	CMP R4, R3
 	BHS wrap68
 	CMP R1, R17
-	BNE scattered67
+	BNE interleaved67
 	B done69
 
 wrap68:
@@ -18145,18 +19403,214 @@ wrap68:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered67
+	BNE interleaved67
 
 done69:
+	B rest61
 
-rest58:
+apart66:
 
-skip57:
+scattered70:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1304 // fmla v4.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
+	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
+	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
+	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf130c // fmla v12.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132d // fmla v13.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
+	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap71
+	CMP R1, R17
+	BNE scattered70
+	B done72
+
+wrap71:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE scattered70
+
+done72:
+
+rest61:
+
+skip60:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip70
+	CBZ R19, skip73
 
-single71:
+single74:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc22218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -18180,167 +19634,43 @@ single71:
 	WORD $0x4fdf134e // fmla v14.2d, v26.2d, v31.d[0]
 	WORD $0x4fdf136f // fmla v15.2d, v27.2d, v31.d[0]
 	SUBS $1, R19, R19
-	BGT single71
-
-skip70:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip73
-	MOVD sweep_outRow(R0), R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip74
-	ADD R14, R7, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	ADD R16, R17, R17
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	ADD R16, R17, R17
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	ADD R16, R17, R17
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	ADD R16, R17, R17
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-
-skip74:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip75
-	ADD R14, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
-	WORD $0xfd401a3b // ldr d27, [x17, #48]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
-
-skip75:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip76
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
-	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
-	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
-
-skip76:
-	ADD R14, R7, R17
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0x3d800a22 // str q2, [x17, #32]
-	WORD $0xfd001a23 // str d3, [x17, #48]
-	ADD R16, R17, R17
-	WORD $0xad001624 // stp q4, q5, [x17, #0]
-	WORD $0x3d800a26 // str q6, [x17, #32]
-	WORD $0xfd001a27 // str d7, [x17, #48]
-	ADD R16, R17, R17
-	WORD $0xad002628 // stp q8, q9, [x17, #0]
-	WORD $0x3d800a2a // str q10, [x17, #32]
-	WORD $0xfd001a2b // str d11, [x17, #48]
-	ADD R16, R17, R17
-	WORD $0xad00362c // stp q12, q13, [x17, #0]
-	WORD $0x3d800a2e // str q14, [x17, #32]
-	WORD $0xfd001a2f // str d15, [x17, #48]
-	ADD R16, R17, R17
-	B done72
+	BGT single74
 
 skip73:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip76
 	MOVD sweep_outRow(R0), R16
 	MOVBU sweep_add(R0), R17
 	CBZ R17, skip77
 	ADD R14, R7, R17
-	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0xfd401a3b // ldr d27, [x17, #48]
+	ADD R16, R17, R17
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0xfd401a3b // ldr d27, [x17, #48]
+	ADD R16, R17, R17
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
 	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0xfd401a3b // ldr d27, [x17, #48]
+	ADD R16, R17, R17
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
 	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0xfd401a3b // ldr d27, [x17, #48]
+	ADD R16, R17, R17
 	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
@@ -18351,7 +19681,8 @@ skip77:
 	CBZ R17, skip78
 	ADD R14, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0xfd401a3b // ldr d27, [x17, #48]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -18425,36 +19756,159 @@ skip78:
 
 skip79:
 	ADD R14, R7, R17
+	WORD $0xad000620 // stp q0, q1, [x17, #0]
+	WORD $0x3d800a22 // str q2, [x17, #32]
+	WORD $0xfd001a23 // str d3, [x17, #48]
+	ADD R16, R17, R17
+	WORD $0xad001624 // stp q4, q5, [x17, #0]
+	WORD $0x3d800a26 // str q6, [x17, #32]
+	WORD $0xfd001a27 // str d7, [x17, #48]
+	ADD R16, R17, R17
+	WORD $0xad002628 // stp q8, q9, [x17, #0]
+	WORD $0x3d800a2a // str q10, [x17, #32]
+	WORD $0xfd001a2b // str d11, [x17, #48]
+	ADD R16, R17, R17
+	WORD $0xad00362c // stp q12, q13, [x17, #0]
+	WORD $0x3d800a2e // str q14, [x17, #32]
+	WORD $0xfd001a2f // str d15, [x17, #48]
+	ADD R16, R17, R17
+	B done75
+
+skip76:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip80
+	ADD R14, R7, R17
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4cd02238 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x17], x16
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+
+skip80:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip81
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xad416e3a // ldp q26, q27, [x17, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e7bd5ef // fadd v15.2d, v15.2d, v27.2d
+
+skip81:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip82
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+
+skip82:
+	ADD R14, R7, R17
 	WORD $0x4c902220 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x17], x16
 	WORD $0x4c902224 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x17], x16
 	WORD $0x4c902228 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x17], x16
 	WORD $0x4c90222c // st1 {v12.16b, v13.16b, v14.16b, v15.16b}, [x17], x16
 
-done72:
+done75:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $64, R14, R14
 	SUBS $1, R15, R15
-	BGT panel56
+	BGT panel59
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row55
+	BGT row58
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip54:
+skip57:
 	CMP $3, R6
-	BNE skip80
+	BNE skip83
 	// 3 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row81:
+row84:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -18466,7 +19920,7 @@ row81:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel82:
+panel85:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
@@ -18480,13 +19934,13 @@ panel82:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip83
+	BEQ skip86
 	MOVD sweep_leftStep(R0), R17
 	CMP $8, R17
-	BNE skip85
+	BNE skip88
 	MOVD 0(R16), R17
 
-adjacent86:
+adjacent89:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -18621,25 +20075,25 @@ adjacent86:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap87
+	BHS wrap90
 	CMP R1, R16
-	BNE adjacent86
-	B done88
+	BNE adjacent89
+	B done91
 
-wrap87:
+wrap90:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent86
+	BNE adjacent89
 
-done88:
-	B rest84
+done91:
+	B rest87
 
-skip85:
+skip88:
 
-scattered89:
+scattered92:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc221f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -18777,29 +20231,29 @@ scattered89:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap90
+	BHS wrap93
 	CMP R1, R16
-	BNE scattered89
-	B done91
+	BNE scattered92
+	B done94
 
-wrap90:
+wrap93:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered89
+	BNE scattered92
 
-done91:
+done94:
 
-rest84:
+rest87:
 
-skip83:
+skip86:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip92
+	CBZ R17, skip95
 
-single93:
+single96:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc221f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -18818,134 +20272,35 @@ single93:
 	WORD $0x4fde134a // fmla v10.2d, v26.2d, v30.d[0]
 	WORD $0x4fde136b // fmla v11.2d, v27.2d, v30.d[0]
 	SUBS $1, R17, R17
-	BGT single93
-
-skip92:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip95
-	MOVD sweep_outRow(R0), R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip96
-	ADD R13, R7, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	ADD R15, R16, R16
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	ADD R15, R16, R16
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	ADD R15, R16, R16
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-
-skip96:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip97
-	ADD R13, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
-	WORD $0xfd401a1b // ldr d27, [x16, #48]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
-	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
-
-skip97:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip98
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-
-skip98:
-	ADD R13, R7, R16
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0x3d800a02 // str q2, [x16, #32]
-	WORD $0xfd001a03 // str d3, [x16, #48]
-	ADD R15, R16, R16
-	WORD $0xad001604 // stp q4, q5, [x16, #0]
-	WORD $0x3d800a06 // str q6, [x16, #32]
-	WORD $0xfd001a07 // str d7, [x16, #48]
-	ADD R15, R16, R16
-	WORD $0xad002608 // stp q8, q9, [x16, #0]
-	WORD $0x3d800a0a // str q10, [x16, #32]
-	WORD $0xfd001a0b // str d11, [x16, #48]
-	ADD R15, R16, R16
-	B done94
+	BGT single96
 
 skip95:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip98
 	MOVD sweep_outRow(R0), R15
 	MOVBU sweep_add(R0), R16
 	CBZ R16, skip99
 	ADD R13, R7, R16
-	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0xfd401a1b // ldr d27, [x16, #48]
+	ADD R15, R16, R16
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0xfd401a1b // ldr d27, [x16, #48]
+	ADD R15, R16, R16
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
 	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0xfd401a1b // ldr d27, [x16, #48]
+	ADD R15, R16, R16
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
@@ -18956,7 +20311,8 @@ skip99:
 	CBZ R16, skip100
 	ADD R13, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0xfd401a1b // ldr d27, [x16, #48]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -19014,35 +20370,133 @@ skip100:
 
 skip101:
 	ADD R13, R7, R16
+	WORD $0xad000600 // stp q0, q1, [x16, #0]
+	WORD $0x3d800a02 // str q2, [x16, #32]
+	WORD $0xfd001a03 // str d3, [x16, #48]
+	ADD R15, R16, R16
+	WORD $0xad001604 // stp q4, q5, [x16, #0]
+	WORD $0x3d800a06 // str q6, [x16, #32]
+	WORD $0xfd001a07 // str d7, [x16, #48]
+	ADD R15, R16, R16
+	WORD $0xad002608 // stp q8, q9, [x16, #0]
+	WORD $0x3d800a0a // str q10, [x16, #32]
+	WORD $0xfd001a0b // str d11, [x16, #48]
+	ADD R15, R16, R16
+	B done97
+
+skip98:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip102
+	ADD R13, R7, R16
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4ccf2218 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x16], x15
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+
+skip102:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip103
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0xad416e1a // ldp q26, q27, [x16, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e7ad54a // fadd v10.2d, v10.2d, v26.2d
+	WORD $0x4e7bd56b // fadd v11.2d, v11.2d, v27.2d
+
+skip103:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip104
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip104:
+	ADD R13, R7, R16
 	WORD $0x4c8f2200 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x16], x15
 	WORD $0x4c8f2204 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x16], x15
 	WORD $0x4c8f2208 // st1 {v8.16b, v9.16b, v10.16b, v11.16b}, [x16], x15
 
-done94:
+done97:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $64, R13, R13
 	SUBS $1, R14, R14
-	BGT panel82
+	BGT panel85
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row81
+	BGT row84
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip80:
+skip83:
 	CMP $2, R6
-	BNE skip102
+	BNE skip105
 	// 2 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row103:
+row106:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -19052,7 +20506,7 @@ row103:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel104:
+panel107:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
@@ -19063,13 +20517,13 @@ panel104:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip105
+	BEQ skip108
 	MOVD sweep_leftStep(R0), R16
 	CMP $8, R16
-	BNE skip107
+	BNE skip110
 	MOVD 0(R15), R16
 
-adjacent108:
+adjacent111:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -19168,25 +20622,25 @@ adjacent108:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap109
+	BHS wrap112
 	CMP R1, R15
-	BNE adjacent108
-	B done110
+	BNE adjacent111
+	B done113
 
-wrap109:
+wrap112:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent108
+	BNE adjacent111
 
-done110:
-	B rest106
+done113:
+	B rest109
 
-skip107:
+skip110:
 
-scattered111:
+scattered114:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc221d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -19284,29 +20738,29 @@ scattered111:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap112
+	BHS wrap115
 	CMP R1, R15
-	BNE scattered111
-	B done113
+	BNE scattered114
+	B done116
 
-wrap112:
+wrap115:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered111
+	BNE scattered114
 
-done113:
+done116:
 
-rest106:
+rest109:
 
-skip105:
+skip108:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip114
+	CBZ R16, skip117
 
-single115:
+single118:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc221d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -19320,101 +20774,27 @@ single115:
 	WORD $0x4fdd1346 // fmla v6.2d, v26.2d, v29.d[0]
 	WORD $0x4fdd1367 // fmla v7.2d, v27.2d, v29.d[0]
 	SUBS $1, R16, R16
-	BGT single115
-
-skip114:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip117
-	MOVD sweep_outRow(R0), R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip118
-	ADD R12, R7, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
-	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	ADD R14, R15, R15
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
-	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	ADD R14, R15, R15
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-
-skip118:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip119
-	ADD R12, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
-	WORD $0xfd4019fb // ldr d27, [x15, #48]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
-	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
-
-skip119:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip120
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-
-skip120:
-	ADD R12, R7, R15
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0x3d8009e2 // str q2, [x15, #32]
-	WORD $0xfd0019e3 // str d3, [x15, #48]
-	ADD R14, R15, R15
-	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
-	WORD $0x3d8009e6 // str q6, [x15, #32]
-	WORD $0xfd0019e7 // str d7, [x15, #48]
-	ADD R14, R15, R15
-	B done116
+	BGT single118
 
 skip117:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip120
 	MOVD sweep_outRow(R0), R14
 	MOVBU sweep_add(R0), R15
 	CBZ R15, skip121
 	ADD R12, R7, R15
-	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0xfd4019fb // ldr d27, [x15, #48]
+	ADD R14, R15, R15
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
 	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0xfd4019fb // ldr d27, [x15, #48]
+	ADD R14, R15, R15
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
@@ -19425,7 +20805,8 @@ skip121:
 	CBZ R15, skip122
 	ADD R12, R15, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0xfd4019fb // ldr d27, [x15, #48]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -19467,32 +20848,105 @@ skip122:
 
 skip123:
 	ADD R12, R7, R15
+	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
+	WORD $0x3d8009e2 // str q2, [x15, #32]
+	WORD $0xfd0019e3 // str d3, [x15, #48]
+	ADD R14, R15, R15
+	WORD $0xad0015e4 // stp q4, q5, [x15, #0]
+	WORD $0x3d8009e6 // str q6, [x15, #32]
+	WORD $0xfd0019e7 // str d7, [x15, #48]
+	ADD R14, R15, R15
+	B done119
+
+skip120:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip124
+	ADD R12, R7, R15
+	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4cce21f8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x15], x14
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+
+skip124:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip125
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0xad416dfa // ldp q26, q27, [x15, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e7ad4c6 // fadd v6.2d, v6.2d, v26.2d
+	WORD $0x4e7bd4e7 // fadd v7.2d, v7.2d, v27.2d
+
+skip125:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip126
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+
+skip126:
+	ADD R12, R7, R15
 	WORD $0x4c8e21e0 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x15], x14
 	WORD $0x4c8e21e4 // st1 {v4.16b, v5.16b, v6.16b, v7.16b}, [x15], x14
 
-done116:
+done119:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $64, R12, R12
 	SUBS $1, R13, R13
-	BGT panel104
+	BGT panel107
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row103
+	BGT row106
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip102:
+skip105:
 	// 1 rows by 4 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row124:
+row127:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -19500,7 +20954,7 @@ row124:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel125:
+panel128:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -19509,13 +20963,13 @@ panel125:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip126
+	BEQ skip129
 	MOVD sweep_leftStep(R0), R15
 	CMP $8, R15
-	BNE skip128
+	BNE skip131
 	MOVD 0(R14), R15
 
-adjacent129:
+adjacent132:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -19578,25 +21032,25 @@ adjacent129:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap130
+	BHS wrap133
 	CMP R1, R14
-	BNE adjacent129
-	B done131
+	BNE adjacent132
+	B done134
 
-wrap130:
+wrap133:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent129
+	BNE adjacent132
 
-done131:
-	B rest127
+done134:
+	B rest130
 
-skip128:
+skip131:
 
-scattered132:
+scattered135:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc221b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x2
 	WORD $0xfc6f695c // ldr d28, [x10, x15]
@@ -19654,29 +21108,29 @@ scattered132:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap133
+	BHS wrap136
 	CMP R1, R14
-	BNE scattered132
-	B done134
+	BNE scattered135
+	B done137
 
-wrap133:
+wrap136:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered132
+	BNE scattered135
 
-done134:
+done137:
 
-rest127:
+rest130:
 
-skip126:
+skip129:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip135
+	CBZ R15, skip138
 
-single136:
+single139:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc221b8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x13], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -19685,68 +21139,19 @@ single136:
 	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
 	WORD $0x4fdc1363 // fmla v3.2d, v27.2d, v28.d[0]
 	SUBS $1, R15, R15
-	BGT single136
-
-skip135:
-	MOVBU sweep_partial(R0), R13
-	CBZ R13, skip138
-	MOVD sweep_outRow(R0), R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip139
-	ADD R11, R7, R14
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0x3dc009da // ldr q26, [x14, #32]
-	WORD $0xfd4019db // ldr d27, [x14, #48]
-	ADD R13, R14, R14
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-
-skip139:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip140
-	ADD R11, R14, R14
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0x3dc009da // ldr q26, [x14, #32]
-	WORD $0xfd4019db // ldr d27, [x14, #48]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
-
-skip140:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip141
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-
-skip141:
-	ADD R11, R7, R14
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0x3d8009c2 // str q2, [x14, #32]
-	WORD $0xfd0019c3 // str d3, [x14, #48]
-	ADD R13, R14, R14
-	B done137
+	BGT single139
 
 skip138:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip141
 	MOVD sweep_outRow(R0), R13
 	MOVBU sweep_add(R0), R14
 	CBZ R14, skip142
 	ADD R11, R7, R14
-	WORD $0x4ccd21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x13
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x3dc009da // ldr q26, [x14, #32]
+	WORD $0xfd4019db // ldr d27, [x14, #48]
+	ADD R13, R14, R14
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -19757,7 +21162,8 @@ skip142:
 	CBZ R14, skip143
 	ADD R11, R14, R14
 	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0xad416dda // ldp q26, q27, [x14, #32]
+	WORD $0x3dc009da // ldr q26, [x14, #32]
+	WORD $0xfd4019db // ldr d27, [x14, #48]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -19783,36 +21189,84 @@ skip143:
 
 skip144:
 	ADD R11, R7, R14
+	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
+	WORD $0x3d8009c2 // str q2, [x14, #32]
+	WORD $0xfd0019c3 // str d3, [x14, #48]
+	ADD R13, R14, R14
+	B done140
+
+skip141:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip145
+	ADD R11, R7, R14
+	WORD $0x4ccd21d8 // ld1 {v24.16b, v25.16b, v26.16b, v27.16b}, [x14], x13
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+
+skip145:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip146
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0xad416dda // ldp q26, q27, [x14, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e7bd463 // fadd v3.2d, v3.2d, v27.2d
+
+skip146:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip147
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip147:
+	ADD R11, R7, R14
 	WORD $0x4c8d21c0 // st1 {v0.16b, v1.16b, v2.16b, v3.16b}, [x14], x13
 
-done137:
+done140:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $64, R11, R11
 	SUBS $1, R12, R12
-	BGT panel125
+	BGT panel128
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row124
+	BGT row127
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
 skip1:
 	CMP $3, R6
-	BNE skip145
+	BNE skip148
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip146
+	BNE skip149
 	// 6 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row147:
+row150:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -19830,7 +21284,7 @@ row147:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel148:
+panel151:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
@@ -19851,13 +21305,13 @@ panel148:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip149
+	BEQ skip152
 	MOVD sweep_leftStep(R0), R21
 	CMP $8, R21
-	BNE skip151
+	BNE skip154
 	MOVD 0(R20), R21
 
-adjacent152:
+adjacent155:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -20052,40 +21506,40 @@ adjacent152:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap153
+	BHS wrap156
 	CMP R1, R20
-	BNE adjacent152
-	B done154
+	BNE adjacent155
+	B done157
 
-wrap153:
+wrap156:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent152
+	BNE adjacent155
 
-done154:
-	B rest150
+done157:
+	B rest153
 
-skip151:
+skip154:
 	SUB R10, R11, R21
 	CMP $8, R21
-	BNE apart155
+	BNE apart158
 	SUB R11, R12, R21
 	CMP $8, R21
-	BNE apart155
+	BNE apart158
 	SUB R12, R13, R21
 	CMP $8, R21
-	BNE apart155
+	BNE apart158
 	SUB R13, R14, R21
 	CMP $8, R21
-	BNE apart155
+	BNE apart158
 	SUB R14, R15, R21
 	CMP $8, R21
-	BNE apart155
+	BNE apart158
 
-interleaved156:
+interleaved159:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
 	WORD $0x3cf5695c // ldr q28, [x10, x21]
@@ -20266,234 +21720,6 @@ interleaved156:
 	WORD $0x4fde1b0f // fmla v15.2d, v24.2d, v30.d[1]
 	WORD $0x4fde1b30 // fmla v16.2d, v25.2d, v30.d[1]
 	WORD $0x4fde1b51 // fmla v17.2d, v26.2d, v30.d[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R20, R20
-	CMP R4, R3
-	BHS wrap157
-	CMP R1, R20
-	BNE interleaved156
-	B done158
-
-wrap157:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R20
-	BNE interleaved156
-
-done158:
-	B rest150
-
-apart155:
-
-scattered159:
-	LDP 0(R20), (R21, R22)
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
-	LDP 16(R20), (R21, R22)
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
-	LDP 32(R20), (R21, R22)
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
-	LDP 48(R20), (R21, R22)
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
-	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -20501,7 +21727,7 @@ scattered159:
 	CMP R4, R3
 	BHS wrap160
 	CMP R1, R20
-	BNE scattered159
+	BNE interleaved159
 	B done161
 
 wrap160:
@@ -20510,18 +21736,246 @@ wrap160:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered159
+	BNE interleaved159
 
 done161:
+	B rest153
 
-rest150:
+apart158:
 
-skip149:
+scattered162:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
+	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd130f // fmla v15.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap163
+	CMP R1, R20
+	BNE scattered162
+	B done164
+
+wrap163:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE scattered162
+
+done164:
+
+rest153:
+
+skip152:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip162
+	CBZ R21, skip165
 
-single163:
+single166:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc26278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x2
 	WORD $0xfc76695c // ldr d28, [x10, x22]
@@ -20549,185 +22003,48 @@ single163:
 	WORD $0x4fdd1330 // fmla v16.2d, v25.2d, v29.d[0]
 	WORD $0x4fdd1351 // fmla v17.2d, v26.2d, v29.d[0]
 	SUBS $1, R21, R21
-	BGT single163
-
-skip162:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip165
-	MOVD sweep_outRow(R0), R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip166
-	ADD R16, R7, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xfd40129a // ldr d26, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xfd40129a // ldr d26, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xfd40129a // ldr d26, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xfd40129a // ldr d26, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
-	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xfd40129a // ldr d26, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xfd40129a // ldr d26, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
-	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
-	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
-
-skip166:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip167
-	ADD R16, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0xfd40129a // ldr d26, [x20, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
-	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
-	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
-	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
-
-skip167:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip168
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
-	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
-	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
-	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
-	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
-	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
-	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
-	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
-	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
-
-skip168:
-	ADD R16, R7, R20
-	WORD $0xad000680 // stp q0, q1, [x20, #0]
-	WORD $0xfd001282 // str d2, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0xad001283 // stp q3, q4, [x20, #0]
-	WORD $0xfd001285 // str d5, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0xad001e86 // stp q6, q7, [x20, #0]
-	WORD $0xfd001288 // str d8, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0xad002a89 // stp q9, q10, [x20, #0]
-	WORD $0xfd00128b // str d11, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0xad00368c // stp q12, q13, [x20, #0]
-	WORD $0xfd00128e // str d14, [x20, #32]
-	ADD R19, R20, R20
-	WORD $0xad00428f // stp q15, q16, [x20, #0]
-	WORD $0xfd001291 // str d17, [x20, #32]
-	ADD R19, R20, R20
-	B done164
+	BGT single166
 
 skip165:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip168
 	MOVD sweep_outRow(R0), R19
 	MOVBU sweep_add(R0), R20
 	CBZ R20, skip169
 	ADD R16, R7, R20
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
 	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
 	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0xfd40129a // ldr d26, [x20, #32]
+	ADD R19, R20, R20
 	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
 	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
 	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
@@ -20737,7 +22054,7 @@ skip169:
 	CBZ R20, skip170
 	ADD R16, R20, R20
 	WORD $0xad406698 // ldp q24, q25, [x20, #0]
-	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0xfd40129a // ldr d26, [x20, #32]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -20819,6 +22136,143 @@ skip170:
 
 skip171:
 	ADD R16, R7, R20
+	WORD $0xad000680 // stp q0, q1, [x20, #0]
+	WORD $0xfd001282 // str d2, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad001283 // stp q3, q4, [x20, #0]
+	WORD $0xfd001285 // str d5, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad001e86 // stp q6, q7, [x20, #0]
+	WORD $0xfd001288 // str d8, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad002a89 // stp q9, q10, [x20, #0]
+	WORD $0xfd00128b // str d11, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad00368c // stp q12, q13, [x20, #0]
+	WORD $0xfd00128e // str d14, [x20, #32]
+	ADD R19, R20, R20
+	WORD $0xad00428f // stp q15, q16, [x20, #0]
+	WORD $0xfd001291 // str d17, [x20, #32]
+	ADD R19, R20, R20
+	B done167
+
+skip168:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip172
+	ADD R16, R7, R20
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4cd36298 // ld1 {v24.16b, v25.16b, v26.16b}, [x20], x19
+	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
+	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
+	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
+
+skip172:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip173
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00a9a // ldr q26, [x20, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+	WORD $0x4e78d5ef // fadd v15.2d, v15.2d, v24.2d
+	WORD $0x4e79d610 // fadd v16.2d, v16.2d, v25.2d
+	WORD $0x4e7ad631 // fadd v17.2d, v17.2d, v26.2d
+
+skip173:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip174
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+	WORD $0x6eefe719 // fcmgt v25.2d, v24.2d, v15.2d
+	WORD $0x4e781def // bic v15.16b, v15.16b, v24.16b
+	WORD $0x6eb91f0f // bit v15.16b, v24.16b, v25.16b
+	WORD $0x6ef0e719 // fcmgt v25.2d, v24.2d, v16.2d
+	WORD $0x4e781e10 // bic v16.16b, v16.16b, v24.16b
+	WORD $0x6eb91f10 // bit v16.16b, v24.16b, v25.16b
+	WORD $0x6ef1e719 // fcmgt v25.2d, v24.2d, v17.2d
+	WORD $0x4e781e31 // bic v17.16b, v17.16b, v24.16b
+	WORD $0x6eb91f11 // bit v17.16b, v24.16b, v25.16b
+
+skip174:
+	ADD R16, R7, R20
 	WORD $0x4c936280 // st1 {v0.16b, v1.16b, v2.16b}, [x20], x19
 	WORD $0x4c936283 // st1 {v3.16b, v4.16b, v5.16b}, [x20], x19
 	WORD $0x4c936286 // st1 {v6.16b, v7.16b, v8.16b}, [x20], x19
@@ -20826,31 +22280,31 @@ skip171:
 	WORD $0x4c93628c // st1 {v12.16b, v13.16b, v14.16b}, [x20], x19
 	WORD $0x4c93628f // st1 {v15.16b, v16.16b, v17.16b}, [x20], x19
 
-done164:
+done167:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $48, R16, R16
 	SUBS $1, R17, R17
-	BGT panel148
+	BGT panel151
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row147
+	BGT row150
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip146:
+skip149:
 	CMP $5, R6
-	BNE skip172
+	BNE skip175
 	// 5 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row173:
+row176:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -20866,7 +22320,7 @@ row173:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel174:
+panel177:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
@@ -20885,13 +22339,13 @@ panel174:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip175
+	BEQ skip178
 	MOVD sweep_leftStep(R0), R20
 	CMP $8, R20
-	BNE skip177
+	BNE skip180
 	MOVD 0(R19), R20
 
-adjacent178:
+adjacent181:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -21058,37 +22512,37 @@ adjacent178:
 	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap179
+	BHS wrap182
 	CMP R1, R19
-	BNE adjacent178
-	B done180
+	BNE adjacent181
+	B done183
 
-wrap179:
+wrap182:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent178
+	BNE adjacent181
 
-done180:
-	B rest176
+done183:
+	B rest179
 
-skip177:
+skip180:
 	SUB R10, R11, R20
 	CMP $8, R20
-	BNE apart181
+	BNE apart184
 	SUB R11, R12, R20
 	CMP $8, R20
-	BNE apart181
+	BNE apart184
 	SUB R12, R13, R20
 	CMP $8, R20
-	BNE apart181
+	BNE apart184
 	SUB R13, R14, R20
 	CMP $8, R20
-	BNE apart181
+	BNE apart184
 
-interleaved182:
+interleaved185:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
 	WORD $0x3cf4695c // ldr q28, [x10, x20]
@@ -21245,202 +22699,6 @@ interleaved182:
 	WORD $0x4fde130c // fmla v12.2d, v24.2d, v30.d[0]
 	WORD $0x4fde132d // fmla v13.2d, v25.2d, v30.d[0]
 	WORD $0x4fde134e // fmla v14.2d, v26.2d, v30.d[0]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R19, R19
-	CMP R4, R3
-	BHS wrap183
-	CMP R1, R19
-	BNE interleaved182
-	B done184
-
-wrap183:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R19
-	BNE interleaved182
-
-done184:
-	B rest176
-
-apart181:
-
-scattered185:
-	LDP 0(R19), (R20, R21)
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	LDP 16(R19), (R20, R21)
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	LDP 32(R19), (R20, R21)
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	LDP 48(R19), (R20, R21)
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
-	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -21448,7 +22706,7 @@ scattered185:
 	CMP R4, R3
 	BHS wrap186
 	CMP R1, R19
-	BNE scattered185
+	BNE interleaved185
 	B done187
 
 wrap186:
@@ -21457,18 +22715,214 @@ wrap186:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered185
+	BNE interleaved185
 
 done187:
+	B rest179
 
-rest176:
+apart184:
 
-skip175:
+scattered188:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc130c // fmla v12.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap189
+	CMP R1, R19
+	BNE scattered188
+	B done190
+
+wrap189:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE scattered188
+
+done190:
+
+rest179:
+
+skip178:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip188
+	CBZ R20, skip191
 
-single189:
+single192:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc26238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -21492,160 +22946,42 @@ single189:
 	WORD $0x4fdc132d // fmla v13.2d, v25.2d, v28.d[0]
 	WORD $0x4fdc134e // fmla v14.2d, v26.2d, v28.d[0]
 	SUBS $1, R20, R20
-	BGT single189
-
-skip188:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip191
-	MOVD sweep_outRow(R0), R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip192
-	ADD R15, R7, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xfd40127a // ldr d26, [x19, #32]
-	ADD R17, R19, R19
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xfd40127a // ldr d26, [x19, #32]
-	ADD R17, R19, R19
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xfd40127a // ldr d26, [x19, #32]
-	ADD R17, R19, R19
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xfd40127a // ldr d26, [x19, #32]
-	ADD R17, R19, R19
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
-	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xfd40127a // ldr d26, [x19, #32]
-	ADD R17, R19, R19
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-
-skip192:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip193
-	ADD R15, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0xfd40127a // ldr d26, [x19, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
-	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
-	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
-	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
-
-skip193:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip194
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
-	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
-	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
-	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
-	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
-	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
-	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
-	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
-	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
-
-skip194:
-	ADD R15, R7, R19
-	WORD $0xad000660 // stp q0, q1, [x19, #0]
-	WORD $0xfd001262 // str d2, [x19, #32]
-	ADD R17, R19, R19
-	WORD $0xad001263 // stp q3, q4, [x19, #0]
-	WORD $0xfd001265 // str d5, [x19, #32]
-	ADD R17, R19, R19
-	WORD $0xad001e66 // stp q6, q7, [x19, #0]
-	WORD $0xfd001268 // str d8, [x19, #32]
-	ADD R17, R19, R19
-	WORD $0xad002a69 // stp q9, q10, [x19, #0]
-	WORD $0xfd00126b // str d11, [x19, #32]
-	ADD R17, R19, R19
-	WORD $0xad00366c // stp q12, q13, [x19, #0]
-	WORD $0xfd00126e // str d14, [x19, #32]
-	ADD R17, R19, R19
-	B done190
+	BGT single192
 
 skip191:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip194
 	MOVD sweep_outRow(R0), R17
 	MOVBU sweep_add(R0), R19
 	CBZ R19, skip195
 	ADD R15, R7, R19
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xfd40127a // ldr d26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xfd40127a // ldr d26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xfd40127a // ldr d26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xfd40127a // ldr d26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
 	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
 	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0xfd40127a // ldr d26, [x19, #32]
+	ADD R17, R19, R19
 	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
 	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
 	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
@@ -21655,7 +22991,7 @@ skip195:
 	CBZ R19, skip196
 	ADD R15, R19, R19
 	WORD $0xad406678 // ldp q24, q25, [x19, #0]
-	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0xfd40127a // ldr d26, [x19, #32]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -21725,37 +23061,155 @@ skip196:
 
 skip197:
 	ADD R15, R7, R19
+	WORD $0xad000660 // stp q0, q1, [x19, #0]
+	WORD $0xfd001262 // str d2, [x19, #32]
+	ADD R17, R19, R19
+	WORD $0xad001263 // stp q3, q4, [x19, #0]
+	WORD $0xfd001265 // str d5, [x19, #32]
+	ADD R17, R19, R19
+	WORD $0xad001e66 // stp q6, q7, [x19, #0]
+	WORD $0xfd001268 // str d8, [x19, #32]
+	ADD R17, R19, R19
+	WORD $0xad002a69 // stp q9, q10, [x19, #0]
+	WORD $0xfd00126b // str d11, [x19, #32]
+	ADD R17, R19, R19
+	WORD $0xad00366c // stp q12, q13, [x19, #0]
+	WORD $0xfd00126e // str d14, [x19, #32]
+	ADD R17, R19, R19
+	B done193
+
+skip194:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip198
+	ADD R15, R7, R19
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+	WORD $0x4cd16278 // ld1 {v24.16b, v25.16b, v26.16b}, [x19], x17
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+
+skip198:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip199
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00a7a // ldr q26, [x19, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+	WORD $0x4e78d58c // fadd v12.2d, v12.2d, v24.2d
+	WORD $0x4e79d5ad // fadd v13.2d, v13.2d, v25.2d
+	WORD $0x4e7ad5ce // fadd v14.2d, v14.2d, v26.2d
+
+skip199:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip200
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+	WORD $0x6eece719 // fcmgt v25.2d, v24.2d, v12.2d
+	WORD $0x4e781d8c // bic v12.16b, v12.16b, v24.16b
+	WORD $0x6eb91f0c // bit v12.16b, v24.16b, v25.16b
+	WORD $0x6eede719 // fcmgt v25.2d, v24.2d, v13.2d
+	WORD $0x4e781dad // bic v13.16b, v13.16b, v24.16b
+	WORD $0x6eb91f0d // bit v13.16b, v24.16b, v25.16b
+	WORD $0x6eeee719 // fcmgt v25.2d, v24.2d, v14.2d
+	WORD $0x4e781dce // bic v14.16b, v14.16b, v24.16b
+	WORD $0x6eb91f0e // bit v14.16b, v24.16b, v25.16b
+
+skip200:
+	ADD R15, R7, R19
 	WORD $0x4c916260 // st1 {v0.16b, v1.16b, v2.16b}, [x19], x17
 	WORD $0x4c916263 // st1 {v3.16b, v4.16b, v5.16b}, [x19], x17
 	WORD $0x4c916266 // st1 {v6.16b, v7.16b, v8.16b}, [x19], x17
 	WORD $0x4c916269 // st1 {v9.16b, v10.16b, v11.16b}, [x19], x17
 	WORD $0x4c91626c // st1 {v12.16b, v13.16b, v14.16b}, [x19], x17
 
-done190:
+done193:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $48, R15, R15
 	SUBS $1, R16, R16
-	BGT panel174
+	BGT panel177
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row173
+	BGT row176
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip172:
+skip175:
 	CMP $4, R6
-	BNE skip198
+	BNE skip201
 	// 4 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row199:
+row202:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -21769,7 +23223,7 @@ row199:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel200:
+panel203:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
@@ -21785,13 +23239,13 @@ panel200:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip201
+	BEQ skip204
 	MOVD sweep_leftStep(R0), R19
 	CMP $8, R19
-	BNE skip203
+	BNE skip206
 	MOVD 0(R17), R19
 
-adjacent204:
+adjacent207:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -21930,34 +23384,34 @@ adjacent204:
 	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap205
+	BHS wrap208
 	CMP R1, R17
-	BNE adjacent204
-	B done206
+	BNE adjacent207
+	B done209
 
-wrap205:
+wrap208:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent204
+	BNE adjacent207
 
-done206:
-	B rest202
+done209:
+	B rest205
 
-skip203:
+skip206:
 	SUB R10, R11, R19
 	CMP $8, R19
-	BNE apart207
+	BNE apart210
 	SUB R11, R12, R19
 	CMP $8, R19
-	BNE apart207
+	BNE apart210
 	SUB R12, R13, R19
 	CMP $8, R19
-	BNE apart207
+	BNE apart210
 
-interleaved208:
+interleaved211:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
 	WORD $0x3cf3695c // ldr q28, [x10, x19]
@@ -22082,170 +23536,6 @@ interleaved208:
 	WORD $0x4fdd1b09 // fmla v9.2d, v24.2d, v29.d[1]
 	WORD $0x4fdd1b2a // fmla v10.2d, v25.2d, v29.d[1]
 	WORD $0x4fdd1b4b // fmla v11.2d, v26.2d, v29.d[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R17, R17
-	CMP R4, R3
-	BHS wrap209
-	CMP R1, R17
-	BNE interleaved208
-	B done210
-
-wrap209:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R17
-	BNE interleaved208
-
-done210:
-	B rest202
-
-apart207:
-
-scattered211:
-	LDP 0(R17), (R19, R20)
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	LDP 16(R17), (R19, R20)
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	LDP 32(R17), (R19, R20)
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	LDP 48(R17), (R19, R20)
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
-	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
-	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
-	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
-	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -22253,7 +23543,7 @@ scattered211:
 	CMP R4, R3
 	BHS wrap212
 	CMP R1, R17
-	BNE scattered211
+	BNE interleaved211
 	B done213
 
 wrap212:
@@ -22262,18 +23552,182 @@ wrap212:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered211
+	BNE interleaved211
 
 done213:
+	B rest205
 
-rest202:
+apart210:
 
-skip201:
+scattered214:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1303 // fmla v3.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
+	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1306 // fmla v6.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
+	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1309 // fmla v9.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
+	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap215
+	CMP R1, R17
+	BNE scattered214
+	B done216
+
+wrap215:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE scattered214
+
+done216:
+
+rest205:
+
+skip204:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip214
+	CBZ R19, skip217
 
-single215:
+single218:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc26218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -22293,135 +23747,36 @@ single215:
 	WORD $0x4fdf132a // fmla v10.2d, v25.2d, v31.d[0]
 	WORD $0x4fdf134b // fmla v11.2d, v26.2d, v31.d[0]
 	SUBS $1, R19, R19
-	BGT single215
-
-skip214:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip217
-	MOVD sweep_outRow(R0), R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip218
-	ADD R14, R7, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xfd40123a // ldr d26, [x17, #32]
-	ADD R16, R17, R17
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xfd40123a // ldr d26, [x17, #32]
-	ADD R16, R17, R17
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xfd40123a // ldr d26, [x17, #32]
-	ADD R16, R17, R17
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xfd40123a // ldr d26, [x17, #32]
-	ADD R16, R17, R17
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
-	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-
-skip218:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip219
-	ADD R14, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0xfd40123a // ldr d26, [x17, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
-	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
-	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
-
-skip219:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip220
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-
-skip220:
-	ADD R14, R7, R17
-	WORD $0xad000620 // stp q0, q1, [x17, #0]
-	WORD $0xfd001222 // str d2, [x17, #32]
-	ADD R16, R17, R17
-	WORD $0xad001223 // stp q3, q4, [x17, #0]
-	WORD $0xfd001225 // str d5, [x17, #32]
-	ADD R16, R17, R17
-	WORD $0xad001e26 // stp q6, q7, [x17, #0]
-	WORD $0xfd001228 // str d8, [x17, #32]
-	ADD R16, R17, R17
-	WORD $0xad002a29 // stp q9, q10, [x17, #0]
-	WORD $0xfd00122b // str d11, [x17, #32]
-	ADD R16, R17, R17
-	B done216
+	BGT single218
 
 skip217:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip220
 	MOVD sweep_outRow(R0), R16
 	MOVBU sweep_add(R0), R17
 	CBZ R17, skip221
 	ADD R14, R7, R17
-	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xfd40123a // ldr d26, [x17, #32]
+	ADD R16, R17, R17
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xfd40123a // ldr d26, [x17, #32]
+	ADD R16, R17, R17
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xfd40123a // ldr d26, [x17, #32]
+	ADD R16, R17, R17
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0xfd40123a // ldr d26, [x17, #32]
+	ADD R16, R17, R17
 	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
 	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
 	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
@@ -22431,7 +23786,7 @@ skip221:
 	CBZ R17, skip222
 	ADD R14, R17, R17
 	WORD $0xad406638 // ldp q24, q25, [x17, #0]
-	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0xfd40123a // ldr d26, [x17, #32]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -22489,36 +23844,135 @@ skip222:
 
 skip223:
 	ADD R14, R7, R17
+	WORD $0xad000620 // stp q0, q1, [x17, #0]
+	WORD $0xfd001222 // str d2, [x17, #32]
+	ADD R16, R17, R17
+	WORD $0xad001223 // stp q3, q4, [x17, #0]
+	WORD $0xfd001225 // str d5, [x17, #32]
+	ADD R16, R17, R17
+	WORD $0xad001e26 // stp q6, q7, [x17, #0]
+	WORD $0xfd001228 // str d8, [x17, #32]
+	ADD R16, R17, R17
+	WORD $0xad002a29 // stp q9, q10, [x17, #0]
+	WORD $0xfd00122b // str d11, [x17, #32]
+	ADD R16, R17, R17
+	B done219
+
+skip220:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip224
+	ADD R14, R7, R17
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4cd06238 // ld1 {v24.16b, v25.16b, v26.16b}, [x17], x16
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+
+skip224:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip225
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00a3a // ldr q26, [x17, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+	WORD $0x4e78d529 // fadd v9.2d, v9.2d, v24.2d
+	WORD $0x4e79d54a // fadd v10.2d, v10.2d, v25.2d
+	WORD $0x4e7ad56b // fadd v11.2d, v11.2d, v26.2d
+
+skip225:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip226
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip226:
+	ADD R14, R7, R17
 	WORD $0x4c906220 // st1 {v0.16b, v1.16b, v2.16b}, [x17], x16
 	WORD $0x4c906223 // st1 {v3.16b, v4.16b, v5.16b}, [x17], x16
 	WORD $0x4c906226 // st1 {v6.16b, v7.16b, v8.16b}, [x17], x16
 	WORD $0x4c906229 // st1 {v9.16b, v10.16b, v11.16b}, [x17], x16
 
-done216:
+done219:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $48, R14, R14
 	SUBS $1, R15, R15
-	BGT panel200
+	BGT panel203
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row199
+	BGT row202
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip198:
+skip201:
 	CMP $3, R6
-	BNE skip224
+	BNE skip227
 	// 3 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row225:
+row228:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -22530,7 +23984,7 @@ row225:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel226:
+panel229:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
@@ -22544,13 +23998,13 @@ panel226:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip227
+	BEQ skip230
 	MOVD sweep_leftStep(R0), R17
 	CMP $8, R17
-	BNE skip229
+	BNE skip232
 	MOVD 0(R16), R17
 
-adjacent230:
+adjacent233:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -22661,25 +24115,25 @@ adjacent230:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap231
+	BHS wrap234
 	CMP R1, R16
-	BNE adjacent230
-	B done232
+	BNE adjacent233
+	B done235
 
-wrap231:
+wrap234:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent230
+	BNE adjacent233
 
-done232:
-	B rest228
+done235:
+	B rest231
 
-skip229:
+skip232:
 
-scattered233:
+scattered236:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc261f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -22793,29 +24247,29 @@ scattered233:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap234
+	BHS wrap237
 	CMP R1, R16
-	BNE scattered233
-	B done235
+	BNE scattered236
+	B done238
 
-wrap234:
+wrap237:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered233
+	BNE scattered236
 
-done235:
+done238:
 
-rest228:
+rest231:
 
-skip227:
+skip230:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip236
+	CBZ R17, skip239
 
-single237:
+single240:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc261f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -22831,110 +24285,30 @@ single237:
 	WORD $0x4fde1327 // fmla v7.2d, v25.2d, v30.d[0]
 	WORD $0x4fde1348 // fmla v8.2d, v26.2d, v30.d[0]
 	SUBS $1, R17, R17
-	BGT single237
-
-skip236:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip239
-	MOVD sweep_outRow(R0), R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip240
-	ADD R13, R7, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xfd40121a // ldr d26, [x16, #32]
-	ADD R15, R16, R16
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xfd40121a // ldr d26, [x16, #32]
-	ADD R15, R16, R16
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xfd40121a // ldr d26, [x16, #32]
-	ADD R15, R16, R16
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-
-skip240:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip241
-	ADD R13, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0xfd40121a // ldr d26, [x16, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
-
-skip241:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip242
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-
-skip242:
-	ADD R13, R7, R16
-	WORD $0xad000600 // stp q0, q1, [x16, #0]
-	WORD $0xfd001202 // str d2, [x16, #32]
-	ADD R15, R16, R16
-	WORD $0xad001203 // stp q3, q4, [x16, #0]
-	WORD $0xfd001205 // str d5, [x16, #32]
-	ADD R15, R16, R16
-	WORD $0xad001e06 // stp q6, q7, [x16, #0]
-	WORD $0xfd001208 // str d8, [x16, #32]
-	ADD R15, R16, R16
-	B done238
+	BGT single240
 
 skip239:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip242
 	MOVD sweep_outRow(R0), R15
 	MOVBU sweep_add(R0), R16
 	CBZ R16, skip243
 	ADD R13, R7, R16
-	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0xfd40121a // ldr d26, [x16, #32]
+	ADD R15, R16, R16
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0xfd40121a // ldr d26, [x16, #32]
+	ADD R15, R16, R16
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0xfd40121a // ldr d26, [x16, #32]
+	ADD R15, R16, R16
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
@@ -22944,7 +24318,7 @@ skip243:
 	CBZ R16, skip244
 	ADD R13, R16, R16
 	WORD $0xad406618 // ldp q24, q25, [x16, #0]
-	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0xfd40121a // ldr d26, [x16, #32]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -22990,35 +24364,115 @@ skip244:
 
 skip245:
 	ADD R13, R7, R16
+	WORD $0xad000600 // stp q0, q1, [x16, #0]
+	WORD $0xfd001202 // str d2, [x16, #32]
+	ADD R15, R16, R16
+	WORD $0xad001203 // stp q3, q4, [x16, #0]
+	WORD $0xfd001205 // str d5, [x16, #32]
+	ADD R15, R16, R16
+	WORD $0xad001e06 // stp q6, q7, [x16, #0]
+	WORD $0xfd001208 // str d8, [x16, #32]
+	ADD R15, R16, R16
+	B done241
+
+skip242:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip246
+	ADD R13, R7, R16
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4ccf6218 // ld1 {v24.16b, v25.16b, v26.16b}, [x16], x15
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+
+skip246:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip247
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00a1a // ldr q26, [x16, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e7ad508 // fadd v8.2d, v8.2d, v26.2d
+
+skip247:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip248
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+
+skip248:
+	ADD R13, R7, R16
 	WORD $0x4c8f6200 // st1 {v0.16b, v1.16b, v2.16b}, [x16], x15
 	WORD $0x4c8f6203 // st1 {v3.16b, v4.16b, v5.16b}, [x16], x15
 	WORD $0x4c8f6206 // st1 {v6.16b, v7.16b, v8.16b}, [x16], x15
 
-done238:
+done241:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $48, R13, R13
 	SUBS $1, R14, R14
-	BGT panel226
+	BGT panel229
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row225
+	BGT row228
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip224:
+skip227:
 	CMP $2, R6
-	BNE skip246
+	BNE skip249
 	// 2 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row247:
+row250:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -23028,7 +24482,7 @@ row247:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel248:
+panel251:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
@@ -23039,13 +24493,13 @@ panel248:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip249
+	BEQ skip252
 	MOVD sweep_leftStep(R0), R16
 	CMP $8, R16
-	BNE skip251
+	BNE skip254
 	MOVD 0(R15), R16
 
-adjacent252:
+adjacent255:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -23128,25 +24582,25 @@ adjacent252:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap253
+	BHS wrap256
 	CMP R1, R15
-	BNE adjacent252
-	B done254
+	BNE adjacent255
+	B done257
 
-wrap253:
+wrap256:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent252
+	BNE adjacent255
 
-done254:
-	B rest250
+done257:
+	B rest253
 
-skip251:
+skip254:
 
-scattered255:
+scattered258:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc261d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -23228,29 +24682,29 @@ scattered255:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap256
+	BHS wrap259
 	CMP R1, R15
-	BNE scattered255
-	B done257
+	BNE scattered258
+	B done260
 
-wrap256:
+wrap259:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered255
+	BNE scattered258
 
-done257:
+done260:
 
-rest250:
+rest253:
 
-skip249:
+skip252:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip258
+	CBZ R16, skip261
 
-single259:
+single262:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc261d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -23262,85 +24716,24 @@ single259:
 	WORD $0x4fdd1324 // fmla v4.2d, v25.2d, v29.d[0]
 	WORD $0x4fdd1345 // fmla v5.2d, v26.2d, v29.d[0]
 	SUBS $1, R16, R16
-	BGT single259
-
-skip258:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip261
-	MOVD sweep_outRow(R0), R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip262
-	ADD R12, R7, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	ADD R14, R15, R15
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	ADD R14, R15, R15
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-
-skip262:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip263
-	ADD R12, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0xfd4011fa // ldr d26, [x15, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
-	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
-
-skip263:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip264
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-
-skip264:
-	ADD R12, R7, R15
-	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
-	WORD $0xfd0011e2 // str d2, [x15, #32]
-	ADD R14, R15, R15
-	WORD $0xad0011e3 // stp q3, q4, [x15, #0]
-	WORD $0xfd0011e5 // str d5, [x15, #32]
-	ADD R14, R15, R15
-	B done260
+	BGT single262
 
 skip261:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip264
 	MOVD sweep_outRow(R0), R14
 	MOVBU sweep_add(R0), R15
 	CBZ R15, skip265
 	ADD R12, R7, R15
-	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0xfd4011fa // ldr d26, [x15, #32]
+	ADD R14, R15, R15
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0xfd4011fa // ldr d26, [x15, #32]
+	ADD R14, R15, R15
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
 	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
@@ -23350,7 +24743,7 @@ skip265:
 	CBZ R15, skip266
 	ADD R12, R15, R15
 	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
-	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0xfd4011fa // ldr d26, [x15, #32]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -23384,32 +24777,93 @@ skip266:
 
 skip267:
 	ADD R12, R7, R15
+	WORD $0xad0005e0 // stp q0, q1, [x15, #0]
+	WORD $0xfd0011e2 // str d2, [x15, #32]
+	ADD R14, R15, R15
+	WORD $0xad0011e3 // stp q3, q4, [x15, #0]
+	WORD $0xfd0011e5 // str d5, [x15, #32]
+	ADD R14, R15, R15
+	B done263
+
+skip264:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip268
+	ADD R12, R7, R15
+	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4cce61f8 // ld1 {v24.16b, v25.16b, v26.16b}, [x15], x14
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+
+skip268:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip269
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc009fa // ldr q26, [x15, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e79d484 // fadd v4.2d, v4.2d, v25.2d
+	WORD $0x4e7ad4a5 // fadd v5.2d, v5.2d, v26.2d
+
+skip269:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip270
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip270:
+	ADD R12, R7, R15
 	WORD $0x4c8e61e0 // st1 {v0.16b, v1.16b, v2.16b}, [x15], x14
 	WORD $0x4c8e61e3 // st1 {v3.16b, v4.16b, v5.16b}, [x15], x14
 
-done260:
+done263:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $48, R12, R12
 	SUBS $1, R13, R13
-	BGT panel248
+	BGT panel251
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row247
+	BGT row250
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip246:
+skip249:
 	// 1 rows by 3 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row268:
+row271:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -23417,7 +24871,7 @@ row268:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel269:
+panel272:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -23426,13 +24880,13 @@ panel269:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip270
+	BEQ skip273
 	MOVD sweep_leftStep(R0), R15
 	CMP $8, R15
-	BNE skip272
+	BNE skip275
 	MOVD 0(R14), R15
 
-adjacent273:
+adjacent276:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -23487,25 +24941,25 @@ adjacent273:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap274
+	BHS wrap277
 	CMP R1, R14
-	BNE adjacent273
-	B done275
+	BNE adjacent276
+	B done278
 
-wrap274:
+wrap277:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent273
+	BNE adjacent276
 
-done275:
-	B rest271
+done278:
+	B rest274
 
-skip272:
+skip275:
 
-scattered276:
+scattered279:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc261b8 // ld1 {v24.16b, v25.16b, v26.16b}, [x13], x2
 	WORD $0xfc6f695c // ldr d28, [x10, x15]
@@ -23555,29 +25009,29 @@ scattered276:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap277
+	BHS wrap280
 	CMP R1, R14
-	BNE scattered276
-	B done278
+	BNE scattered279
+	B done281
 
-wrap277:
+wrap280:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered276
+	BNE scattered279
 
-done278:
+done281:
 
-rest271:
+rest274:
 
-skip270:
+skip273:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip279
+	CBZ R15, skip282
 
-single280:
+single283:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc261b8 // ld1 {v24.16b, v25.16b, v26.16b}, [x13], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -23585,60 +25039,18 @@ single280:
 	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
 	WORD $0x4fdc1342 // fmla v2.2d, v26.2d, v28.d[0]
 	SUBS $1, R15, R15
-	BGT single280
-
-skip279:
-	MOVBU sweep_partial(R0), R13
-	CBZ R13, skip282
-	MOVD sweep_outRow(R0), R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip283
-	ADD R11, R7, R14
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0xfd4011da // ldr d26, [x14, #32]
-	ADD R13, R14, R14
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-
-skip283:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip284
-	ADD R11, R14, R14
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0xfd4011da // ldr d26, [x14, #32]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
-
-skip284:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip285
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-
-skip285:
-	ADD R11, R7, R14
-	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
-	WORD $0xfd0011c2 // str d2, [x14, #32]
-	ADD R13, R14, R14
-	B done281
+	BGT single283
 
 skip282:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip285
 	MOVD sweep_outRow(R0), R13
 	MOVBU sweep_add(R0), R14
 	CBZ R14, skip286
 	ADD R11, R7, R14
-	WORD $0x4ccd61d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x13
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0xfd4011da // ldr d26, [x14, #32]
+	ADD R13, R14, R14
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -23648,7 +25060,7 @@ skip286:
 	CBZ R14, skip287
 	ADD R11, R14, R14
 	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
-	WORD $0x3dc009da // ldr q26, [x14, #32]
+	WORD $0xfd4011da // ldr d26, [x14, #32]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
@@ -23670,36 +25082,78 @@ skip287:
 
 skip288:
 	ADD R11, R7, R14
+	WORD $0xad0005c0 // stp q0, q1, [x14, #0]
+	WORD $0xfd0011c2 // str d2, [x14, #32]
+	ADD R13, R14, R14
+	B done284
+
+skip285:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip289
+	ADD R11, R7, R14
+	WORD $0x4ccd61d8 // ld1 {v24.16b, v25.16b, v26.16b}, [x14], x13
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+
+skip289:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip290
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x3dc009da // ldr q26, [x14, #32]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e7ad442 // fadd v2.2d, v2.2d, v26.2d
+
+skip290:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip291
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+
+skip291:
+	ADD R11, R7, R14
 	WORD $0x4c8d61c0 // st1 {v0.16b, v1.16b, v2.16b}, [x14], x13
 
-done281:
+done284:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $48, R11, R11
 	SUBS $1, R12, R12
-	BGT panel269
+	BGT panel272
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row268
+	BGT row271
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip145:
+skip148:
 	CMP $2, R6
-	BNE skip289
+	BNE skip292
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip290
+	BNE skip293
 	// 6 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row291:
+row294:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -23717,7 +25171,7 @@ row291:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel292:
+panel295:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
@@ -23738,13 +25192,13 @@ panel292:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip293
+	BEQ skip296
 	MOVD sweep_leftStep(R0), R21
 	CMP $8, R21
-	BNE skip295
+	BNE skip298
 	MOVD 0(R20), R21
 
-adjacent296:
+adjacent299:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -23883,40 +25337,40 @@ adjacent296:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap297
+	BHS wrap300
 	CMP R1, R20
-	BNE adjacent296
-	B done298
+	BNE adjacent299
+	B done301
 
-wrap297:
+wrap300:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent296
+	BNE adjacent299
 
-done298:
-	B rest294
+done301:
+	B rest297
 
-skip295:
+skip298:
 	SUB R10, R11, R21
 	CMP $8, R21
-	BNE apart299
+	BNE apart302
 	SUB R11, R12, R21
 	CMP $8, R21
-	BNE apart299
+	BNE apart302
 	SUB R12, R13, R21
 	CMP $8, R21
-	BNE apart299
+	BNE apart302
 	SUB R13, R14, R21
 	CMP $8, R21
-	BNE apart299
+	BNE apart302
 	SUB R14, R15, R21
 	CMP $8, R21
-	BNE apart299
+	BNE apart302
 
-interleaved300:
+interleaved303:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
 	WORD $0x3cf5695c // ldr q28, [x10, x21]
@@ -24049,186 +25503,6 @@ interleaved300:
 	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
 	WORD $0x4fde1b0a // fmla v10.2d, v24.2d, v30.d[1]
 	WORD $0x4fde1b2b // fmla v11.2d, v25.2d, v30.d[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R20, R20
-	CMP R4, R3
-	BHS wrap301
-	CMP R1, R20
-	BNE interleaved300
-	B done302
-
-wrap301:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R20
-	BNE interleaved300
-
-done302:
-	B rest294
-
-apart299:
-
-scattered303:
-	LDP 0(R20), (R21, R22)
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
-	LDP 16(R20), (R21, R22)
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
-	LDP 32(R20), (R21, R22)
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
-	LDP 48(R20), (R21, R22)
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
-	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -24236,7 +25510,7 @@ scattered303:
 	CMP R4, R3
 	BHS wrap304
 	CMP R1, R20
-	BNE scattered303
+	BNE interleaved303
 	B done305
 
 wrap304:
@@ -24245,18 +25519,198 @@ wrap304:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered303
+	BNE interleaved303
 
 done305:
+	B rest297
 
-rest294:
+apart302:
 
-skip293:
+scattered306:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
+	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap307
+	CMP R1, R20
+	BNE scattered306
+	B done308
+
+wrap307:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE scattered306
+
+done308:
+
+rest297:
+
+skip296:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip306
+	CBZ R21, skip309
 
-single307:
+single310:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc2a278 // ld1 {v24.16b, v25.16b}, [x19], x2
 	WORD $0xfc76695c // ldr d28, [x10, x22]
@@ -24278,150 +25732,43 @@ single307:
 	WORD $0x4fdd130a // fmla v10.2d, v24.2d, v29.d[0]
 	WORD $0x4fdd132b // fmla v11.2d, v25.2d, v29.d[0]
 	SUBS $1, R21, R21
-	BGT single307
-
-skip306:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip309
-	MOVD sweep_outRow(R0), R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip310
-	ADD R16, R7, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
-
-skip310:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip311
-	ADD R16, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
-	WORD $0xfd400a99 // ldr d25, [x20, #16]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
-	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
-
-skip311:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip312
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
-	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
-	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
-	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
-	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
-	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
-
-skip312:
-	ADD R16, R7, R20
-	WORD $0x3d800280 // str q0, [x20, #0]
-	WORD $0xfd000a81 // str d1, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x3d800282 // str q2, [x20, #0]
-	WORD $0xfd000a83 // str d3, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x3d800284 // str q4, [x20, #0]
-	WORD $0xfd000a85 // str d5, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x3d800286 // str q6, [x20, #0]
-	WORD $0xfd000a87 // str d7, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x3d800288 // str q8, [x20, #0]
-	WORD $0xfd000a89 // str d9, [x20, #16]
-	ADD R19, R20, R20
-	WORD $0x3d80028a // str q10, [x20, #0]
-	WORD $0xfd000a8b // str d11, [x20, #16]
-	ADD R19, R20, R20
-	B done308
+	BGT single310
 
 skip309:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip312
 	MOVD sweep_outRow(R0), R19
 	MOVBU sweep_add(R0), R20
 	CBZ R20, skip313
 	ADD R16, R7, R20
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xfd400a99 // ldr d25, [x20, #16]
+	ADD R19, R20, R20
 	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
 	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
 
@@ -24429,7 +25776,8 @@ skip313:
 	MOVD sweep_bias(R0), R20
 	CBZ R20, skip314
 	ADD R16, R20, R20
-	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xfd400a99 // ldr d25, [x20, #16]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -24487,6 +25835,112 @@ skip314:
 
 skip315:
 	ADD R16, R7, R20
+	WORD $0x3d800280 // str q0, [x20, #0]
+	WORD $0xfd000a81 // str d1, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d800282 // str q2, [x20, #0]
+	WORD $0xfd000a83 // str d3, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d800284 // str q4, [x20, #0]
+	WORD $0xfd000a85 // str d5, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d800286 // str q6, [x20, #0]
+	WORD $0xfd000a87 // str d7, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d800288 // str q8, [x20, #0]
+	WORD $0xfd000a89 // str d9, [x20, #16]
+	ADD R19, R20, R20
+	WORD $0x3d80028a // str q10, [x20, #0]
+	WORD $0xfd000a8b // str d11, [x20, #16]
+	ADD R19, R20, R20
+	B done311
+
+skip312:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip316
+	ADD R16, R7, R20
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4cd3a298 // ld1 {v24.16b, v25.16b}, [x20], x19
+	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
+	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
+
+skip316:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip317
+	ADD R16, R20, R20
+	WORD $0xad406698 // ldp q24, q25, [x20, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+	WORD $0x4e78d54a // fadd v10.2d, v10.2d, v24.2d
+	WORD $0x4e79d56b // fadd v11.2d, v11.2d, v25.2d
+
+skip317:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip318
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+	WORD $0x6eeae719 // fcmgt v25.2d, v24.2d, v10.2d
+	WORD $0x4e781d4a // bic v10.16b, v10.16b, v24.16b
+	WORD $0x6eb91f0a // bit v10.16b, v24.16b, v25.16b
+	WORD $0x6eebe719 // fcmgt v25.2d, v24.2d, v11.2d
+	WORD $0x4e781d6b // bic v11.16b, v11.16b, v24.16b
+	WORD $0x6eb91f0b // bit v11.16b, v24.16b, v25.16b
+
+skip318:
+	ADD R16, R7, R20
 	WORD $0x4c93a280 // st1 {v0.16b, v1.16b}, [x20], x19
 	WORD $0x4c93a282 // st1 {v2.16b, v3.16b}, [x20], x19
 	WORD $0x4c93a284 // st1 {v4.16b, v5.16b}, [x20], x19
@@ -24494,31 +25948,31 @@ skip315:
 	WORD $0x4c93a288 // st1 {v8.16b, v9.16b}, [x20], x19
 	WORD $0x4c93a28a // st1 {v10.16b, v11.16b}, [x20], x19
 
-done308:
+done311:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $32, R16, R16
 	SUBS $1, R17, R17
-	BGT panel292
+	BGT panel295
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row291
+	BGT row294
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip290:
+skip293:
 	CMP $5, R6
-	BNE skip316
+	BNE skip319
 	// 5 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row317:
+row320:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -24534,7 +25988,7 @@ row317:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel318:
+panel321:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
@@ -24553,13 +26007,13 @@ panel318:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip319
+	BEQ skip322
 	MOVD sweep_leftStep(R0), R20
 	CMP $8, R20
-	BNE skip321
+	BNE skip324
 	MOVD 0(R19), R20
 
-adjacent322:
+adjacent325:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -24678,37 +26132,37 @@ adjacent322:
 	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap323
+	BHS wrap326
 	CMP R1, R19
-	BNE adjacent322
-	B done324
+	BNE adjacent325
+	B done327
 
-wrap323:
+wrap326:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent322
+	BNE adjacent325
 
-done324:
-	B rest320
+done327:
+	B rest323
 
-skip321:
+skip324:
 	SUB R10, R11, R20
 	CMP $8, R20
-	BNE apart325
+	BNE apart328
 	SUB R11, R12, R20
 	CMP $8, R20
-	BNE apart325
+	BNE apart328
 	SUB R12, R13, R20
 	CMP $8, R20
-	BNE apart325
+	BNE apart328
 	SUB R13, R14, R20
 	CMP $8, R20
-	BNE apart325
+	BNE apart328
 
-interleaved326:
+interleaved329:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
 	WORD $0x3cf4695c // ldr q28, [x10, x20]
@@ -24825,162 +26279,6 @@ interleaved326:
 	WORD $0xfc7569de // ldr d30, [x14, x21]
 	WORD $0x4fde1308 // fmla v8.2d, v24.2d, v30.d[0]
 	WORD $0x4fde1329 // fmla v9.2d, v25.2d, v30.d[0]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R19, R19
-	CMP R4, R3
-	BHS wrap327
-	CMP R1, R19
-	BNE interleaved326
-	B done328
-
-wrap327:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R19
-	BNE interleaved326
-
-done328:
-	B rest320
-
-apart325:
-
-scattered329:
-	LDP 0(R19), (R20, R21)
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	LDP 16(R19), (R20, R21)
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	LDP 32(R19), (R20, R21)
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	LDP 48(R19), (R20, R21)
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
-	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -24988,7 +26286,7 @@ scattered329:
 	CMP R4, R3
 	BHS wrap330
 	CMP R1, R19
-	BNE scattered329
+	BNE interleaved329
 	B done331
 
 wrap330:
@@ -24997,18 +26295,174 @@ wrap330:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered329
+	BNE interleaved329
 
 done331:
+	B rest323
 
-rest320:
+apart328:
 
-skip319:
+scattered332:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap333
+	CMP R1, R19
+	BNE scattered332
+	B done334
+
+wrap333:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE scattered332
+
+done334:
+
+rest323:
+
+skip322:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip332
+	CBZ R20, skip335
 
-single333:
+single336:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc2a238 // ld1 {v24.16b, v25.16b}, [x17], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -25027,131 +26481,38 @@ single333:
 	WORD $0x4fdc1308 // fmla v8.2d, v24.2d, v28.d[0]
 	WORD $0x4fdc1329 // fmla v9.2d, v25.2d, v28.d[0]
 	SUBS $1, R20, R20
-	BGT single333
-
-skip332:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip335
-	MOVD sweep_outRow(R0), R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip336
-	ADD R15, R7, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	ADD R17, R19, R19
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	ADD R17, R19, R19
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	ADD R17, R19, R19
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	ADD R17, R19, R19
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	ADD R17, R19, R19
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-
-skip336:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip337
-	ADD R15, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
-	WORD $0xfd400a79 // ldr d25, [x19, #16]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
-	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
-
-skip337:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip338
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
-	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
-	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
-	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
-	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
-	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
-
-skip338:
-	ADD R15, R7, R19
-	WORD $0x3d800260 // str q0, [x19, #0]
-	WORD $0xfd000a61 // str d1, [x19, #16]
-	ADD R17, R19, R19
-	WORD $0x3d800262 // str q2, [x19, #0]
-	WORD $0xfd000a63 // str d3, [x19, #16]
-	ADD R17, R19, R19
-	WORD $0x3d800264 // str q4, [x19, #0]
-	WORD $0xfd000a65 // str d5, [x19, #16]
-	ADD R17, R19, R19
-	WORD $0x3d800266 // str q6, [x19, #0]
-	WORD $0xfd000a67 // str d7, [x19, #16]
-	ADD R17, R19, R19
-	WORD $0x3d800268 // str q8, [x19, #0]
-	WORD $0xfd000a69 // str d9, [x19, #16]
-	ADD R17, R19, R19
-	B done334
+	BGT single336
 
 skip335:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip338
 	MOVD sweep_outRow(R0), R17
 	MOVBU sweep_add(R0), R19
 	CBZ R19, skip339
 	ADD R15, R7, R19
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	ADD R17, R19, R19
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	ADD R17, R19, R19
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	ADD R17, R19, R19
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	ADD R17, R19, R19
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0xfd400a79 // ldr d25, [x19, #16]
+	ADD R17, R19, R19
 	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
 	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
 
@@ -25159,7 +26520,8 @@ skip339:
 	MOVD sweep_bias(R0), R19
 	CBZ R19, skip340
 	ADD R15, R19, R19
-	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0xfd400a79 // ldr d25, [x19, #16]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -25209,37 +26571,129 @@ skip340:
 
 skip341:
 	ADD R15, R7, R19
+	WORD $0x3d800260 // str q0, [x19, #0]
+	WORD $0xfd000a61 // str d1, [x19, #16]
+	ADD R17, R19, R19
+	WORD $0x3d800262 // str q2, [x19, #0]
+	WORD $0xfd000a63 // str d3, [x19, #16]
+	ADD R17, R19, R19
+	WORD $0x3d800264 // str q4, [x19, #0]
+	WORD $0xfd000a65 // str d5, [x19, #16]
+	ADD R17, R19, R19
+	WORD $0x3d800266 // str q6, [x19, #0]
+	WORD $0xfd000a67 // str d7, [x19, #16]
+	ADD R17, R19, R19
+	WORD $0x3d800268 // str q8, [x19, #0]
+	WORD $0xfd000a69 // str d9, [x19, #16]
+	ADD R17, R19, R19
+	B done337
+
+skip338:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip342
+	ADD R15, R7, R19
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4cd1a278 // ld1 {v24.16b, v25.16b}, [x19], x17
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+
+skip342:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip343
+	ADD R15, R19, R19
+	WORD $0xad406678 // ldp q24, q25, [x19, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+	WORD $0x4e78d508 // fadd v8.2d, v8.2d, v24.2d
+	WORD $0x4e79d529 // fadd v9.2d, v9.2d, v25.2d
+
+skip343:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip344
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+	WORD $0x6ee8e719 // fcmgt v25.2d, v24.2d, v8.2d
+	WORD $0x4e781d08 // bic v8.16b, v8.16b, v24.16b
+	WORD $0x6eb91f08 // bit v8.16b, v24.16b, v25.16b
+	WORD $0x6ee9e719 // fcmgt v25.2d, v24.2d, v9.2d
+	WORD $0x4e781d29 // bic v9.16b, v9.16b, v24.16b
+	WORD $0x6eb91f09 // bit v9.16b, v24.16b, v25.16b
+
+skip344:
+	ADD R15, R7, R19
 	WORD $0x4c91a260 // st1 {v0.16b, v1.16b}, [x19], x17
 	WORD $0x4c91a262 // st1 {v2.16b, v3.16b}, [x19], x17
 	WORD $0x4c91a264 // st1 {v4.16b, v5.16b}, [x19], x17
 	WORD $0x4c91a266 // st1 {v6.16b, v7.16b}, [x19], x17
 	WORD $0x4c91a268 // st1 {v8.16b, v9.16b}, [x19], x17
 
-done334:
+done337:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $32, R15, R15
 	SUBS $1, R16, R16
-	BGT panel318
+	BGT panel321
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row317
+	BGT row320
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip316:
+skip319:
 	CMP $4, R6
-	BNE skip342
+	BNE skip345
 	// 4 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row343:
+row346:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -25253,7 +26707,7 @@ row343:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel344:
+panel347:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
@@ -25269,13 +26723,13 @@ panel344:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip345
+	BEQ skip348
 	MOVD sweep_leftStep(R0), R19
 	CMP $8, R19
-	BNE skip347
+	BNE skip350
 	MOVD 0(R17), R19
 
-adjacent348:
+adjacent351:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -25374,34 +26828,34 @@ adjacent348:
 	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap349
+	BHS wrap352
 	CMP R1, R17
-	BNE adjacent348
-	B done350
+	BNE adjacent351
+	B done353
 
-wrap349:
+wrap352:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent348
+	BNE adjacent351
 
-done350:
-	B rest346
+done353:
+	B rest349
 
-skip347:
+skip350:
 	SUB R10, R11, R19
 	CMP $8, R19
-	BNE apart351
+	BNE apart354
 	SUB R11, R12, R19
 	CMP $8, R19
-	BNE apart351
+	BNE apart354
 	SUB R12, R13, R19
 	CMP $8, R19
-	BNE apart351
+	BNE apart354
 
-interleaved352:
+interleaved355:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
 	WORD $0x3cf3695c // ldr q28, [x10, x19]
@@ -25494,138 +26948,6 @@ interleaved352:
 	WORD $0x4fdd1325 // fmla v5.2d, v25.2d, v29.d[0]
 	WORD $0x4fdd1b06 // fmla v6.2d, v24.2d, v29.d[1]
 	WORD $0x4fdd1b27 // fmla v7.2d, v25.2d, v29.d[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R17, R17
-	CMP R4, R3
-	BHS wrap353
-	CMP R1, R17
-	BNE interleaved352
-	B done354
-
-wrap353:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R17
-	BNE interleaved352
-
-done354:
-	B rest346
-
-apart351:
-
-scattered355:
-	LDP 0(R17), (R19, R20)
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	LDP 16(R17), (R19, R20)
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	LDP 32(R17), (R19, R20)
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	LDP 48(R17), (R19, R20)
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
-	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
-	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
-	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -25633,7 +26955,7 @@ scattered355:
 	CMP R4, R3
 	BHS wrap356
 	CMP R1, R17
-	BNE scattered355
+	BNE interleaved355
 	B done357
 
 wrap356:
@@ -25642,18 +26964,150 @@ wrap356:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered355
+	BNE interleaved355
 
 done357:
+	B rest349
 
-rest346:
+apart354:
 
-skip345:
+scattered358:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
+	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
+	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
+	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap359
+	CMP R1, R17
+	BNE scattered358
+	B done360
+
+wrap359:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE scattered358
+
+done360:
+
+rest349:
+
+skip348:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip358
+	CBZ R19, skip361
 
-single359:
+single362:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc2a218 // ld1 {v24.16b, v25.16b}, [x16], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -25669,112 +27123,33 @@ single359:
 	WORD $0x4fdf1306 // fmla v6.2d, v24.2d, v31.d[0]
 	WORD $0x4fdf1327 // fmla v7.2d, v25.2d, v31.d[0]
 	SUBS $1, R19, R19
-	BGT single359
-
-skip358:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip361
-	MOVD sweep_outRow(R0), R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip362
-	ADD R14, R7, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	ADD R16, R17, R17
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	ADD R16, R17, R17
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	ADD R16, R17, R17
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	ADD R16, R17, R17
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-
-skip362:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip363
-	ADD R14, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
-	WORD $0xfd400a39 // ldr d25, [x17, #16]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
-	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
-
-skip363:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip364
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
-	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
-	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
-	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
-	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
-	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
-
-skip364:
-	ADD R14, R7, R17
-	WORD $0x3d800220 // str q0, [x17, #0]
-	WORD $0xfd000a21 // str d1, [x17, #16]
-	ADD R16, R17, R17
-	WORD $0x3d800222 // str q2, [x17, #0]
-	WORD $0xfd000a23 // str d3, [x17, #16]
-	ADD R16, R17, R17
-	WORD $0x3d800224 // str q4, [x17, #0]
-	WORD $0xfd000a25 // str d5, [x17, #16]
-	ADD R16, R17, R17
-	WORD $0x3d800226 // str q6, [x17, #0]
-	WORD $0xfd000a27 // str d7, [x17, #16]
-	ADD R16, R17, R17
-	B done360
+	BGT single362
 
 skip361:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip364
 	MOVD sweep_outRow(R0), R16
 	MOVBU sweep_add(R0), R17
 	CBZ R17, skip365
 	ADD R14, R7, R17
-	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0xfd400a39 // ldr d25, [x17, #16]
+	ADD R16, R17, R17
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0xfd400a39 // ldr d25, [x17, #16]
+	ADD R16, R17, R17
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0xfd400a39 // ldr d25, [x17, #16]
+	ADD R16, R17, R17
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0xfd400a39 // ldr d25, [x17, #16]
+	ADD R16, R17, R17
 	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
 	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
 
@@ -25782,7 +27157,8 @@ skip365:
 	MOVD sweep_bias(R0), R17
 	CBZ R17, skip366
 	ADD R14, R17, R17
-	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0xfd400a39 // ldr d25, [x17, #16]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -25824,36 +27200,114 @@ skip366:
 
 skip367:
 	ADD R14, R7, R17
+	WORD $0x3d800220 // str q0, [x17, #0]
+	WORD $0xfd000a21 // str d1, [x17, #16]
+	ADD R16, R17, R17
+	WORD $0x3d800222 // str q2, [x17, #0]
+	WORD $0xfd000a23 // str d3, [x17, #16]
+	ADD R16, R17, R17
+	WORD $0x3d800224 // str q4, [x17, #0]
+	WORD $0xfd000a25 // str d5, [x17, #16]
+	ADD R16, R17, R17
+	WORD $0x3d800226 // str q6, [x17, #0]
+	WORD $0xfd000a27 // str d7, [x17, #16]
+	ADD R16, R17, R17
+	B done363
+
+skip364:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip368
+	ADD R14, R7, R17
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4cd0a238 // ld1 {v24.16b, v25.16b}, [x17], x16
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+
+skip368:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip369
+	ADD R14, R17, R17
+	WORD $0xad406638 // ldp q24, q25, [x17, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+	WORD $0x4e78d4c6 // fadd v6.2d, v6.2d, v24.2d
+	WORD $0x4e79d4e7 // fadd v7.2d, v7.2d, v25.2d
+
+skip369:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip370
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+	WORD $0x6ee6e719 // fcmgt v25.2d, v24.2d, v6.2d
+	WORD $0x4e781cc6 // bic v6.16b, v6.16b, v24.16b
+	WORD $0x6eb91f06 // bit v6.16b, v24.16b, v25.16b
+	WORD $0x6ee7e719 // fcmgt v25.2d, v24.2d, v7.2d
+	WORD $0x4e781ce7 // bic v7.16b, v7.16b, v24.16b
+	WORD $0x6eb91f07 // bit v7.16b, v24.16b, v25.16b
+
+skip370:
+	ADD R14, R7, R17
 	WORD $0x4c90a220 // st1 {v0.16b, v1.16b}, [x17], x16
 	WORD $0x4c90a222 // st1 {v2.16b, v3.16b}, [x17], x16
 	WORD $0x4c90a224 // st1 {v4.16b, v5.16b}, [x17], x16
 	WORD $0x4c90a226 // st1 {v6.16b, v7.16b}, [x17], x16
 
-done360:
+done363:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $32, R14, R14
 	SUBS $1, R15, R15
-	BGT panel344
+	BGT panel347
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row343
+	BGT row346
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip342:
+skip345:
 	CMP $3, R6
-	BNE skip368
+	BNE skip371
 	// 3 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row369:
+row372:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -25865,7 +27319,7 @@ row369:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel370:
+panel373:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
@@ -25879,13 +27333,13 @@ panel370:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip371
+	BEQ skip374
 	MOVD sweep_leftStep(R0), R17
 	CMP $8, R17
-	BNE skip373
+	BNE skip376
 	MOVD 0(R16), R17
 
-adjacent374:
+adjacent377:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -25964,25 +27418,25 @@ adjacent374:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap375
+	BHS wrap378
 	CMP R1, R16
-	BNE adjacent374
-	B done376
+	BNE adjacent377
+	B done379
 
-wrap375:
+wrap378:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent374
+	BNE adjacent377
 
-done376:
-	B rest372
+done379:
+	B rest375
 
-skip373:
+skip376:
 
-scattered377:
+scattered380:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc2a1f8 // ld1 {v24.16b, v25.16b}, [x15], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -26072,29 +27526,29 @@ scattered377:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap378
+	BHS wrap381
 	CMP R1, R16
-	BNE scattered377
-	B done379
+	BNE scattered380
+	B done382
 
-wrap378:
+wrap381:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered377
+	BNE scattered380
 
-done379:
+done382:
 
-rest372:
+rest375:
 
-skip371:
+skip374:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip380
+	CBZ R17, skip383
 
-single381:
+single384:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc2a1f8 // ld1 {v24.16b, v25.16b}, [x15], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -26107,93 +27561,28 @@ single381:
 	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
 	WORD $0x4fde1325 // fmla v5.2d, v25.2d, v30.d[0]
 	SUBS $1, R17, R17
-	BGT single381
-
-skip380:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip383
-	MOVD sweep_outRow(R0), R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip384
-	ADD R13, R7, R16
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	ADD R15, R16, R16
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	ADD R15, R16, R16
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	ADD R15, R16, R16
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-
-skip384:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip385
-	ADD R13, R16, R16
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
-	WORD $0xfd400a19 // ldr d25, [x16, #16]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
-
-skip385:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip386
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-
-skip386:
-	ADD R13, R7, R16
-	WORD $0x3d800200 // str q0, [x16, #0]
-	WORD $0xfd000a01 // str d1, [x16, #16]
-	ADD R15, R16, R16
-	WORD $0x3d800202 // str q2, [x16, #0]
-	WORD $0xfd000a03 // str d3, [x16, #16]
-	ADD R15, R16, R16
-	WORD $0x3d800204 // str q4, [x16, #0]
-	WORD $0xfd000a05 // str d5, [x16, #16]
-	ADD R15, R16, R16
-	B done382
+	BGT single384
 
 skip383:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip386
 	MOVD sweep_outRow(R0), R15
 	MOVBU sweep_add(R0), R16
 	CBZ R16, skip387
 	ADD R13, R7, R16
-	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0xfd400a19 // ldr d25, [x16, #16]
+	ADD R15, R16, R16
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0xfd400a19 // ldr d25, [x16, #16]
+	ADD R15, R16, R16
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0xfd400a19 // ldr d25, [x16, #16]
+	ADD R15, R16, R16
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
 
@@ -26201,7 +27590,8 @@ skip387:
 	MOVD sweep_bias(R0), R16
 	CBZ R16, skip388
 	ADD R13, R16, R16
-	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0xfd400a19 // ldr d25, [x16, #16]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -26235,35 +27625,99 @@ skip388:
 
 skip389:
 	ADD R13, R7, R16
+	WORD $0x3d800200 // str q0, [x16, #0]
+	WORD $0xfd000a01 // str d1, [x16, #16]
+	ADD R15, R16, R16
+	WORD $0x3d800202 // str q2, [x16, #0]
+	WORD $0xfd000a03 // str d3, [x16, #16]
+	ADD R15, R16, R16
+	WORD $0x3d800204 // str q4, [x16, #0]
+	WORD $0xfd000a05 // str d5, [x16, #16]
+	ADD R15, R16, R16
+	B done385
+
+skip386:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip390
+	ADD R13, R7, R16
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4ccfa218 // ld1 {v24.16b, v25.16b}, [x16], x15
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+
+skip390:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip391
+	ADD R13, R16, R16
+	WORD $0xad406618 // ldp q24, q25, [x16, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e79d4a5 // fadd v5.2d, v5.2d, v25.2d
+
+skip391:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip392
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip392:
+	ADD R13, R7, R16
 	WORD $0x4c8fa200 // st1 {v0.16b, v1.16b}, [x16], x15
 	WORD $0x4c8fa202 // st1 {v2.16b, v3.16b}, [x16], x15
 	WORD $0x4c8fa204 // st1 {v4.16b, v5.16b}, [x16], x15
 
-done382:
+done385:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $32, R13, R13
 	SUBS $1, R14, R14
-	BGT panel370
+	BGT panel373
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row369
+	BGT row372
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip368:
+skip371:
 	CMP $2, R6
-	BNE skip390
+	BNE skip393
 	// 2 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row391:
+row394:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -26273,7 +27727,7 @@ row391:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel392:
+panel395:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
@@ -26284,13 +27738,13 @@ panel392:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip393
+	BEQ skip396
 	MOVD sweep_leftStep(R0), R16
 	CMP $8, R16
-	BNE skip395
+	BNE skip398
 	MOVD 0(R15), R16
 
-adjacent396:
+adjacent399:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -26349,25 +27803,25 @@ adjacent396:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap397
+	BHS wrap400
 	CMP R1, R15
-	BNE adjacent396
-	B done398
+	BNE adjacent399
+	B done401
 
-wrap397:
+wrap400:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent396
+	BNE adjacent399
 
-done398:
-	B rest394
+done401:
+	B rest397
 
-skip395:
+skip398:
 
-scattered399:
+scattered402:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc2a1d8 // ld1 {v24.16b, v25.16b}, [x14], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -26433,29 +27887,29 @@ scattered399:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap400
+	BHS wrap403
 	CMP R1, R15
-	BNE scattered399
-	B done401
+	BNE scattered402
+	B done404
 
-wrap400:
+wrap403:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered399
+	BNE scattered402
 
-done401:
+done404:
 
-rest394:
+rest397:
 
-skip393:
+skip396:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip402
+	CBZ R16, skip405
 
-single403:
+single406:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc2a1d8 // ld1 {v24.16b, v25.16b}, [x14], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -26465,74 +27919,23 @@ single403:
 	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
 	WORD $0x4fdd1323 // fmla v3.2d, v25.2d, v29.d[0]
 	SUBS $1, R16, R16
-	BGT single403
-
-skip402:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip405
-	MOVD sweep_outRow(R0), R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip406
-	ADD R12, R7, R15
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	ADD R14, R15, R15
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	ADD R14, R15, R15
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-
-skip406:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip407
-	ADD R12, R15, R15
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
-	WORD $0xfd4009f9 // ldr d25, [x15, #16]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
-
-skip407:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip408
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-
-skip408:
-	ADD R12, R7, R15
-	WORD $0x3d8001e0 // str q0, [x15, #0]
-	WORD $0xfd0009e1 // str d1, [x15, #16]
-	ADD R14, R15, R15
-	WORD $0x3d8001e2 // str q2, [x15, #0]
-	WORD $0xfd0009e3 // str d3, [x15, #16]
-	ADD R14, R15, R15
-	B done404
+	BGT single406
 
 skip405:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip408
 	MOVD sweep_outRow(R0), R14
 	MOVBU sweep_add(R0), R15
 	CBZ R15, skip409
 	ADD R12, R7, R15
-	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0xfd4009f9 // ldr d25, [x15, #16]
+	ADD R14, R15, R15
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0xfd4009f9 // ldr d25, [x15, #16]
+	ADD R14, R15, R15
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
 
@@ -26540,7 +27943,8 @@ skip409:
 	MOVD sweep_bias(R0), R15
 	CBZ R15, skip410
 	ADD R12, R15, R15
-	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0xfd4009f9 // ldr d25, [x15, #16]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -26566,32 +27970,82 @@ skip410:
 
 skip411:
 	ADD R12, R7, R15
+	WORD $0x3d8001e0 // str q0, [x15, #0]
+	WORD $0xfd0009e1 // str d1, [x15, #16]
+	ADD R14, R15, R15
+	WORD $0x3d8001e2 // str q2, [x15, #0]
+	WORD $0xfd0009e3 // str d3, [x15, #16]
+	ADD R14, R15, R15
+	B done407
+
+skip408:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip412
+	ADD R12, R7, R15
+	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4ccea1f8 // ld1 {v24.16b, v25.16b}, [x15], x14
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+
+skip412:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip413
+	ADD R12, R15, R15
+	WORD $0xad4065f8 // ldp q24, q25, [x15, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e79d463 // fadd v3.2d, v3.2d, v25.2d
+
+skip413:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip414
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip414:
+	ADD R12, R7, R15
 	WORD $0x4c8ea1e0 // st1 {v0.16b, v1.16b}, [x15], x14
 	WORD $0x4c8ea1e2 // st1 {v2.16b, v3.16b}, [x15], x14
 
-done404:
+done407:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $32, R12, R12
 	SUBS $1, R13, R13
-	BGT panel392
+	BGT panel395
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row391
+	BGT row394
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip390:
+skip393:
 	// 1 rows by 2 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row412:
+row415:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -26599,7 +28053,7 @@ row412:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel413:
+panel416:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -26608,13 +28062,13 @@ panel413:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip414
+	BEQ skip417
 	MOVD sweep_leftStep(R0), R15
 	CMP $8, R15
-	BNE skip416
+	BNE skip419
 	MOVD 0(R14), R15
 
-adjacent417:
+adjacent420:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0xad4065b8 // ldp q24, q25, [x13, #0]
@@ -26653,25 +28107,25 @@ adjacent417:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap418
+	BHS wrap421
 	CMP R1, R14
-	BNE adjacent417
-	B done419
+	BNE adjacent420
+	B done422
 
-wrap418:
+wrap421:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent417
+	BNE adjacent420
 
-done419:
-	B rest415
+done422:
+	B rest418
 
-skip416:
+skip419:
 
-scattered420:
+scattered423:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc2a1b8 // ld1 {v24.16b, v25.16b}, [x13], x2
 	WORD $0xfc6f695c // ldr d28, [x10, x15]
@@ -26713,84 +28167,47 @@ scattered420:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap421
+	BHS wrap424
 	CMP R1, R14
-	BNE scattered420
-	B done422
+	BNE scattered423
+	B done425
 
-wrap421:
+wrap424:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered420
+	BNE scattered423
 
-done422:
+done425:
 
-rest415:
+rest418:
 
-skip414:
+skip417:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip423
+	CBZ R15, skip426
 
-single424:
+single427:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc2a1b8 // ld1 {v24.16b, v25.16b}, [x13], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
 	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
 	WORD $0x4fdc1321 // fmla v1.2d, v25.2d, v28.d[0]
 	SUBS $1, R15, R15
-	BGT single424
-
-skip423:
-	MOVBU sweep_partial(R0), R13
-	CBZ R13, skip426
-	MOVD sweep_outRow(R0), R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip427
-	ADD R11, R7, R14
-	WORD $0x3dc001d8 // ldr q24, [x14, #0]
-	WORD $0xfd4009d9 // ldr d25, [x14, #16]
-	ADD R13, R14, R14
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-
-skip427:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip428
-	ADD R11, R14, R14
-	WORD $0x3dc001d8 // ldr q24, [x14, #0]
-	WORD $0xfd4009d9 // ldr d25, [x14, #16]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
-
-skip428:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip429
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-
-skip429:
-	ADD R11, R7, R14
-	WORD $0x3d8001c0 // str q0, [x14, #0]
-	WORD $0xfd0009c1 // str d1, [x14, #16]
-	ADD R13, R14, R14
-	B done425
+	BGT single427
 
 skip426:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip429
 	MOVD sweep_outRow(R0), R13
 	MOVBU sweep_add(R0), R14
 	CBZ R14, skip430
 	ADD R11, R7, R14
-	WORD $0x4ccda1d8 // ld1 {v24.16b, v25.16b}, [x14], x13
+	WORD $0x3dc001d8 // ldr q24, [x14, #0]
+	WORD $0xfd4009d9 // ldr d25, [x14, #16]
+	ADD R13, R14, R14
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 
@@ -26798,7 +28215,8 @@ skip430:
 	MOVD sweep_bias(R0), R14
 	CBZ R14, skip431
 	ADD R11, R14, R14
-	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x3dc001d8 // ldr q24, [x14, #0]
+	WORD $0xfd4009d9 // ldr d25, [x14, #16]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
 
@@ -26816,34 +28234,70 @@ skip431:
 
 skip432:
 	ADD R11, R7, R14
+	WORD $0x3d8001c0 // str q0, [x14, #0]
+	WORD $0xfd0009c1 // str d1, [x14, #16]
+	ADD R13, R14, R14
+	B done428
+
+skip429:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip433
+	ADD R11, R7, R14
+	WORD $0x4ccda1d8 // ld1 {v24.16b, v25.16b}, [x14], x13
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+
+skip433:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip434
+	ADD R11, R14, R14
+	WORD $0xad4065d8 // ldp q24, q25, [x14, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e79d421 // fadd v1.2d, v1.2d, v25.2d
+
+skip434:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip435
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+
+skip435:
+	ADD R11, R7, R14
 	WORD $0x4c8da1c0 // st1 {v0.16b, v1.16b}, [x14], x13
 
-done425:
+done428:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $32, R11, R11
 	SUBS $1, R12, R12
-	BGT panel413
+	BGT panel416
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row412
+	BGT row415
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip289:
+skip292:
 	MOVD sweep_height(R0), R6
 	CMP $6, R6
-	BNE skip433
+	BNE skip436
 	// 6 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row434:
+row437:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -26861,7 +28315,7 @@ row434:
 	MOVD $0, R16
 	MOVD sweep_panels(R0), R17
 
-panel435:
+panel438:
 	ADD R16, R7, R19
 	MOVD sweep_outRow(R0), R20
 	WORD $0xf9800260 // prfm pldl1keep, [x19, #0]
@@ -26882,13 +28336,13 @@ panel435:
 	MOVD R9, R19
 	MOVD sweep_steps(R0), R20
 	CMP R1, R20
-	BEQ skip436
+	BEQ skip439
 	MOVD sweep_leftStep(R0), R21
 	CMP $8, R21
-	BNE skip438
+	BNE skip441
 	MOVD 0(R20), R21
 
-adjacent439:
+adjacent442:
 	WORD $0x3cf5695a // ldr q26, [x10, x21]
 	WORD $0x3cf5697b // ldr q27, [x11, x21]
 	WORD $0x3cf5699c // ldr q28, [x12, x21]
@@ -26979,40 +28433,40 @@ adjacent439:
 	ADD R5<<1, R3, R3
 	ADD $64, R20, R20
 	CMP R4, R3
-	BHS wrap440
+	BHS wrap443
 	CMP R1, R20
-	BNE adjacent439
-	B done441
+	BNE adjacent442
+	B done444
 
-wrap440:
+wrap443:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE adjacent439
+	BNE adjacent442
 
-done441:
-	B rest437
+done444:
+	B rest440
 
-skip438:
+skip441:
 	SUB R10, R11, R21
 	CMP $8, R21
-	BNE apart442
+	BNE apart445
 	SUB R11, R12, R21
 	CMP $8, R21
-	BNE apart442
+	BNE apart445
 	SUB R12, R13, R21
 	CMP $8, R21
-	BNE apart442
+	BNE apart445
 	SUB R13, R14, R21
 	CMP $8, R21
-	BNE apart442
+	BNE apart445
 	SUB R14, R15, R21
 	CMP $8, R21
-	BNE apart442
+	BNE apart445
 
-interleaved443:
+interleaved446:
 	LDP 0(R20), (R21, R22)
 	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
 	WORD $0x3cf5695c // ldr q28, [x10, x21]
@@ -27097,138 +28551,6 @@ interleaved443:
 	WORD $0x3cf669de // ldr q30, [x14, x22]
 	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
 	WORD $0x4fde1b05 // fmla v5.2d, v24.2d, v30.d[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R20, R20
-	CMP R4, R3
-	BHS wrap444
-	CMP R1, R20
-	BNE interleaved443
-	B done445
-
-wrap444:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R20
-	BNE interleaved443
-
-done445:
-	B rest437
-
-apart442:
-
-scattered446:
-	LDP 0(R20), (R21, R22)
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
-	LDP 16(R20), (R21, R22)
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
-	LDP 32(R20), (R21, R22)
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
-	LDP 48(R20), (R21, R22)
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0xfc7569fd // ldr d29, [x15, x21]
-	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
-	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
-	WORD $0xfc76695c // ldr d28, [x10, x22]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc76697d // ldr d29, [x11, x22]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc76699e // ldr d30, [x12, x22]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7669bf // ldr d31, [x13, x22]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7669dc // ldr d28, [x14, x22]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0xfc7669fd // ldr d29, [x15, x22]
-	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -27236,7 +28558,7 @@ scattered446:
 	CMP R4, R3
 	BHS wrap447
 	CMP R1, R20
-	BNE scattered446
+	BNE interleaved446
 	B done448
 
 wrap447:
@@ -27245,18 +28567,150 @@ wrap447:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R20
-	BNE scattered446
+	BNE interleaved446
 
 done448:
+	B rest440
 
-rest437:
+apart445:
 
-skip436:
+scattered449:
+	LDP 0(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
+	LDP 16(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
+	LDP 32(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
+	LDP 48(R20), (R21, R22)
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0xfc7569fd // ldr d29, [x15, x21]
+	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
+	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
+	WORD $0xfc76695c // ldr d28, [x10, x22]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc76697d // ldr d29, [x11, x22]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc76699e // ldr d30, [x12, x22]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7669bf // ldr d31, [x13, x22]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7669dc // ldr d28, [x14, x22]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0xfc7669fd // ldr d29, [x15, x22]
+	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R20, R20
+	CMP R4, R3
+	BHS wrap450
+	CMP R1, R20
+	BNE scattered449
+	B done451
+
+wrap450:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R20
+	BNE scattered449
+
+done451:
+
+rest440:
+
+skip439:
 	MOVD sweep_depth(R0), R21
 	AND $7, R21, R21
-	CBZ R21, skip449
+	CBZ R21, skip452
 
-single450:
+single453:
 	MOVD.P 8(R20), R22
 	WORD $0x4cc27278 // ld1 {v24.16b}, [x19], x2
 	WORD $0xfc76695c // ldr d28, [x10, x22]
@@ -27272,109 +28726,39 @@ single450:
 	WORD $0xfc7669fd // ldr d29, [x15, x22]
 	WORD $0x4fdd1305 // fmla v5.2d, v24.2d, v29.d[0]
 	SUBS $1, R21, R21
-	BGT single450
-
-skip449:
-	MOVBU sweep_partial(R0), R19
-	CBZ R19, skip452
-	MOVD sweep_outRow(R0), R19
-	MOVBU sweep_add(R0), R20
-	CBZ R20, skip453
-	ADD R16, R7, R20
-	WORD $0xfd400298 // ldr d24, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0xfd400298 // ldr d24, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0xfd400298 // ldr d24, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0xfd400298 // ldr d24, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0xfd400298 // ldr d24, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0xfd400298 // ldr d24, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-
-skip453:
-	MOVD sweep_bias(R0), R20
-	CBZ R20, skip454
-	ADD R16, R20, R20
-	WORD $0xfd400298 // ldr d24, [x20, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
-
-skip454:
-	MOVBU sweep_relu(R0), R20
-	CBZ R20, skip455
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
-	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
-	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
-
-skip455:
-	ADD R16, R7, R20
-	WORD $0xfd000280 // str d0, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0xfd000281 // str d1, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0xfd000282 // str d2, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0xfd000283 // str d3, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0xfd000284 // str d4, [x20, #0]
-	ADD R19, R20, R20
-	WORD $0xfd000285 // str d5, [x20, #0]
-	ADD R19, R20, R20
-	B done451
+	BGT single453
 
 skip452:
+	MOVBU sweep_partial(R0), R19
+	CBZ R19, skip455
 	MOVD sweep_outRow(R0), R19
 	MOVBU sweep_add(R0), R20
 	CBZ R20, skip456
 	ADD R16, R7, R20
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0xfd400298 // ldr d24, [x20, #0]
+	ADD R19, R20, R20
 	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
 
 skip456:
 	MOVD sweep_bias(R0), R20
 	CBZ R20, skip457
 	ADD R16, R20, R20
-	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0xfd400298 // ldr d24, [x20, #0]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -27408,6 +28792,76 @@ skip457:
 
 skip458:
 	ADD R16, R7, R20
+	WORD $0xfd000280 // str d0, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000281 // str d1, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000282 // str d2, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000283 // str d3, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000284 // str d4, [x20, #0]
+	ADD R19, R20, R20
+	WORD $0xfd000285 // str d5, [x20, #0]
+	ADD R19, R20, R20
+	B done454
+
+skip455:
+	MOVD sweep_outRow(R0), R19
+	MOVBU sweep_add(R0), R20
+	CBZ R20, skip459
+	ADD R16, R7, R20
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4cd37298 // ld1 {v24.16b}, [x20], x19
+	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
+
+skip459:
+	MOVD sweep_bias(R0), R20
+	CBZ R20, skip460
+	ADD R16, R20, R20
+	WORD $0x3dc00298 // ldr q24, [x20, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+	WORD $0x4e78d4a5 // fadd v5.2d, v5.2d, v24.2d
+
+skip460:
+	MOVBU sweep_relu(R0), R20
+	CBZ R20, skip461
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+	WORD $0x6ee5e719 // fcmgt v25.2d, v24.2d, v5.2d
+	WORD $0x4e781ca5 // bic v5.16b, v5.16b, v24.16b
+	WORD $0x6eb91f05 // bit v5.16b, v24.16b, v25.16b
+
+skip461:
+	ADD R16, R7, R20
 	WORD $0x4c937280 // st1 {v0.16b}, [x20], x19
 	WORD $0x4c937281 // st1 {v1.16b}, [x20], x19
 	WORD $0x4c937282 // st1 {v2.16b}, [x20], x19
@@ -27415,31 +28869,31 @@ skip458:
 	WORD $0x4c937284 // st1 {v4.16b}, [x20], x19
 	WORD $0x4c937285 // st1 {v5.16b}, [x20], x19
 
-done451:
+done454:
 	MOVD sweep_rightNext(R0), R19
 	ADD R19, R9, R9
 	ADD $16, R16, R16
 	SUBS $1, R17, R17
-	BGT panel435
+	BGT panel438
 	MOVD $6, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row434
+	BGT row437
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip433:
+skip436:
 	CMP $5, R6
-	BNE skip459
+	BNE skip462
 	// 5 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row460:
+row463:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -27455,7 +28909,7 @@ row460:
 	MOVD $0, R15
 	MOVD sweep_panels(R0), R16
 
-panel461:
+panel464:
 	ADD R15, R7, R17
 	MOVD sweep_outRow(R0), R19
 	WORD $0xf9800220 // prfm pldl1keep, [x17, #0]
@@ -27474,13 +28928,13 @@ panel461:
 	MOVD R9, R17
 	MOVD sweep_steps(R0), R19
 	CMP R1, R19
-	BEQ skip462
+	BEQ skip465
 	MOVD sweep_leftStep(R0), R20
 	CMP $8, R20
-	BNE skip464
+	BNE skip467
 	MOVD 0(R19), R20
 
-adjacent465:
+adjacent468:
 	WORD $0x3cf4695a // ldr q26, [x10, x20]
 	WORD $0x3cf4697b // ldr q27, [x11, x20]
 	WORD $0x3cf4699c // ldr q28, [x12, x20]
@@ -27559,37 +29013,37 @@ adjacent465:
 	ADD R5<<1, R3, R3
 	ADD $64, R19, R19
 	CMP R4, R3
-	BHS wrap466
+	BHS wrap469
 	CMP R1, R19
-	BNE adjacent465
-	B done467
+	BNE adjacent468
+	B done470
 
-wrap466:
+wrap469:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE adjacent465
+	BNE adjacent468
 
-done467:
-	B rest463
+done470:
+	B rest466
 
-skip464:
+skip467:
 	SUB R10, R11, R20
 	CMP $8, R20
-	BNE apart468
+	BNE apart471
 	SUB R11, R12, R20
 	CMP $8, R20
-	BNE apart468
+	BNE apart471
 	SUB R12, R13, R20
 	CMP $8, R20
-	BNE apart468
+	BNE apart471
 	SUB R13, R14, R20
 	CMP $8, R20
-	BNE apart468
+	BNE apart471
 
-interleaved469:
+interleaved472:
 	LDP 0(R19), (R20, R21)
 	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
 	WORD $0x3cf4695c // ldr q28, [x10, x20]
@@ -27666,122 +29120,6 @@ interleaved469:
 	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
 	WORD $0xfc7569de // ldr d30, [x14, x21]
 	WORD $0x4fde1304 // fmla v4.2d, v24.2d, v30.d[0]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R19, R19
-	CMP R4, R3
-	BHS wrap470
-	CMP R1, R19
-	BNE interleaved469
-	B done471
-
-wrap470:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R19
-	BNE interleaved469
-
-done471:
-	B rest463
-
-apart468:
-
-scattered472:
-	LDP 0(R19), (R20, R21)
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	LDP 16(R19), (R20, R21)
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	LDP 32(R19), (R20, R21)
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	LDP 48(R19), (R20, R21)
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7469dc // ldr d28, [x14, x20]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
-	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
-	WORD $0xfc75695c // ldr d28, [x10, x21]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc75697d // ldr d29, [x11, x21]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc75699e // ldr d30, [x12, x21]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7569bf // ldr d31, [x13, x21]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0xfc7569dc // ldr d28, [x14, x21]
-	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -27789,7 +29127,7 @@ scattered472:
 	CMP R4, R3
 	BHS wrap473
 	CMP R1, R19
-	BNE scattered472
+	BNE interleaved472
 	B done474
 
 wrap473:
@@ -27798,18 +29136,134 @@ wrap473:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R19
-	BNE scattered472
+	BNE interleaved472
 
 done474:
+	B rest466
 
-rest463:
+apart471:
 
-skip462:
+scattered475:
+	LDP 0(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	LDP 16(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	LDP 32(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	LDP 48(R19), (R20, R21)
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7469dc // ldr d28, [x14, x20]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
+	WORD $0xfc75695c // ldr d28, [x10, x21]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc75697d // ldr d29, [x11, x21]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc75699e // ldr d30, [x12, x21]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7569bf // ldr d31, [x13, x21]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xfc7569dc // ldr d28, [x14, x21]
+	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R19, R19
+	CMP R4, R3
+	BHS wrap476
+	CMP R1, R19
+	BNE scattered475
+	B done477
+
+wrap476:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R19
+	BNE scattered475
+
+done477:
+
+rest466:
+
+skip465:
 	MOVD sweep_depth(R0), R20
 	AND $7, R20, R20
-	CBZ R20, skip475
+	CBZ R20, skip478
 
-single476:
+single479:
 	MOVD.P 8(R19), R21
 	WORD $0x4cc27238 // ld1 {v24.16b}, [x17], x2
 	WORD $0xfc75695c // ldr d28, [x10, x21]
@@ -27823,98 +29277,36 @@ single476:
 	WORD $0xfc7569dc // ldr d28, [x14, x21]
 	WORD $0x4fdc1304 // fmla v4.2d, v24.2d, v28.d[0]
 	SUBS $1, R20, R20
-	BGT single476
-
-skip475:
-	MOVBU sweep_partial(R0), R17
-	CBZ R17, skip478
-	MOVD sweep_outRow(R0), R17
-	MOVBU sweep_add(R0), R19
-	CBZ R19, skip479
-	ADD R15, R7, R19
-	WORD $0xfd400278 // ldr d24, [x19, #0]
-	ADD R17, R19, R19
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0xfd400278 // ldr d24, [x19, #0]
-	ADD R17, R19, R19
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0xfd400278 // ldr d24, [x19, #0]
-	ADD R17, R19, R19
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0xfd400278 // ldr d24, [x19, #0]
-	ADD R17, R19, R19
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0xfd400278 // ldr d24, [x19, #0]
-	ADD R17, R19, R19
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-
-skip479:
-	MOVD sweep_bias(R0), R19
-	CBZ R19, skip480
-	ADD R15, R19, R19
-	WORD $0xfd400278 // ldr d24, [x19, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
-
-skip480:
-	MOVBU sweep_relu(R0), R19
-	CBZ R19, skip481
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
-	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
-	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
-
-skip481:
-	ADD R15, R7, R19
-	WORD $0xfd000260 // str d0, [x19, #0]
-	ADD R17, R19, R19
-	WORD $0xfd000261 // str d1, [x19, #0]
-	ADD R17, R19, R19
-	WORD $0xfd000262 // str d2, [x19, #0]
-	ADD R17, R19, R19
-	WORD $0xfd000263 // str d3, [x19, #0]
-	ADD R17, R19, R19
-	WORD $0xfd000264 // str d4, [x19, #0]
-	ADD R17, R19, R19
-	B done477
+	BGT single479
 
 skip478:
+	MOVBU sweep_partial(R0), R17
+	CBZ R17, skip481
 	MOVD sweep_outRow(R0), R17
 	MOVBU sweep_add(R0), R19
 	CBZ R19, skip482
 	ADD R15, R7, R19
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0xfd400278 // ldr d24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0xfd400278 // ldr d24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0xfd400278 // ldr d24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0xfd400278 // ldr d24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0xfd400278 // ldr d24, [x19, #0]
+	ADD R17, R19, R19
 	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
 
 skip482:
 	MOVD sweep_bias(R0), R19
 	CBZ R19, skip483
 	ADD R15, R19, R19
-	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0xfd400278 // ldr d24, [x19, #0]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -27944,37 +29336,99 @@ skip483:
 
 skip484:
 	ADD R15, R7, R19
+	WORD $0xfd000260 // str d0, [x19, #0]
+	ADD R17, R19, R19
+	WORD $0xfd000261 // str d1, [x19, #0]
+	ADD R17, R19, R19
+	WORD $0xfd000262 // str d2, [x19, #0]
+	ADD R17, R19, R19
+	WORD $0xfd000263 // str d3, [x19, #0]
+	ADD R17, R19, R19
+	WORD $0xfd000264 // str d4, [x19, #0]
+	ADD R17, R19, R19
+	B done480
+
+skip481:
+	MOVD sweep_outRow(R0), R17
+	MOVBU sweep_add(R0), R19
+	CBZ R19, skip485
+	ADD R15, R7, R19
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4cd17278 // ld1 {v24.16b}, [x19], x17
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+
+skip485:
+	MOVD sweep_bias(R0), R19
+	CBZ R19, skip486
+	ADD R15, R19, R19
+	WORD $0x3dc00278 // ldr q24, [x19, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+	WORD $0x4e78d484 // fadd v4.2d, v4.2d, v24.2d
+
+skip486:
+	MOVBU sweep_relu(R0), R19
+	CBZ R19, skip487
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+	WORD $0x6ee4e719 // fcmgt v25.2d, v24.2d, v4.2d
+	WORD $0x4e781c84 // bic v4.16b, v4.16b, v24.16b
+	WORD $0x6eb91f04 // bit v4.16b, v24.16b, v25.16b
+
+skip487:
+	ADD R15, R7, R19
 	WORD $0x4c917260 // st1 {v0.16b}, [x19], x17
 	WORD $0x4c917261 // st1 {v1.16b}, [x19], x17
 	WORD $0x4c917262 // st1 {v2.16b}, [x19], x17
 	WORD $0x4c917263 // st1 {v3.16b}, [x19], x17
 	WORD $0x4c917264 // st1 {v4.16b}, [x19], x17
 
-done477:
+done480:
 	MOVD sweep_rightNext(R0), R17
 	ADD R17, R9, R9
 	ADD $16, R15, R15
 	SUBS $1, R16, R16
-	BGT panel461
+	BGT panel464
 	MOVD $5, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row460
+	BGT row463
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip459:
+skip462:
 	CMP $4, R6
-	BNE skip485
+	BNE skip488
 	// 4 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row486:
+row489:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -27988,7 +29442,7 @@ row486:
 	MOVD $0, R14
 	MOVD sweep_panels(R0), R15
 
-panel487:
+panel490:
 	ADD R14, R7, R16
 	MOVD sweep_outRow(R0), R17
 	WORD $0xf9800200 // prfm pldl1keep, [x16, #0]
@@ -28004,13 +29458,13 @@ panel487:
 	MOVD R9, R16
 	MOVD sweep_steps(R0), R17
 	CMP R1, R17
-	BEQ skip488
+	BEQ skip491
 	MOVD sweep_leftStep(R0), R19
 	CMP $8, R19
-	BNE skip490
+	BNE skip493
 	MOVD 0(R17), R19
 
-adjacent491:
+adjacent494:
 	WORD $0x3cf3695a // ldr q26, [x10, x19]
 	WORD $0x3cf3697b // ldr q27, [x11, x19]
 	WORD $0x3cf3699c // ldr q28, [x12, x19]
@@ -28077,34 +29531,34 @@ adjacent491:
 	ADD R5<<1, R3, R3
 	ADD $64, R17, R17
 	CMP R4, R3
-	BHS wrap492
+	BHS wrap495
 	CMP R1, R17
-	BNE adjacent491
-	B done493
+	BNE adjacent494
+	B done496
 
-wrap492:
+wrap495:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE adjacent491
+	BNE adjacent494
 
-done493:
-	B rest489
+done496:
+	B rest492
 
-skip490:
+skip493:
 	SUB R10, R11, R19
 	CMP $8, R19
-	BNE apart494
+	BNE apart497
 	SUB R11, R12, R19
 	CMP $8, R19
-	BNE apart494
+	BNE apart497
 	SUB R12, R13, R19
 	CMP $8, R19
-	BNE apart494
+	BNE apart497
 
-interleaved495:
+interleaved498:
 	LDP 0(R17), (R19, R20)
 	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
 	WORD $0x3cf3695c // ldr q28, [x10, x19]
@@ -28165,106 +29619,6 @@ interleaved495:
 	WORD $0x3cf4699d // ldr q29, [x12, x20]
 	WORD $0x4fdd1302 // fmla v2.2d, v24.2d, v29.d[0]
 	WORD $0x4fdd1b03 // fmla v3.2d, v24.2d, v29.d[1]
-	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
-	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
-	ADD R5<<1, R3, R3
-	ADD $64, R17, R17
-	CMP R4, R3
-	BHS wrap496
-	CMP R1, R17
-	BNE interleaved495
-	B done497
-
-wrap496:
-	MOVD sweep_aheadRow(R0), R3
-	ADD R3, R4, R4
-	MOVD sweep_aheadWidth(R0), R3
-	SUB R3, R4, R3
-	CMP R1, R17
-	BNE interleaved495
-
-done497:
-	B rest489
-
-apart494:
-
-scattered498:
-	LDP 0(R17), (R19, R20)
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	LDP 16(R17), (R19, R20)
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	LDP 32(R17), (R19, R20)
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	LDP 48(R17), (R19, R20)
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xfc73695c // ldr d28, [x10, x19]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc73697d // ldr d29, [x11, x19]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc73699e // ldr d30, [x12, x19]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7369bf // ldr d31, [x13, x19]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
-	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
-	WORD $0xfc74695c // ldr d28, [x10, x20]
-	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
-	WORD $0xfc74697d // ldr d29, [x11, x20]
-	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
-	WORD $0xfc74699e // ldr d30, [x12, x20]
-	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
-	WORD $0xfc7469bf // ldr d31, [x13, x20]
-	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
 	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
 	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
 	ADD R5<<1, R3, R3
@@ -28272,7 +29626,7 @@ scattered498:
 	CMP R4, R3
 	BHS wrap499
 	CMP R1, R17
-	BNE scattered498
+	BNE interleaved498
 	B done500
 
 wrap499:
@@ -28281,18 +29635,118 @@ wrap499:
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R17
-	BNE scattered498
+	BNE interleaved498
 
 done500:
+	B rest492
 
-rest489:
+apart497:
 
-skip488:
+scattered501:
+	LDP 0(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	LDP 16(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	LDP 32(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	LDP 48(R17), (R19, R20)
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xfc73695c // ldr d28, [x10, x19]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc73697d // ldr d29, [x11, x19]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc73699e // ldr d30, [x12, x19]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7369bf // ldr d31, [x13, x19]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
+	WORD $0xfc74695c // ldr d28, [x10, x20]
+	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
+	WORD $0xfc74697d // ldr d29, [x11, x20]
+	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
+	WORD $0xfc74699e // ldr d30, [x12, x20]
+	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
+	WORD $0xfc7469bf // ldr d31, [x13, x20]
+	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
+	WORD $0xf9800062 // prfm pldl2keep, [x3, #0]
+	WORD $0xf8a56862 // prfm pldl2keep, [x3, x5]
+	ADD R5<<1, R3, R3
+	ADD $64, R17, R17
+	CMP R4, R3
+	BHS wrap502
+	CMP R1, R17
+	BNE scattered501
+	B done503
+
+wrap502:
+	MOVD sweep_aheadRow(R0), R3
+	ADD R3, R4, R4
+	MOVD sweep_aheadWidth(R0), R3
+	SUB R3, R4, R3
+	CMP R1, R17
+	BNE scattered501
+
+done503:
+
+rest492:
+
+skip491:
 	MOVD sweep_depth(R0), R19
 	AND $7, R19, R19
-	CBZ R19, skip501
+	CBZ R19, skip504
 
-single502:
+single505:
 	MOVD.P 8(R17), R20
 	WORD $0x4cc27218 // ld1 {v24.16b}, [x16], x2
 	WORD $0xfc74695c // ldr d28, [x10, x20]
@@ -28304,87 +29758,33 @@ single502:
 	WORD $0xfc7469bf // ldr d31, [x13, x20]
 	WORD $0x4fdf1303 // fmla v3.2d, v24.2d, v31.d[0]
 	SUBS $1, R19, R19
-	BGT single502
-
-skip501:
-	MOVBU sweep_partial(R0), R16
-	CBZ R16, skip504
-	MOVD sweep_outRow(R0), R16
-	MOVBU sweep_add(R0), R17
-	CBZ R17, skip505
-	ADD R14, R7, R17
-	WORD $0xfd400238 // ldr d24, [x17, #0]
-	ADD R16, R17, R17
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0xfd400238 // ldr d24, [x17, #0]
-	ADD R16, R17, R17
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0xfd400238 // ldr d24, [x17, #0]
-	ADD R16, R17, R17
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0xfd400238 // ldr d24, [x17, #0]
-	ADD R16, R17, R17
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-
-skip505:
-	MOVD sweep_bias(R0), R17
-	CBZ R17, skip506
-	ADD R14, R17, R17
-	WORD $0xfd400238 // ldr d24, [x17, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
-
-skip506:
-	MOVBU sweep_relu(R0), R17
-	CBZ R17, skip507
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
-	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
-	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
-
-skip507:
-	ADD R14, R7, R17
-	WORD $0xfd000220 // str d0, [x17, #0]
-	ADD R16, R17, R17
-	WORD $0xfd000221 // str d1, [x17, #0]
-	ADD R16, R17, R17
-	WORD $0xfd000222 // str d2, [x17, #0]
-	ADD R16, R17, R17
-	WORD $0xfd000223 // str d3, [x17, #0]
-	ADD R16, R17, R17
-	B done503
+	BGT single505
 
 skip504:
+	MOVBU sweep_partial(R0), R16
+	CBZ R16, skip507
 	MOVD sweep_outRow(R0), R16
 	MOVBU sweep_add(R0), R17
 	CBZ R17, skip508
 	ADD R14, R7, R17
-	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0xfd400238 // ldr d24, [x17, #0]
+	ADD R16, R17, R17
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0xfd400238 // ldr d24, [x17, #0]
+	ADD R16, R17, R17
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0xfd400238 // ldr d24, [x17, #0]
+	ADD R16, R17, R17
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0xfd400238 // ldr d24, [x17, #0]
+	ADD R16, R17, R17
 	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
 
 skip508:
 	MOVD sweep_bias(R0), R17
 	CBZ R17, skip509
 	ADD R14, R17, R17
-	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0xfd400238 // ldr d24, [x17, #0]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -28410,36 +29810,90 @@ skip509:
 
 skip510:
 	ADD R14, R7, R17
+	WORD $0xfd000220 // str d0, [x17, #0]
+	ADD R16, R17, R17
+	WORD $0xfd000221 // str d1, [x17, #0]
+	ADD R16, R17, R17
+	WORD $0xfd000222 // str d2, [x17, #0]
+	ADD R16, R17, R17
+	WORD $0xfd000223 // str d3, [x17, #0]
+	ADD R16, R17, R17
+	B done506
+
+skip507:
+	MOVD sweep_outRow(R0), R16
+	MOVBU sweep_add(R0), R17
+	CBZ R17, skip511
+	ADD R14, R7, R17
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4cd07238 // ld1 {v24.16b}, [x17], x16
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+
+skip511:
+	MOVD sweep_bias(R0), R17
+	CBZ R17, skip512
+	ADD R14, R17, R17
+	WORD $0x3dc00238 // ldr q24, [x17, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+	WORD $0x4e78d463 // fadd v3.2d, v3.2d, v24.2d
+
+skip512:
+	MOVBU sweep_relu(R0), R17
+	CBZ R17, skip513
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+	WORD $0x6ee3e719 // fcmgt v25.2d, v24.2d, v3.2d
+	WORD $0x4e781c63 // bic v3.16b, v3.16b, v24.16b
+	WORD $0x6eb91f03 // bit v3.16b, v24.16b, v25.16b
+
+skip513:
+	ADD R14, R7, R17
 	WORD $0x4c907220 // st1 {v0.16b}, [x17], x16
 	WORD $0x4c907221 // st1 {v1.16b}, [x17], x16
 	WORD $0x4c907222 // st1 {v2.16b}, [x17], x16
 	WORD $0x4c907223 // st1 {v3.16b}, [x17], x16
 
-done503:
+done506:
 	MOVD sweep_rightNext(R0), R16
 	ADD R16, R9, R9
 	ADD $16, R14, R14
 	SUBS $1, R15, R15
-	BGT panel487
+	BGT panel490
 	MOVD $4, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row486
+	BGT row489
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip485:
+skip488:
 	CMP $3, R6
-	BNE skip511
+	BNE skip514
 	// 3 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row512:
+row515:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -28451,7 +29905,7 @@ row512:
 	MOVD $0, R13
 	MOVD sweep_panels(R0), R14
 
-panel513:
+panel516:
 	ADD R13, R7, R15
 	MOVD sweep_outRow(R0), R16
 	WORD $0xf98001e0 // prfm pldl1keep, [x15, #0]
@@ -28465,13 +29919,13 @@ panel513:
 	MOVD R9, R15
 	MOVD sweep_steps(R0), R16
 	CMP R1, R16
-	BEQ skip514
+	BEQ skip517
 	MOVD sweep_leftStep(R0), R17
 	CMP $8, R17
-	BNE skip516
+	BNE skip519
 	MOVD 0(R16), R17
 
-adjacent517:
+adjacent520:
 	WORD $0x3cf1695a // ldr q26, [x10, x17]
 	WORD $0x3cf1697b // ldr q27, [x11, x17]
 	WORD $0x3cf1699c // ldr q28, [x12, x17]
@@ -28526,25 +29980,25 @@ adjacent517:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap518
+	BHS wrap521
 	CMP R1, R16
-	BNE adjacent517
-	B done519
+	BNE adjacent520
+	B done522
 
-wrap518:
+wrap521:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE adjacent517
+	BNE adjacent520
 
-done519:
-	B rest515
+done522:
+	B rest518
 
-skip516:
+skip519:
 
-scattered520:
+scattered523:
 	LDP 0(R16), (R17, R19)
 	WORD $0x4cc271f8 // ld1 {v24.16b}, [x15], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -28610,29 +30064,29 @@ scattered520:
 	ADD R5<<1, R3, R3
 	ADD $64, R16, R16
 	CMP R4, R3
-	BHS wrap521
+	BHS wrap524
 	CMP R1, R16
-	BNE scattered520
-	B done522
+	BNE scattered523
+	B done525
 
-wrap521:
+wrap524:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R16
-	BNE scattered520
+	BNE scattered523
 
-done522:
+done525:
 
-rest515:
+rest518:
 
-skip514:
+skip517:
 	MOVD sweep_depth(R0), R17
 	AND $7, R17, R17
-	CBZ R17, skip523
+	CBZ R17, skip526
 
-single524:
+single527:
 	MOVD.P 8(R16), R19
 	WORD $0x4cc271f8 // ld1 {v24.16b}, [x15], x2
 	WORD $0xfc73695c // ldr d28, [x10, x19]
@@ -28642,76 +30096,30 @@ single524:
 	WORD $0xfc73699e // ldr d30, [x12, x19]
 	WORD $0x4fde1302 // fmla v2.2d, v24.2d, v30.d[0]
 	SUBS $1, R17, R17
-	BGT single524
-
-skip523:
-	MOVBU sweep_partial(R0), R15
-	CBZ R15, skip526
-	MOVD sweep_outRow(R0), R15
-	MOVBU sweep_add(R0), R16
-	CBZ R16, skip527
-	ADD R13, R7, R16
-	WORD $0xfd400218 // ldr d24, [x16, #0]
-	ADD R15, R16, R16
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0xfd400218 // ldr d24, [x16, #0]
-	ADD R15, R16, R16
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0xfd400218 // ldr d24, [x16, #0]
-	ADD R15, R16, R16
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-
-skip527:
-	MOVD sweep_bias(R0), R16
-	CBZ R16, skip528
-	ADD R13, R16, R16
-	WORD $0xfd400218 // ldr d24, [x16, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
-
-skip528:
-	MOVBU sweep_relu(R0), R16
-	CBZ R16, skip529
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
-	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
-	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
-
-skip529:
-	ADD R13, R7, R16
-	WORD $0xfd000200 // str d0, [x16, #0]
-	ADD R15, R16, R16
-	WORD $0xfd000201 // str d1, [x16, #0]
-	ADD R15, R16, R16
-	WORD $0xfd000202 // str d2, [x16, #0]
-	ADD R15, R16, R16
-	B done525
+	BGT single527
 
 skip526:
+	MOVBU sweep_partial(R0), R15
+	CBZ R15, skip529
 	MOVD sweep_outRow(R0), R15
 	MOVBU sweep_add(R0), R16
 	CBZ R16, skip530
 	ADD R13, R7, R16
-	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0xfd400218 // ldr d24, [x16, #0]
+	ADD R15, R16, R16
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0xfd400218 // ldr d24, [x16, #0]
+	ADD R15, R16, R16
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0xfd400218 // ldr d24, [x16, #0]
+	ADD R15, R16, R16
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
 
 skip530:
 	MOVD sweep_bias(R0), R16
 	CBZ R16, skip531
 	ADD R13, R16, R16
-	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0xfd400218 // ldr d24, [x16, #0]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
@@ -28733,35 +30141,81 @@ skip531:
 
 skip532:
 	ADD R13, R7, R16
+	WORD $0xfd000200 // str d0, [x16, #0]
+	ADD R15, R16, R16
+	WORD $0xfd000201 // str d1, [x16, #0]
+	ADD R15, R16, R16
+	WORD $0xfd000202 // str d2, [x16, #0]
+	ADD R15, R16, R16
+	B done528
+
+skip529:
+	MOVD sweep_outRow(R0), R15
+	MOVBU sweep_add(R0), R16
+	CBZ R16, skip533
+	ADD R13, R7, R16
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4ccf7218 // ld1 {v24.16b}, [x16], x15
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+
+skip533:
+	MOVD sweep_bias(R0), R16
+	CBZ R16, skip534
+	ADD R13, R16, R16
+	WORD $0x3dc00218 // ldr q24, [x16, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+	WORD $0x4e78d442 // fadd v2.2d, v2.2d, v24.2d
+
+skip534:
+	MOVBU sweep_relu(R0), R16
+	CBZ R16, skip535
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+	WORD $0x6ee2e719 // fcmgt v25.2d, v24.2d, v2.2d
+	WORD $0x4e781c42 // bic v2.16b, v2.16b, v24.16b
+	WORD $0x6eb91f02 // bit v2.16b, v24.16b, v25.16b
+
+skip535:
+	ADD R13, R7, R16
 	WORD $0x4c8f7200 // st1 {v0.16b}, [x16], x15
 	WORD $0x4c8f7201 // st1 {v1.16b}, [x16], x15
 	WORD $0x4c8f7202 // st1 {v2.16b}, [x16], x15
 
-done525:
+done528:
 	MOVD sweep_rightNext(R0), R15
 	ADD R15, R9, R9
 	ADD $16, R13, R13
 	SUBS $1, R14, R14
-	BGT panel513
+	BGT panel516
 	MOVD $3, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row512
+	BGT row515
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip511:
+skip514:
 	CMP $2, R6
-	BNE skip533
+	BNE skip536
 	// 2 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row534:
+row537:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -28771,7 +30225,7 @@ row534:
 	MOVD $0, R12
 	MOVD sweep_panels(R0), R13
 
-panel535:
+panel538:
 	ADD R12, R7, R14
 	MOVD sweep_outRow(R0), R15
 	WORD $0xf98001c0 // prfm pldl1keep, [x14, #0]
@@ -28782,13 +30236,13 @@ panel535:
 	MOVD R9, R14
 	MOVD sweep_steps(R0), R15
 	CMP R1, R15
-	BEQ skip536
+	BEQ skip539
 	MOVD sweep_leftStep(R0), R16
 	CMP $8, R16
-	BNE skip538
+	BNE skip541
 	MOVD 0(R15), R16
 
-adjacent539:
+adjacent542:
 	WORD $0x3cf0695a // ldr q26, [x10, x16]
 	WORD $0x3cf0697b // ldr q27, [x11, x16]
 	ADD $16, R16, R16
@@ -28831,25 +30285,25 @@ adjacent539:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap540
+	BHS wrap543
 	CMP R1, R15
-	BNE adjacent539
-	B done541
+	BNE adjacent542
+	B done544
 
-wrap540:
+wrap543:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE adjacent539
+	BNE adjacent542
 
-done541:
-	B rest537
+done544:
+	B rest540
 
-skip538:
+skip541:
 
-scattered542:
+scattered545:
 	LDP 0(R15), (R16, R17)
 	WORD $0x4cc271d8 // ld1 {v24.16b}, [x14], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
@@ -28899,29 +30353,29 @@ scattered542:
 	ADD R5<<1, R3, R3
 	ADD $64, R15, R15
 	CMP R4, R3
-	BHS wrap543
+	BHS wrap546
 	CMP R1, R15
-	BNE scattered542
-	B done544
+	BNE scattered545
+	B done547
 
-wrap543:
+wrap546:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R15
-	BNE scattered542
+	BNE scattered545
 
-done544:
+done547:
 
-rest537:
+rest540:
 
-skip536:
+skip539:
 	MOVD sweep_depth(R0), R16
 	AND $7, R16, R16
-	CBZ R16, skip545
+	CBZ R16, skip548
 
-single546:
+single549:
 	MOVD.P 8(R15), R17
 	WORD $0x4cc271d8 // ld1 {v24.16b}, [x14], x2
 	WORD $0xfc71695c // ldr d28, [x10, x17]
@@ -28929,65 +30383,27 @@ single546:
 	WORD $0xfc71697d // ldr d29, [x11, x17]
 	WORD $0x4fdd1301 // fmla v1.2d, v24.2d, v29.d[0]
 	SUBS $1, R16, R16
-	BGT single546
-
-skip545:
-	MOVBU sweep_partial(R0), R14
-	CBZ R14, skip548
-	MOVD sweep_outRow(R0), R14
-	MOVBU sweep_add(R0), R15
-	CBZ R15, skip549
-	ADD R12, R7, R15
-	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	ADD R14, R15, R15
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	ADD R14, R15, R15
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-
-skip549:
-	MOVD sweep_bias(R0), R15
-	CBZ R15, skip550
-	ADD R12, R15, R15
-	WORD $0xfd4001f8 // ldr d24, [x15, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
-
-skip550:
-	MOVBU sweep_relu(R0), R15
-	CBZ R15, skip551
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
-	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
-	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
-
-skip551:
-	ADD R12, R7, R15
-	WORD $0xfd0001e0 // str d0, [x15, #0]
-	ADD R14, R15, R15
-	WORD $0xfd0001e1 // str d1, [x15, #0]
-	ADD R14, R15, R15
-	B done547
+	BGT single549
 
 skip548:
+	MOVBU sweep_partial(R0), R14
+	CBZ R14, skip551
 	MOVD sweep_outRow(R0), R14
 	MOVBU sweep_add(R0), R15
 	CBZ R15, skip552
 	ADD R12, R7, R15
-	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0xfd4001f8 // ldr d24, [x15, #0]
+	ADD R14, R15, R15
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0xfd4001f8 // ldr d24, [x15, #0]
+	ADD R14, R15, R15
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 
 skip552:
 	MOVD sweep_bias(R0), R15
 	CBZ R15, skip553
 	ADD R12, R15, R15
-	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0xfd4001f8 // ldr d24, [x15, #0]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
 
@@ -29005,32 +30421,70 @@ skip553:
 
 skip554:
 	ADD R12, R7, R15
+	WORD $0xfd0001e0 // str d0, [x15, #0]
+	ADD R14, R15, R15
+	WORD $0xfd0001e1 // str d1, [x15, #0]
+	ADD R14, R15, R15
+	B done550
+
+skip551:
+	MOVD sweep_outRow(R0), R14
+	MOVBU sweep_add(R0), R15
+	CBZ R15, skip555
+	ADD R12, R7, R15
+	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4cce71f8 // ld1 {v24.16b}, [x15], x14
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+
+skip555:
+	MOVD sweep_bias(R0), R15
+	CBZ R15, skip556
+	ADD R12, R15, R15
+	WORD $0x3dc001f8 // ldr q24, [x15, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+	WORD $0x4e78d421 // fadd v1.2d, v1.2d, v24.2d
+
+skip556:
+	MOVBU sweep_relu(R0), R15
+	CBZ R15, skip557
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+	WORD $0x6ee1e719 // fcmgt v25.2d, v24.2d, v1.2d
+	WORD $0x4e781c21 // bic v1.16b, v1.16b, v24.16b
+	WORD $0x6eb91f01 // bit v1.16b, v24.16b, v25.16b
+
+skip557:
+	ADD R12, R7, R15
 	WORD $0x4c8e71e0 // st1 {v0.16b}, [x15], x14
 	WORD $0x4c8e71e1 // st1 {v1.16b}, [x15], x14
 
-done547:
+done550:
 	MOVD sweep_rightNext(R0), R14
 	ADD R14, R9, R9
 	ADD $16, R12, R12
 	SUBS $1, R13, R13
-	BGT panel535
+	BGT panel538
 	MOVD $2, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row534
+	BGT row537
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET
 
-skip533:
+skip536:
 	// 1 rows by 1 vectors
 	MOVD sweep_rows(R0), R6
 	MOVD sweep_out(R0), R7
 	MOVD sweep_tiles(R0), R8
 
-row555:
+row558:
 	MOVD sweep_left(R0), R9
 	MOVD.P 8(R6), R10
 	ADD R9, R10, R10
@@ -29038,7 +30492,7 @@ row555:
 	MOVD $0, R11
 	MOVD sweep_panels(R0), R12
 
-panel556:
+panel559:
 	ADD R11, R7, R13
 	MOVD sweep_outRow(R0), R14
 	WORD $0xf98001a0 // prfm pldl1keep, [x13, #0]
@@ -29047,13 +30501,13 @@ panel556:
 	MOVD R9, R13
 	MOVD sweep_steps(R0), R14
 	CMP R1, R14
-	BEQ skip557
+	BEQ skip560
 	MOVD sweep_leftStep(R0), R15
 	CMP $8, R15
-	BNE skip559
+	BNE skip562
 	MOVD 0(R14), R15
 
-adjacent560:
+adjacent563:
 	WORD $0x3cef695a // ldr q26, [x10, x15]
 	ADD $16, R15, R15
 	WORD $0x3dc001b8 // ldr q24, [x13, #0]
@@ -29084,25 +30538,25 @@ adjacent560:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap561
+	BHS wrap564
 	CMP R1, R14
-	BNE adjacent560
-	B done562
+	BNE adjacent563
+	B done565
 
-wrap561:
+wrap564:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE adjacent560
+	BNE adjacent563
 
-done562:
-	B rest558
+done565:
+	B rest561
 
-skip559:
+skip562:
 
-scattered563:
+scattered566:
 	LDP 0(R14), (R15, R16)
 	WORD $0x4cc271b8 // ld1 {v24.16b}, [x13], x2
 	WORD $0xfc6f695c // ldr d28, [x10, x15]
@@ -29136,82 +30590,52 @@ scattered563:
 	ADD R5<<1, R3, R3
 	ADD $64, R14, R14
 	CMP R4, R3
-	BHS wrap564
+	BHS wrap567
 	CMP R1, R14
-	BNE scattered563
-	B done565
+	BNE scattered566
+	B done568
 
-wrap564:
+wrap567:
 	MOVD sweep_aheadRow(R0), R3
 	ADD R3, R4, R4
 	MOVD sweep_aheadWidth(R0), R3
 	SUB R3, R4, R3
 	CMP R1, R14
-	BNE scattered563
+	BNE scattered566
 
-done565:
+done568:
 
-rest558:
+rest561:
 
-skip557:
+skip560:
 	MOVD sweep_depth(R0), R15
 	AND $7, R15, R15
-	CBZ R15, skip566
+	CBZ R15, skip569
 
-single567:
+single570:
 	MOVD.P 8(R14), R16
 	WORD $0x4cc271b8 // ld1 {v24.16b}, [x13], x2
 	WORD $0xfc70695c // ldr d28, [x10, x16]
 	WORD $0x4fdc1300 // fmla v0.2d, v24.2d, v28.d[0]
 	SUBS $1, R15, R15
-	BGT single567
-
-skip566:
-	MOVBU sweep_partial(R0), R13
-	CBZ R13, skip569
-	MOVD sweep_outRow(R0), R13
-	MOVBU sweep_add(R0), R14
-	CBZ R14, skip570
-	ADD R11, R7, R14
-	WORD $0xfd4001d8 // ldr d24, [x14, #0]
-	ADD R13, R14, R14
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-
-skip570:
-	MOVD sweep_bias(R0), R14
-	CBZ R14, skip571
-	ADD R11, R14, R14
-	WORD $0xfd4001d8 // ldr d24, [x14, #0]
-	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
-
-skip571:
-	MOVBU sweep_relu(R0), R14
-	CBZ R14, skip572
-	WORD $0x6f00e418 // movi v24.2d, #0
-	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
-	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
-	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
-	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
-
-skip572:
-	ADD R11, R7, R14
-	WORD $0xfd0001c0 // str d0, [x14, #0]
-	ADD R13, R14, R14
-	B done568
+	BGT single570
 
 skip569:
+	MOVBU sweep_partial(R0), R13
+	CBZ R13, skip572
 	MOVD sweep_outRow(R0), R13
 	MOVBU sweep_add(R0), R14
 	CBZ R14, skip573
 	ADD R11, R7, R14
-	WORD $0x4ccd71d8 // ld1 {v24.16b}, [x14], x13
+	WORD $0xfd4001d8 // ldr d24, [x14, #0]
+	ADD R13, R14, R14
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 
 skip573:
 	MOVD sweep_bias(R0), R14
 	CBZ R14, skip574
 	ADD R11, R14, R14
-	WORD $0x3dc001d8 // ldr q24, [x14, #0]
+	WORD $0xfd4001d8 // ldr d24, [x14, #0]
 	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
 
 skip574:
@@ -29225,20 +30649,50 @@ skip574:
 
 skip575:
 	ADD R11, R7, R14
+	WORD $0xfd0001c0 // str d0, [x14, #0]
+	ADD R13, R14, R14
+	B done571
+
+skip572:
+	MOVD sweep_outRow(R0), R13
+	MOVBU sweep_add(R0), R14
+	CBZ R14, skip576
+	ADD R11, R7, R14
+	WORD $0x4ccd71d8 // ld1 {v24.16b}, [x14], x13
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+
+skip576:
+	MOVD sweep_bias(R0), R14
+	CBZ R14, skip577
+	ADD R11, R14, R14
+	WORD $0x3dc001d8 // ldr q24, [x14, #0]
+	WORD $0x4e78d400 // fadd v0.2d, v0.2d, v24.2d
+
+skip577:
+	MOVBU sweep_relu(R0), R14
+	CBZ R14, skip578
+	WORD $0x6f00e418 // movi v24.2d, #0
+	WORD $0x6ee0fb18 // fneg v24.2d, v24.2d
+	WORD $0x6ee0e719 // fcmgt v25.2d, v24.2d, v0.2d
+	WORD $0x4e781c00 // bic v0.16b, v0.16b, v24.16b
+	WORD $0x6eb91f00 // bit v0.16b, v24.16b, v25.16b
+
+skip578:
+	ADD R11, R7, R14
 	WORD $0x4c8d71c0 // st1 {v0.16b}, [x14], x13
 
-done568:
+done571:
 	MOVD sweep_rightNext(R0), R13
 	ADD R13, R9, R9
 	ADD $16, R11, R11
 	SUBS $1, R12, R12
-	BGT panel556
+	BGT panel559
 	MOVD $1, R9
 	MOVD sweep_outRow(R0), R10
 	MUL R10, R9, R9
 	ADD R9, R7, R7
 	SUBS $1, R8, R8
-	BGT row555
+	BGT row558
 	MOVD R3, sweep_aheadAt(R0)
 	MOVD R4, sweep_aheadEnd(R0)
 	RET

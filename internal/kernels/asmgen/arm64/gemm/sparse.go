@@ -23,6 +23,22 @@ func (g *gen) sparse() {
 				g.Prefetch(level, at, line*cacheLine)
 			}
 		}
+		// One load brings the values of two entries, which are its odd lanes.
+		addEntries := func(count int) {
+			g.Access(asm.Load, 8*count, factor, entry, 0)
+			for n := range count {
+				at := g.X()
+				g.Next("MOVWU", at, entry, 8)
+				g.advanceBy(at, right)
+				for i := 0; i < sparseVectors; i += 4 {
+					line := fixed(sparseVectors+4+i%8, 4)
+					g.AccessAndStep(asm.Load, line, at, lineBytes)
+					for j, v := range line {
+						g.MulAddLane(sums[i+j], v, factor, 2*n+1)
+					}
+				}
+			}
+		}
 		g.repeat("row", g.field("rows"), func() {
 			g.AccessAll(asm.Load, sums, from, 0)
 			g.advanceBy(from, fromRow)
@@ -32,23 +48,12 @@ func (g *gen) sparse() {
 				prefetch(2, ahead, 7)
 				g.advanceBy(ahead, g.field("aheadRow"))
 			})
-			count := g.X()
+			count, pairs := g.X(), g.X()
 			g.Next("MOVWU", count, counts, 4)
-			g.unlessZero(count, func() {
-				g.repeat("entry", count, func() {
-					at := g.X()
-					g.Access(asm.Load, 4, factor, entry, 4)
-					g.Next("MOVWU", at, entry, 8)
-					g.advanceBy(at, right)
-					for i := 0; i < sparseVectors; i += 4 {
-						line := fixed(sparseVectors+4+i%8, 4)
-						g.AccessAndStep(asm.Load, line, at, lineBytes)
-						for j, v := range line {
-							g.MulAddLane(sums[i+j], v, factor, 0)
-						}
-					}
-				})
-			})
+			g.ComputeWith("LSR", pairs, count, 1)
+			g.unlessZero(pairs, func() { g.repeat("pair", pairs, func() { addEntries(2) }) })
+			g.ComputeWith("AND", count, count, 1)
+			g.unlessZero(count, func() { addEntries(1) })
 			g.unlessZero(g.flag("relu"), func() { g.relu(sums, factor, factor+1) })
 			g.AccessAll(asm.Store, sums, to, 0)
 			g.advanceBy(to, toRow)

@@ -128,6 +128,16 @@ func (t tile) multiply(panel asm.X) {
 // memory that is needed next.
 func (t tile) unrolled(name string, steps func()) {
 	loop, wrap, done := t.label(name), t.label("wrap"), t.label("done")
+	if t.height == tileRows && t.width == tileVectors {
+		// The usual tile has a leaner loop for when there is nothing to fetch.
+		t.BranchOn("CBNZ", t.aheadPace, loop)
+		lean := t.here("lean")
+		steps()
+		t.advance(t.step, 8*unroll)
+		t.Compare(t.step, t.unrolledEnd)
+		t.Branch("BNE", lean)
+		t.Branch("B", done)
+	}
 	t.Place(loop)
 	steps()
 	t.Prefetch(2, t.ahead, 0)
