@@ -17,7 +17,7 @@ func checkPrivate(file *os.File) error {
 	case int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid():
 		return fmt.Errorf("%s belongs to another user; delete it", file.Name())
 	case info.Mode().Perm()&0o077 != 0:
-		return fmt.Errorf("%s is open to other users; run chmod 600 on it", file.Name())
+		return fmt.Errorf("%s is open to other users; run chmod go= on it", file.Name())
 	}
 	return nil
 }

@@ -23,12 +23,28 @@ func Default(oneHost bool) (secret, path string, err error) {
 	}
 	if err != nil && oneHost {
 		path = filepath.Join(os.TempDir(), fmt.Sprint("lockstep-", os.Getuid()), "token")
-		secret, err = load(path)
+		err = claimFolder(filepath.Dir(path))
+		if err == nil {
+			secret, err = load(path)
+		}
 	}
 	if err != nil {
 		return "", "", fmt.Errorf("the job has no secret: %w; or set DDP_TOKEN to one random string on all hosts", err)
 	}
 	return secret, path, nil
+}
+
+// claimFolder makes sure that no other user has prepared a folder in a place where all may write.
+func claimFolder(path string) error {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return fmt.Errorf("%w; set TMPDIR to a writable folder", err)
+	}
+	folder, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("%w; delete it", err)
+	}
+	defer folder.Close()
+	return checkPrivate(folder)
 }
 
 func load(path string) (string, error) {

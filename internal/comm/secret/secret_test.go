@@ -57,7 +57,7 @@ func TestFilesAsPeopleLeaveThem(t *testing.T) {
 		{text: "\ufeffcopied\r\n", mode: 0o600},
 		{text: "copied", mode: 0o400},
 		{text: " \n", mode: 0o600, wantsError: "is empty"},
-		{text: "copied", mode: 0o644, wantsError: "chmod 600"},
+		{text: "copied", mode: 0o644, wantsError: "chmod go="},
 		{text: "copied", mode: 0o600, owner: 65534, wantsError: "another user"},
 	} {
 		newHome(t)
@@ -78,8 +78,12 @@ func TestFilesAsPeopleLeaveThem(t *testing.T) {
 func TestOneHostNeedsNoHome(t *testing.T) {
 	newHome(t)
 	t.Setenv("HOME", "")
-	if _, path := mustDefault(t, true); !strings.HasPrefix(path, os.TempDir()) {
+	_, path := mustDefault(t, true)
+	if !strings.HasPrefix(path, os.TempDir()) || os.Chmod(filepath.Dir(path), 0o777) != nil {
 		t.Errorf("the secret is in %s", path)
+	}
+	if _, _, err := Default(true); err == nil {
+		t.Error("a folder that anybody can write to was used")
 	}
 	if _, _, err := Default(false); err == nil || !strings.Contains(err.Error(), "DDP_TOKEN") {
 		t.Errorf("several hosts got %v", err)
