@@ -247,9 +247,13 @@ func TestRanksAbortAtTheDeadline(t *testing.T) {
 }
 
 func TestRanksNameTheOneThatKeepsThemWaiting(t *testing.T) {
+	limit := "40s" // a real start-up has the same deadline
+	if onStandIn() {
+		limit = "8s"
+	}
 	unsupervised(t, func(group *allreduce.Group) {
 		wantError(t, stranded(t, group, func() {}), "rank 1", `all-reduce "bucket 0"`, "DDP_COLLECTIVE_TIMEOUT")
-	}, "DDP_COLLECTIVE_TIMEOUT=8s")
+	}, "DDP_COLLECTIVE_TIMEOUT="+limit)
 }
 
 func TestRanksAbortOnAnAsynchronousError(t *testing.T) {

@@ -4,6 +4,7 @@ package gpu
 
 import (
 	"math"
+	"math/rand/v2"
 	"testing"
 
 	G "gorgonia.org/gorgonia"
@@ -11,7 +12,10 @@ import (
 
 	"github.com/lockstep/lockstep/allreduce"
 	"github.com/lockstep/lockstep/ddp"
+	"github.com/lockstep/lockstep/ddp/nn"
+	"github.com/lockstep/lockstep/ddp/optim"
 	"github.com/lockstep/lockstep/internal/app/models"
+	"github.com/lockstep/lockstep/internal/run/device/cuda/native"
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
@@ -85,6 +89,16 @@ func TestAStepWaitsOnce(t *testing.T) {
 			t.Errorf("%+v: a step waits %d times", r, got)
 		}
 		must(t, tr.Close())
+	}
+	n := &network{nn.NewParams(G.NewGraph(), tensor.Float32, 1), tensor.Float32, rand.New(rand.NewPCG(1, 2))}
+	loss := recurrentNetwork(n)
+	lazy, err := optim.LazyAdam(0.01)
+	must(t, err)
+	machine, err := ddp.NewMachine(n.Graph(), n.Nodes(), ddp.WithLoss(loss), ddp.WithOptimizer(lazy), ddp.WithClipNorm(1), ddp.WithDevice(ddp.CUDA))
+	must(t, err)
+	defer machine.Close()
+	if got := perStep(t, stepOf(t, machine), waits)[0]; got != 1 {
+		t.Errorf("with lazy Adam, a step waits %d times", got)
 	}
 }
 
@@ -173,6 +187,9 @@ func TestAFrozenValueIsSentWhenItChanges(t *testing.T) {
 
 func TestPrecisionRoundsProductsAndOnlyOnRequest(t *testing.T) {
 	needGPU(t)
+	if _, arch, err := native.Describe(0); err == nil && arch < 80 {
+		t.Skip("this GPU has neither TF32 nor bfloat16")
+	}
 	gradientUnder := func(options ...ddp.Option) []float32 {
 		m := newTower(100, 2)
 		must(t, m.machine(t, options...).RunAll())

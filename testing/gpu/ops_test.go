@@ -44,7 +44,8 @@ func TestMatMul(t *testing.T) {
 			if len(batch) < 2 && i%4 == 0 {
 				instr.In, mode = append(instr.In, b.dense(n)), program.Overwrite
 			}
-			if instr.ReLU = len(batch) == 0 && i%5 == 0; instr.ReLU {
+			instr.ReLU = len(batch) == 0 && i%5 == 0
+			if instr.ReLU {
 				mode = program.Overwrite
 			}
 			instr.Out = operands(b.inMode(b.matrices(batch, m, n, true), mode, step))

@@ -4,6 +4,7 @@ package gpu
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -290,6 +291,14 @@ func TestRanksShardAndDivideAsOnTheCPU(t *testing.T) {
 	})
 }
 
+func TestRanksShardWithinHostsAsOnTheCPU(t *testing.T) {
+	needGPU(t)
+	ddptest.Run(t, 3, func(t *testing.T, group *allreduce.Group) {
+		must(t, os.Setenv("NCCL_HOSTID", fmt.Sprint("host-of-rank-", group.Rank()))) // the two hosts share this one's GPUs
+		recipe{name: "hybrid", model: "mlp", options: []ddp.Option{ddp.WithSharding(ddp.ShardParams), ddp.WithHybridSharding()}}.compare(t, group)
+	}, ddptest.WithHosts(2, 1))
+}
+
 func TestRanksStopTrainingWhenOneDies(t *testing.T) {
 	unsupervised(t, func(group *allreduce.Group) {
 		tr := recipe{model: "mlp"}.start(t, group, ddp.CUDA).train(t, 2)
@@ -331,7 +340,8 @@ func TestRanksKeepWeightsAndGradientsOnTheGPU(t *testing.T) {
 		machine.Reset()
 		must(t, machine.RunAll())
 		// The batch, its labels and the loss take less than one hidden layer's bias.
-		if up, down = count(bytesUp)-up, count(bytesDown)-down; up < 4*batch*features || up+down >= 4*width {
+		up, down = count(bytesUp)-up, count(bytesDown)-down
+		if up < 4*batch*features || up+down >= 4*width {
 			t.Errorf("a step copied %d bytes up and %d down", up, down)
 		}
 	})

@@ -56,7 +56,8 @@ func (x *Executable) CommSpans() iter.Seq[Span] {
 				if span.Start.Before(free) && free.Before(span.End) {
 					span.Start = free
 				}
-				if free = span.End; !yield(span) {
+				free = span.End
+				if !yield(span) {
 					return
 				}
 			}

@@ -50,7 +50,8 @@ func (ms *modules) request(kernel *codegen.Kernel, label string) *module {
 	ms.bySource[kernel.Source] = m
 	ms.unloaded = append(ms.unloaded, m)
 	ms.compiling.Go(func() (err error) {
-		if m.cubin, err = ms.compile(codegen.Unit(kernel.Source)); err != nil {
+		m.cubin, err = ms.compile(codegen.Unit(kernel.Source))
+		if err != nil {
 			return fmt.Errorf("%s: %w", label, err)
 		}
 		return nil

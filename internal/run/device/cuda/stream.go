@@ -95,7 +95,8 @@ type clock struct {
 const anchorLife = 5 * time.Second
 
 func (c *clock) open() (err error) {
-	if c.idle, err = native.NewStream(false); err == nil {
+	c.idle, err = native.NewStream(false)
+	if err == nil {
 		c.anchor, err = cu.MakeEvent(cu.DefaultEvent)
 	}
 	return err

@@ -67,11 +67,12 @@ func OpenGPU(localRank, localWorldSize int) (*GPU, error) {
 	}
 	g := &GPU{Ordinal: localRank}
 	if count == 1 && os.Getenv("CUDA_VISIBLE_DEVICES") != "" {
-		g.Ordinal = 0 // as when Slurm shows each rank only its own GPU
+		g.Ordinal = 0 // the launcher shows each rank only its own GPU
 	} else if localWorldSize > count {
 		return nil, fmt.Errorf("%d ranks on this host need a GPU each, but it has %d: start at most that many, or train on the CPU", localWorldSize, count)
 	}
-	if g.device, g.Arch, err = Describe(g.Ordinal); err != nil {
+	g.device, g.Arch, err = Describe(g.Ordinal)
+	if err != nil {
 		return nil, err
 	}
 	return g.Retain()
@@ -91,7 +92,8 @@ func (g *GPU) Retain() (*GPU, error) {
 // Describe returns a GPU's handle and compute capability.
 func Describe(ordinal int) (device cu.Device, arch int, err error) {
 	var major, minor int
-	if device, err = cu.GetDevice(ordinal); err == nil {
+	device, err = cu.GetDevice(ordinal)
+	if err == nil {
 		major, minor, err = device.ComputeCapability()
 	}
 	if err != nil {
