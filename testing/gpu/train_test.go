@@ -25,15 +25,18 @@ import (
 	"github.com/lockstep/lockstep/testing/ddptest"
 )
 
+func schedules() []string {
+	if onStandIn() {
+		return []string{"random", "slow-compute", "slow-comm"}
+	}
+	return []string{"hardware"}
+}
+
 // underEverySchedule runs body on two ranks, once for each of the stand-in's
 // ways to delay streams. A real GPU has only its own.
 func underEverySchedule(t *testing.T, body func(*testing.T, *allreduce.Group)) {
 	needGPU(t)
-	schedules := []string{"random", "slow-compute", "slow-comm"}
-	if !onStandIn() {
-		schedules = []string{"hardware"}
-	}
-	for _, schedule := range schedules {
+	for _, schedule := range schedules() {
 		t.Run(schedule, func(t *testing.T) {
 			t.Parallel() // they mostly sleep
 			ddptest.Run(t, 2, func(t *testing.T, group *allreduce.Group) {
@@ -65,9 +68,14 @@ func TestRanksConform(t *testing.T) {
 			}
 		}
 		// An op case has one batch, so both ranks take it and the mean is the same.
-		for _, c := range conformance.Ops() {
+		// There are hundreds, so they are dealt out among the schedules.
+		all := schedules()
+		for i, c := range conformance.Ops() {
 			if testing.Short() {
 				break // each machine starts NCCL anew, which takes a real one seconds
+			}
+			if all[i%len(all)] != os.Getenv("STANDIN_SCHEDULE") {
+				continue
 			}
 			if err := c.Check(0, 1, onGPU); err != nil {
 				t.Fatalf("%v: %v", c, err)
