@@ -86,7 +86,7 @@ func TestNewMachineRefusesBadInput(t *testing.T) {
 		"unknown sharding":      {with(ddp.WithSharding("halves")), "halves"},
 		"PowerSGD of rank 0":    {with(ddp.WithPowerSGD(0, 0)), "PowerSGD"},
 		"two compressions":      {with(ddp.WithPowerSGD(1, 0), ddp.WithCompression(ddp.Float16)), "PowerSGD"},
-		"a foreign solver":      {with(ddp.WithOptimizer(G.NewAdamSolver())), "optim"},
+		"a foreign solver":      {with(ddp.WithOptimizer(G.NewBarzilaiBorweinSolver())), "optim"},
 		"shards with no update": {with(ddp.WithSharding(ddp.ShardParams)), "WithOptimizer"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -69,10 +69,15 @@ func TestShardingChangesNoBit(t *testing.T) {
 			tr.ok(G.Let(tr.named("shared"), design{batch: 2, seed: 9}.build().named("shared").Value()))
 			return tr.train(3, 6)
 		}),
-		"Gorgonia's solver is refused": func(j *job) {
-			m := design{batch: 1}.build()
-			_, err := ddp.NewMachine(m.Graph, m.Params, ddp.WithLoss(m.Loss), ddp.WithSharding(ddp.ShardOptimizer), ddp.WithOptimizer(G.NewAdamSolver()))
-			j.wantError(err, "optim")
+		"Gorgonia's solver": func(j *job) {
+			train := func(sharding ddp.Sharding) tensors {
+				solver := G.NewAdamSolver(G.WithLearnRate(0.01))
+				return j.start(design{batch: 2}, ddp.WithOptimizer(solver), ddp.WithSharding(sharding)).with(solver).train(0, 4)
+			}
+			plain := train(ddp.ShardNone)
+			j.wantClose(plain, j.start(design{batch: 2}).with(G.NewAdamSolver(G.WithLearnRate(0.01))).train(0, 4), 1e-9)
+			j.wantSame(train(ddp.ShardOptimizer), plain)
+			j.wantSame(train(ddp.ShardParams), plain)
 		},
 	}
 	for world := 2; world <= 4; world++ {
@@ -159,8 +164,13 @@ func TestShardedCheckpointNeedsLittleMemory(t *testing.T) {
 // give the same bytes, and training on must follow one process that never stopped.
 func TestCheckpointsMoveBetweenWorldsAndModes(t *testing.T) {
 	dir := ddptest.TempDir(t)
+	// Each file has a folder to itself, since a save records that it comes after its neighbours.
 	path := func(name string, stage int) string {
-		return filepath.Join(dir, fmt.Sprint(name, stage, ".safetensors"))
+		folder := filepath.Join(dir, fmt.Sprint(name, stage))
+		if err := os.MkdirAll(folder, 0o755); err != nil {
+			t.Fatal(err)
+		}
+		return filepath.Join(folder, "run.safetensors")
 	}
 	savers := []string{"params, limit 1", "optimizer", "own optimizer", "replicated"}
 	for stage, world := range []int{3, 2, 4, 1} {
