@@ -9224,52 +9224,76 @@ TEXT ·plainUpdateNEONFloat32(SB), NOSPLIT, $0-113
 	MOVD n+32(FP), R3
 	LSL $2, R3, R3
 	MOVD ZR, R4
-	ADD $-32, R3, R5
+	ADD $-64, R3, R5
 	CMP R5, R4
 	BGT rest2
 
 loop3:
 	ADD R4, R0, R6
 	WORD $0xad4014c4 // ldp q4, q5, [x6, #0]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
 	ADD R4, R1, R6
-	WORD $0xad401cc6 // ldp q6, q7, [x6, #0]
-	WORD $0x4e20d408 // fadd v8.4s, v0.4s, v0.4s
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x6e28dce7 // fmul v7.4s, v7.4s, v8.4s
-	WORD $0x3dc014e8 // ldr q8, [x7, #80]
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x6e28dce7 // fmul v7.4s, v7.4s, v8.4s
-	WORD $0x4e21d428 // fadd v8.4s, v1.4s, v1.4s
-	WORD $0x4e26d4c6 // fadd v6.4s, v6.4s, v6.4s
-	WORD $0x4e27d4e7 // fadd v7.4s, v7.4s, v7.4s
-	WORD $0x4e28cc86 // fmla v6.4s, v4.4s, v8.4s
-	WORD $0x4e28cca7 // fmla v7.4s, v5.4s, v8.4s
-	WORD $0x3dc014e8 // ldr q8, [x7, #80]
-	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
-	WORD $0x6e28dce7 // fmul v7.4s, v7.4s, v8.4s
-	WORD $0x4e22d448 // fadd v8.4s, v2.4s, v2.4s
-	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
-	WORD $0x6e28dca5 // fmul v5.4s, v5.4s, v8.4s
-	WORD $0x3dc014e8 // ldr q8, [x7, #80]
-	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
-	WORD $0x6e28dca5 // fmul v5.4s, v5.4s, v8.4s
-	WORD $0x4e23d468 // fadd v8.4s, v3.4s, v3.4s
+	WORD $0xad4024c8 // ldp q8, q9, [x6, #0]
+	WORD $0xad412cca // ldp q10, q11, [x6, #32]
+	WORD $0x4e20d40c // fadd v12.4s, v0.4s, v0.4s
+	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
+	WORD $0x6e2cdd29 // fmul v9.4s, v9.4s, v12.4s
+	WORD $0x6e2cdd4a // fmul v10.4s, v10.4s, v12.4s
+	WORD $0x6e2cdd6b // fmul v11.4s, v11.4s, v12.4s
+	WORD $0x3dc014ec // ldr q12, [x7, #80]
+	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
+	WORD $0x6e2cdd29 // fmul v9.4s, v9.4s, v12.4s
+	WORD $0x6e2cdd4a // fmul v10.4s, v10.4s, v12.4s
+	WORD $0x6e2cdd6b // fmul v11.4s, v11.4s, v12.4s
+	WORD $0x4e21d42c // fadd v12.4s, v1.4s, v1.4s
+	WORD $0x4e28d508 // fadd v8.4s, v8.4s, v8.4s
+	WORD $0x4e29d529 // fadd v9.4s, v9.4s, v9.4s
+	WORD $0x4e2ad54a // fadd v10.4s, v10.4s, v10.4s
+	WORD $0x4e2bd56b // fadd v11.4s, v11.4s, v11.4s
+	WORD $0x4e2ccc88 // fmla v8.4s, v4.4s, v12.4s
+	WORD $0x4e2ccca9 // fmla v9.4s, v5.4s, v12.4s
+	WORD $0x4e2cccca // fmla v10.4s, v6.4s, v12.4s
+	WORD $0x4e2ccceb // fmla v11.4s, v7.4s, v12.4s
+	WORD $0x3dc014ec // ldr q12, [x7, #80]
+	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
+	WORD $0x6e2cdd29 // fmul v9.4s, v9.4s, v12.4s
+	WORD $0x6e2cdd4a // fmul v10.4s, v10.4s, v12.4s
+	WORD $0x6e2cdd6b // fmul v11.4s, v11.4s, v12.4s
+	WORD $0x4e22d44c // fadd v12.4s, v2.4s, v2.4s
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
+	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
+	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
+	WORD $0x3dc014ec // ldr q12, [x7, #80]
+	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
+	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
+	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
+	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
+	WORD $0x4e23d46c // fadd v12.4s, v3.4s, v3.4s
 	WORD $0x4e24d484 // fadd v4.4s, v4.4s, v4.4s
 	WORD $0x4e25d4a5 // fadd v5.4s, v5.4s, v5.4s
-	WORD $0x4ea8ccc4 // fmls v4.4s, v6.4s, v8.4s
-	WORD $0x4ea8cce5 // fmls v5.4s, v7.4s, v8.4s
-	WORD $0x3dc014e6 // ldr q6, [x7, #80]
-	WORD $0x6e26dc84 // fmul v4.4s, v4.4s, v6.4s
-	WORD $0x6e26dca5 // fmul v5.4s, v5.4s, v6.4s
+	WORD $0x4e26d4c6 // fadd v6.4s, v6.4s, v6.4s
+	WORD $0x4e27d4e7 // fadd v7.4s, v7.4s, v7.4s
+	WORD $0x4eaccd04 // fmls v4.4s, v8.4s, v12.4s
+	WORD $0x4eaccd25 // fmls v5.4s, v9.4s, v12.4s
+	WORD $0x4eaccd46 // fmls v6.4s, v10.4s, v12.4s
+	WORD $0x4eaccd67 // fmls v7.4s, v11.4s, v12.4s
+	WORD $0x3dc014e8 // ldr q8, [x7, #80]
+	WORD $0x6e28dc84 // fmul v4.4s, v4.4s, v8.4s
+	WORD $0x6e28dca5 // fmul v5.4s, v5.4s, v8.4s
+	WORD $0x6e28dcc6 // fmul v6.4s, v6.4s, v8.4s
+	WORD $0x6e28dce7 // fmul v7.4s, v7.4s, v8.4s
 	ADD R4, R0, R6
 	WORD $0xad0014c4 // stp q4, q5, [x6, #0]
+	WORD $0xad011cc6 // stp q6, q7, [x6, #32]
 	CBZ R2, skip4
 	WORD $0x3dc004e4 // ldr q4, [x7, #16]
 	ADD R4, R1, R6
 	WORD $0xad0010c4 // stp q4, q4, [x6, #0]
+	WORD $0xad0110c4 // stp q4, q4, [x6, #32]
 
 skip4:
-	ADD $32, R4, R4
+	ADD $64, R4, R4
 	CMP R5, R4
 	BLE loop3
 
@@ -9320,22 +9344,22 @@ rest5:
 	WORD $0x3dc000a4 // ldr q4, [x5, #0]
 	ADD R4, R0, R5
 	WORD $0xbd4000a4 // ldr s4, [x5, #0]
-	TBZ $3, R3, part115
+	TBZ $3, R3, part143
 	WORD $0xfd4000a4 // ldr d4, [x5, #0]
-	TBZ $2, R3, part115
+	TBZ $2, R3, part143
 	ADD $8, R5, R5
 	WORD $0x4d4080a4 // ld1 {v4.s}[2], [x5]
 
-part115:
+part143:
 	ADD R4, R1, R5
 	WORD $0xbd4000a5 // ldr s5, [x5, #0]
-	TBZ $3, R3, part123
+	TBZ $3, R3, part151
 	WORD $0xfd4000a5 // ldr d5, [x5, #0]
-	TBZ $2, R3, part123
+	TBZ $2, R3, part151
 	ADD $8, R5, R5
 	WORD $0x4d4080a5 // ld1 {v5.s}[2], [x5]
 
-part123:
+part151:
 	WORD $0x4e25d4a5 // fadd v5.4s, v5.4s, v5.4s
 	WORD $0x6e25dc00 // fmul v0.4s, v0.4s, v5.4s
 	WORD $0x3dc014e5 // ldr q5, [x7, #80]
@@ -9356,24 +9380,24 @@ part123:
 	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
 	ADD R4, R0, R0
 	WORD $0xbd000000 // str s0, [x0, #0]
-	TBZ $3, R3, part151
+	TBZ $3, R3, part179
 	WORD $0xfd000000 // str d0, [x0, #0]
-	TBZ $2, R3, part151
+	TBZ $2, R3, part179
 	ADD $8, R0, R0
 	WORD $0x4d008000 // st1 {v0.s}[2], [x0]
 
-part151:
+part179:
 	CBZ R2, skip8
 	WORD $0x3dc004e0 // ldr q0, [x7, #16]
 	ADD R4, R1, R0
 	WORD $0xbd000000 // str s0, [x0, #0]
-	TBZ $3, R3, part161
+	TBZ $3, R3, part189
 	WORD $0xfd000000 // str d0, [x0, #0]
-	TBZ $2, R3, part161
+	TBZ $2, R3, part189
 	ADD $8, R0, R0
 	WORD $0x4d008000 // st1 {v0.s}[2], [x0]
 
-part161:
+part189:
 
 skip8:
 
@@ -9405,64 +9429,96 @@ TEXT ·momentumUpdateNEONFloat32(SB), NOSPLIT, $0-113
 	MOVD n+32(FP), R4
 	LSL $2, R4, R4
 	MOVD ZR, R5
-	ADD $-32, R4, R6
+	ADD $-64, R4, R6
 	CMP R6, R5
 	BGT rest2
 
 loop3:
 	ADD R5, R0, R7
 	WORD $0xad4018e5 // ldp q5, q6, [x7, #0]
+	WORD $0xad4120e7 // ldp q7, q8, [x7, #32]
 	ADD R5, R1, R7
-	WORD $0xad4020e7 // ldp q7, q8, [x7, #0]
-	WORD $0x4e20d409 // fadd v9.4s, v0.4s, v0.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
-	WORD $0x3dc01509 // ldr q9, [x8, #80]
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
-	WORD $0x4e21d429 // fadd v9.4s, v1.4s, v1.4s
-	WORD $0x4e27d4e7 // fadd v7.4s, v7.4s, v7.4s
-	WORD $0x4e28d508 // fadd v8.4s, v8.4s, v8.4s
-	WORD $0x4e29cca7 // fmla v7.4s, v5.4s, v9.4s
-	WORD $0x4e29ccc8 // fmla v8.4s, v6.4s, v9.4s
-	WORD $0x3dc01509 // ldr q9, [x8, #80]
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
-	ADD R5, R2, R7
 	WORD $0xad4028e9 // ldp q9, q10, [x7, #0]
-	WORD $0x4e24d48b // fadd v11.4s, v4.4s, v4.4s
-	WORD $0x4e27d4e7 // fadd v7.4s, v7.4s, v7.4s
-	WORD $0x4e28d508 // fadd v8.4s, v8.4s, v8.4s
-	WORD $0x4e2bcd27 // fmla v7.4s, v9.4s, v11.4s
-	WORD $0x4e2bcd48 // fmla v8.4s, v10.4s, v11.4s
-	WORD $0x3dc01509 // ldr q9, [x8, #80]
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
+	WORD $0xad4130eb // ldp q11, q12, [x7, #32]
+	WORD $0x4e20d40d // fadd v13.4s, v0.4s, v0.4s
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
+	WORD $0x3dc0150d // ldr q13, [x8, #80]
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
+	WORD $0x4e21d42d // fadd v13.4s, v1.4s, v1.4s
+	WORD $0x4e29d529 // fadd v9.4s, v9.4s, v9.4s
+	WORD $0x4e2ad54a // fadd v10.4s, v10.4s, v10.4s
+	WORD $0x4e2bd56b // fadd v11.4s, v11.4s, v11.4s
+	WORD $0x4e2cd58c // fadd v12.4s, v12.4s, v12.4s
+	WORD $0x4e2dcca9 // fmla v9.4s, v5.4s, v13.4s
+	WORD $0x4e2dccca // fmla v10.4s, v6.4s, v13.4s
+	WORD $0x4e2dcceb // fmla v11.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd0c // fmla v12.4s, v8.4s, v13.4s
+	WORD $0x3dc0150d // ldr q13, [x8, #80]
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
 	ADD R5, R2, R7
-	WORD $0xad0020e7 // stp q7, q8, [x7, #0]
-	WORD $0x4e22d449 // fadd v9.4s, v2.4s, v2.4s
-	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
-	WORD $0x3dc01509 // ldr q9, [x8, #80]
-	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
-	WORD $0x4e23d469 // fadd v9.4s, v3.4s, v3.4s
+	WORD $0xad4038ed // ldp q13, q14, [x7, #0]
+	WORD $0xad4140ef // ldp q15, q16, [x7, #32]
+	WORD $0x4e24d491 // fadd v17.4s, v4.4s, v4.4s
+	WORD $0x4e29d529 // fadd v9.4s, v9.4s, v9.4s
+	WORD $0x4e2ad54a // fadd v10.4s, v10.4s, v10.4s
+	WORD $0x4e2bd56b // fadd v11.4s, v11.4s, v11.4s
+	WORD $0x4e2cd58c // fadd v12.4s, v12.4s, v12.4s
+	WORD $0x4e31cda9 // fmla v9.4s, v13.4s, v17.4s
+	WORD $0x4e31cdca // fmla v10.4s, v14.4s, v17.4s
+	WORD $0x4e31cdeb // fmla v11.4s, v15.4s, v17.4s
+	WORD $0x4e31ce0c // fmla v12.4s, v16.4s, v17.4s
+	WORD $0x3dc0150d // ldr q13, [x8, #80]
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
+	ADD R5, R2, R7
+	WORD $0xad0028e9 // stp q9, q10, [x7, #0]
+	WORD $0xad0130eb // stp q11, q12, [x7, #32]
+	WORD $0x4e22d44d // fadd v13.4s, v2.4s, v2.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
+	WORD $0x3dc0150d // ldr q13, [x8, #80]
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
+	WORD $0x4e23d46d // fadd v13.4s, v3.4s, v3.4s
 	WORD $0x4e25d4a5 // fadd v5.4s, v5.4s, v5.4s
 	WORD $0x4e26d4c6 // fadd v6.4s, v6.4s, v6.4s
-	WORD $0x4ea9cce5 // fmls v5.4s, v7.4s, v9.4s
-	WORD $0x4ea9cd06 // fmls v6.4s, v8.4s, v9.4s
-	WORD $0x3dc01507 // ldr q7, [x8, #80]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0x6e27dcc6 // fmul v6.4s, v6.4s, v7.4s
+	WORD $0x4e27d4e7 // fadd v7.4s, v7.4s, v7.4s
+	WORD $0x4e28d508 // fadd v8.4s, v8.4s, v8.4s
+	WORD $0x4eadcd25 // fmls v5.4s, v9.4s, v13.4s
+	WORD $0x4eadcd46 // fmls v6.4s, v10.4s, v13.4s
+	WORD $0x4eadcd67 // fmls v7.4s, v11.4s, v13.4s
+	WORD $0x4eadcd88 // fmls v8.4s, v12.4s, v13.4s
+	WORD $0x3dc01509 // ldr q9, [x8, #80]
+	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
+	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
+	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
+	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
 	ADD R5, R0, R7
 	WORD $0xad0018e5 // stp q5, q6, [x7, #0]
+	WORD $0xad0120e7 // stp q7, q8, [x7, #32]
 	CBZ R3, skip4
 	WORD $0x3dc00505 // ldr q5, [x8, #16]
 	ADD R5, R1, R7
 	WORD $0xad0014e5 // stp q5, q5, [x7, #0]
+	WORD $0xad0114e5 // stp q5, q5, [x7, #32]
 
 skip4:
-	ADD $32, R5, R5
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop3
 
@@ -9520,22 +9576,22 @@ rest5:
 	WORD $0x3dc000c5 // ldr q5, [x6, #0]
 	ADD R5, R0, R6
 	WORD $0xbd4000c5 // ldr s5, [x6, #0]
-	TBZ $3, R4, part141
+	TBZ $3, R4, part179
 	WORD $0xfd4000c5 // ldr d5, [x6, #0]
-	TBZ $2, R4, part141
+	TBZ $2, R4, part179
 	ADD $8, R6, R6
 	WORD $0x4d4080c5 // ld1 {v5.s}[2], [x6]
 
-part141:
+part179:
 	ADD R5, R1, R6
 	WORD $0xbd4000c6 // ldr s6, [x6, #0]
-	TBZ $3, R4, part149
+	TBZ $3, R4, part187
 	WORD $0xfd4000c6 // ldr d6, [x6, #0]
-	TBZ $2, R4, part149
+	TBZ $2, R4, part187
 	ADD $8, R6, R6
 	WORD $0x4d4080c6 // ld1 {v6.s}[2], [x6]
 
-part149:
+part187:
 	WORD $0x4e26d4c6 // fadd v6.4s, v6.4s, v6.4s
 	WORD $0x6e26dc00 // fmul v0.4s, v0.4s, v6.4s
 	WORD $0x3dc01506 // ldr q6, [x8, #80]
@@ -9547,13 +9603,13 @@ part149:
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	ADD R5, R2, R6
 	WORD $0xbd4000c1 // ldr s1, [x6, #0]
-	TBZ $3, R4, part167
+	TBZ $3, R4, part205
 	WORD $0xfd4000c1 // ldr d1, [x6, #0]
-	TBZ $2, R4, part167
+	TBZ $2, R4, part205
 	ADD $8, R6, R6
 	WORD $0x4d4080c1 // ld1 {v1.s}[2], [x6]
 
-part167:
+part205:
 	WORD $0x4e24d484 // fadd v4.4s, v4.4s, v4.4s
 	WORD $0x4e20d400 // fadd v0.4s, v0.4s, v0.4s
 	WORD $0x4e24cc20 // fmla v0.4s, v1.4s, v4.4s
@@ -9561,13 +9617,13 @@ part167:
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	ADD R5, R2, R2
 	WORD $0xbd000040 // str s0, [x2, #0]
-	TBZ $3, R4, part181
+	TBZ $3, R4, part219
 	WORD $0xfd000040 // str d0, [x2, #0]
-	TBZ $2, R4, part181
+	TBZ $2, R4, part219
 	ADD $8, R2, R2
 	WORD $0x4d008040 // st1 {v0.s}[2], [x2]
 
-part181:
+part219:
 	WORD $0x4e22d441 // fadd v1.4s, v2.4s, v2.4s
 	WORD $0x6e21dca1 // fmul v1.4s, v5.4s, v1.4s
 	WORD $0x3dc01502 // ldr q2, [x8, #80]
@@ -9579,24 +9635,24 @@ part181:
 	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
 	ADD R5, R0, R0
 	WORD $0xbd000000 // str s0, [x0, #0]
-	TBZ $3, R4, part199
+	TBZ $3, R4, part237
 	WORD $0xfd000000 // str d0, [x0, #0]
-	TBZ $2, R4, part199
+	TBZ $2, R4, part237
 	ADD $8, R0, R0
 	WORD $0x4d008000 // st1 {v0.s}[2], [x0]
 
-part199:
+part237:
 	CBZ R3, skip8
 	WORD $0x3dc00500 // ldr q0, [x8, #16]
 	ADD R5, R1, R0
 	WORD $0xbd000000 // str s0, [x0, #0]
-	TBZ $3, R4, part209
+	TBZ $3, R4, part247
 	WORD $0xfd000000 // str d0, [x0, #0]
-	TBZ $2, R4, part209
+	TBZ $2, R4, part247
 	ADD $8, R0, R0
 	WORD $0x4d008000 // st1 {v0.s}[2], [x0]
 
-part209:
+part247:
 
 skip8:
 
@@ -9628,72 +9684,110 @@ TEXT ·nesterovUpdateNEONFloat32(SB), NOSPLIT, $0-113
 	MOVD n+32(FP), R4
 	LSL $2, R4, R4
 	MOVD ZR, R5
-	ADD $-32, R4, R6
+	ADD $-64, R4, R6
 	CMP R6, R5
 	BGT rest2
 
 loop3:
 	ADD R5, R0, R7
 	WORD $0xad4018e5 // ldp q5, q6, [x7, #0]
+	WORD $0xad4120e7 // ldp q7, q8, [x7, #32]
 	ADD R5, R1, R7
-	WORD $0xad4020e7 // ldp q7, q8, [x7, #0]
-	WORD $0x4e20d409 // fadd v9.4s, v0.4s, v0.4s
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
-	WORD $0x3dc01509 // ldr q9, [x8, #80]
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
-	WORD $0x4e21d429 // fadd v9.4s, v1.4s, v1.4s
-	WORD $0x4e27d4e7 // fadd v7.4s, v7.4s, v7.4s
-	WORD $0x4e28d508 // fadd v8.4s, v8.4s, v8.4s
-	WORD $0x4e29cca7 // fmla v7.4s, v5.4s, v9.4s
-	WORD $0x4e29ccc8 // fmla v8.4s, v6.4s, v9.4s
-	WORD $0x3dc01509 // ldr q9, [x8, #80]
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
-	ADD R5, R2, R7
 	WORD $0xad4028e9 // ldp q9, q10, [x7, #0]
-	WORD $0x4e24d48b // fadd v11.4s, v4.4s, v4.4s
-	WORD $0x4e27d4ec // fadd v12.4s, v7.4s, v7.4s
-	WORD $0x4e28d50d // fadd v13.4s, v8.4s, v8.4s
-	WORD $0x4e2bcd2c // fmla v12.4s, v9.4s, v11.4s
-	WORD $0x4e2bcd4d // fmla v13.4s, v10.4s, v11.4s
-	WORD $0x3dc01509 // ldr q9, [x8, #80]
-	WORD $0x6e29dd8a // fmul v10.4s, v12.4s, v9.4s
-	WORD $0x6e29dda9 // fmul v9.4s, v13.4s, v9.4s
+	WORD $0xad4130eb // ldp q11, q12, [x7, #32]
+	WORD $0x4e20d40d // fadd v13.4s, v0.4s, v0.4s
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
+	WORD $0x3dc0150d // ldr q13, [x8, #80]
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
+	WORD $0x4e21d42d // fadd v13.4s, v1.4s, v1.4s
+	WORD $0x4e29d529 // fadd v9.4s, v9.4s, v9.4s
+	WORD $0x4e2ad54a // fadd v10.4s, v10.4s, v10.4s
+	WORD $0x4e2bd56b // fadd v11.4s, v11.4s, v11.4s
+	WORD $0x4e2cd58c // fadd v12.4s, v12.4s, v12.4s
+	WORD $0x4e2dcca9 // fmla v9.4s, v5.4s, v13.4s
+	WORD $0x4e2dccca // fmla v10.4s, v6.4s, v13.4s
+	WORD $0x4e2dcceb // fmla v11.4s, v7.4s, v13.4s
+	WORD $0x4e2dcd0c // fmla v12.4s, v8.4s, v13.4s
+	WORD $0x3dc0150d // ldr q13, [x8, #80]
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
 	ADD R5, R2, R7
-	WORD $0xad0024ea // stp q10, q9, [x7, #0]
-	WORD $0x4e24d48b // fadd v11.4s, v4.4s, v4.4s
-	WORD $0x4e27d4e7 // fadd v7.4s, v7.4s, v7.4s
-	WORD $0x4e28d508 // fadd v8.4s, v8.4s, v8.4s
-	WORD $0x4e2bcd47 // fmla v7.4s, v10.4s, v11.4s
-	WORD $0x4e2bcd28 // fmla v8.4s, v9.4s, v11.4s
-	WORD $0x3dc01509 // ldr q9, [x8, #80]
-	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
-	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
-	WORD $0x4e22d449 // fadd v9.4s, v2.4s, v2.4s
-	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
-	WORD $0x3dc01509 // ldr q9, [x8, #80]
-	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
-	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
-	WORD $0x4e23d469 // fadd v9.4s, v3.4s, v3.4s
+	WORD $0xad4038ed // ldp q13, q14, [x7, #0]
+	WORD $0xad4140ef // ldp q15, q16, [x7, #32]
+	WORD $0x4e24d491 // fadd v17.4s, v4.4s, v4.4s
+	WORD $0x4e29d532 // fadd v18.4s, v9.4s, v9.4s
+	WORD $0x4e2ad553 // fadd v19.4s, v10.4s, v10.4s
+	WORD $0x4e2bd574 // fadd v20.4s, v11.4s, v11.4s
+	WORD $0x4e2cd595 // fadd v21.4s, v12.4s, v12.4s
+	WORD $0x4e31cdb2 // fmla v18.4s, v13.4s, v17.4s
+	WORD $0x4e31cdd3 // fmla v19.4s, v14.4s, v17.4s
+	WORD $0x4e31cdf4 // fmla v20.4s, v15.4s, v17.4s
+	WORD $0x4e31ce15 // fmla v21.4s, v16.4s, v17.4s
+	WORD $0x3dc0150d // ldr q13, [x8, #80]
+	WORD $0x6e2dde4e // fmul v14.4s, v18.4s, v13.4s
+	WORD $0x6e2dde6f // fmul v15.4s, v19.4s, v13.4s
+	WORD $0x6e2dde90 // fmul v16.4s, v20.4s, v13.4s
+	WORD $0x6e2ddead // fmul v13.4s, v21.4s, v13.4s
+	ADD R5, R2, R7
+	WORD $0xad003cee // stp q14, q15, [x7, #0]
+	WORD $0xad0134f0 // stp q16, q13, [x7, #32]
+	WORD $0x4e24d491 // fadd v17.4s, v4.4s, v4.4s
+	WORD $0x4e29d529 // fadd v9.4s, v9.4s, v9.4s
+	WORD $0x4e2ad54a // fadd v10.4s, v10.4s, v10.4s
+	WORD $0x4e2bd56b // fadd v11.4s, v11.4s, v11.4s
+	WORD $0x4e2cd58c // fadd v12.4s, v12.4s, v12.4s
+	WORD $0x4e31cdc9 // fmla v9.4s, v14.4s, v17.4s
+	WORD $0x4e31cdea // fmla v10.4s, v15.4s, v17.4s
+	WORD $0x4e31ce0b // fmla v11.4s, v16.4s, v17.4s
+	WORD $0x4e31cdac // fmla v12.4s, v13.4s, v17.4s
+	WORD $0x3dc0150d // ldr q13, [x8, #80]
+	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
+	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
+	WORD $0x4e22d44d // fadd v13.4s, v2.4s, v2.4s
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
+	WORD $0x3dc0150d // ldr q13, [x8, #80]
+	WORD $0x6e2ddca5 // fmul v5.4s, v5.4s, v13.4s
+	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
+	WORD $0x6e2ddce7 // fmul v7.4s, v7.4s, v13.4s
+	WORD $0x6e2ddd08 // fmul v8.4s, v8.4s, v13.4s
+	WORD $0x4e23d46d // fadd v13.4s, v3.4s, v3.4s
 	WORD $0x4e25d4a5 // fadd v5.4s, v5.4s, v5.4s
 	WORD $0x4e26d4c6 // fadd v6.4s, v6.4s, v6.4s
-	WORD $0x4ea9cce5 // fmls v5.4s, v7.4s, v9.4s
-	WORD $0x4ea9cd06 // fmls v6.4s, v8.4s, v9.4s
-	WORD $0x3dc01507 // ldr q7, [x8, #80]
-	WORD $0x6e27dca5 // fmul v5.4s, v5.4s, v7.4s
-	WORD $0x6e27dcc6 // fmul v6.4s, v6.4s, v7.4s
+	WORD $0x4e27d4e7 // fadd v7.4s, v7.4s, v7.4s
+	WORD $0x4e28d508 // fadd v8.4s, v8.4s, v8.4s
+	WORD $0x4eadcd25 // fmls v5.4s, v9.4s, v13.4s
+	WORD $0x4eadcd46 // fmls v6.4s, v10.4s, v13.4s
+	WORD $0x4eadcd67 // fmls v7.4s, v11.4s, v13.4s
+	WORD $0x4eadcd88 // fmls v8.4s, v12.4s, v13.4s
+	WORD $0x3dc01509 // ldr q9, [x8, #80]
+	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
+	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
+	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
+	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
 	ADD R5, R0, R7
 	WORD $0xad0018e5 // stp q5, q6, [x7, #0]
+	WORD $0xad0120e7 // stp q7, q8, [x7, #32]
 	CBZ R3, skip4
 	WORD $0x3dc00505 // ldr q5, [x8, #16]
 	ADD R5, R1, R7
 	WORD $0xad0014e5 // stp q5, q5, [x7, #0]
+	WORD $0xad0114e5 // stp q5, q5, [x7, #32]
 
 skip4:
-	ADD $32, R5, R5
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop3
 
@@ -9756,22 +9850,22 @@ rest5:
 	WORD $0x3dc000c5 // ldr q5, [x6, #0]
 	ADD R5, R0, R6
 	WORD $0xbd4000c5 // ldr s5, [x6, #0]
-	TBZ $3, R4, part157
+	TBZ $3, R4, part203
 	WORD $0xfd4000c5 // ldr d5, [x6, #0]
-	TBZ $2, R4, part157
+	TBZ $2, R4, part203
 	ADD $8, R6, R6
 	WORD $0x4d4080c5 // ld1 {v5.s}[2], [x6]
 
-part157:
+part203:
 	ADD R5, R1, R6
 	WORD $0xbd4000c6 // ldr s6, [x6, #0]
-	TBZ $3, R4, part165
+	TBZ $3, R4, part211
 	WORD $0xfd4000c6 // ldr d6, [x6, #0]
-	TBZ $2, R4, part165
+	TBZ $2, R4, part211
 	ADD $8, R6, R6
 	WORD $0x4d4080c6 // ld1 {v6.s}[2], [x6]
 
-part165:
+part211:
 	WORD $0x4e26d4c6 // fadd v6.4s, v6.4s, v6.4s
 	WORD $0x6e26dc00 // fmul v0.4s, v0.4s, v6.4s
 	WORD $0x3dc01506 // ldr q6, [x8, #80]
@@ -9783,13 +9877,13 @@ part165:
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	ADD R5, R2, R6
 	WORD $0xbd4000c1 // ldr s1, [x6, #0]
-	TBZ $3, R4, part183
+	TBZ $3, R4, part229
 	WORD $0xfd4000c1 // ldr d1, [x6, #0]
-	TBZ $2, R4, part183
+	TBZ $2, R4, part229
 	ADD $8, R6, R6
 	WORD $0x4d4080c1 // ld1 {v1.s}[2], [x6]
 
-part183:
+part229:
 	WORD $0x4e24d486 // fadd v6.4s, v4.4s, v4.4s
 	WORD $0x4e20d407 // fadd v7.4s, v0.4s, v0.4s
 	WORD $0x4e26cc27 // fmla v7.4s, v1.4s, v6.4s
@@ -9797,13 +9891,13 @@ part183:
 	WORD $0x6e21dce1 // fmul v1.4s, v7.4s, v1.4s
 	ADD R5, R2, R2
 	WORD $0xbd000041 // str s1, [x2, #0]
-	TBZ $3, R4, part197
+	TBZ $3, R4, part243
 	WORD $0xfd000041 // str d1, [x2, #0]
-	TBZ $2, R4, part197
+	TBZ $2, R4, part243
 	ADD $8, R2, R2
 	WORD $0x4d008041 // st1 {v1.s}[2], [x2]
 
-part197:
+part243:
 	WORD $0x4e24d484 // fadd v4.4s, v4.4s, v4.4s
 	WORD $0x4e20d400 // fadd v0.4s, v0.4s, v0.4s
 	WORD $0x4e24cc20 // fmla v0.4s, v1.4s, v4.4s
@@ -9820,24 +9914,24 @@ part197:
 	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
 	ADD R5, R0, R0
 	WORD $0xbd000000 // str s0, [x0, #0]
-	TBZ $3, R4, part221
+	TBZ $3, R4, part267
 	WORD $0xfd000000 // str d0, [x0, #0]
-	TBZ $2, R4, part221
+	TBZ $2, R4, part267
 	ADD $8, R0, R0
 	WORD $0x4d008000 // st1 {v0.s}[2], [x0]
 
-part221:
+part267:
 	CBZ R3, skip8
 	WORD $0x3dc00500 // ldr q0, [x8, #16]
 	ADD R5, R1, R0
 	WORD $0xbd000000 // str s0, [x0, #0]
-	TBZ $3, R4, part231
+	TBZ $3, R4, part277
 	WORD $0xfd000000 // str d0, [x0, #0]
-	TBZ $2, R4, part231
+	TBZ $2, R4, part277
 	ADD $8, R0, R0
 	WORD $0x4d008000 // st1 {v0.s}[2], [x0]
 
-part231:
+part277:
 
 skip8:
 
@@ -9882,103 +9976,165 @@ TEXT ·adamUpdateNEONFloat32(SB), NOSPLIT, $0-113
 	MOVD n+32(FP), R5
 	LSL $2, R5, R5
 	MOVD ZR, R6
-	ADD $-32, R5, R7
+	ADD $-64, R5, R7
 	CMP R7, R6
 	BGT rest2
 
 loop3:
 	ADD R6, R0, R8
 	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
 	ADD R6, R1, R8
-	WORD $0xad40310b // ldp q11, q12, [x8, #0]
-	WORD $0x4e20d40d // fadd v13.4s, v0.4s, v0.4s
-	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
-	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
-	WORD $0x3dc0152d // ldr q13, [x9, #80]
-	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
-	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
-	WORD $0x4e21d42d // fadd v13.4s, v1.4s, v1.4s
-	WORD $0x4e2bd56b // fadd v11.4s, v11.4s, v11.4s
-	WORD $0x4e2cd58c // fadd v12.4s, v12.4s, v12.4s
-	WORD $0x4e2dcd2b // fmla v11.4s, v9.4s, v13.4s
-	WORD $0x4e2dcd4c // fmla v12.4s, v10.4s, v13.4s
-	WORD $0x3dc0152d // ldr q13, [x9, #80]
-	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
-	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
-	ADD R6, R2, R8
 	WORD $0xad40390d // ldp q13, q14, [x8, #0]
-	WORD $0x4eadd56f // fsub v15.4s, v11.4s, v13.4s
-	WORD $0x4eaed590 // fsub v16.4s, v12.4s, v14.4s
-	WORD $0x4e24d491 // fadd v17.4s, v4.4s, v4.4s
-	WORD $0x4e2dd5ad // fadd v13.4s, v13.4s, v13.4s
-	WORD $0x4e2ed5ce // fadd v14.4s, v14.4s, v14.4s
-	WORD $0x4e31cded // fmla v13.4s, v15.4s, v17.4s
-	WORD $0x4e31ce0e // fmla v14.4s, v16.4s, v17.4s
-	WORD $0x3dc0152f // ldr q15, [x9, #80]
-	WORD $0x6e2fddad // fmul v13.4s, v13.4s, v15.4s
-	WORD $0x6e2fddce // fmul v14.4s, v14.4s, v15.4s
-	ADD R6, R3, R8
-	WORD $0xad40410f // ldp q15, q16, [x8, #0]
-	WORD $0x4e25d4b1 // fadd v17.4s, v5.4s, v5.4s
+	WORD $0xad41410f // ldp q15, q16, [x8, #32]
+	WORD $0x4e20d411 // fadd v17.4s, v0.4s, v0.4s
+	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
+	WORD $0x6e31ddce // fmul v14.4s, v14.4s, v17.4s
 	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
 	WORD $0x6e31de10 // fmul v16.4s, v16.4s, v17.4s
 	WORD $0x3dc01531 // ldr q17, [x9, #80]
+	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
+	WORD $0x6e31ddce // fmul v14.4s, v14.4s, v17.4s
 	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
 	WORD $0x6e31de10 // fmul v16.4s, v16.4s, v17.4s
-	WORD $0x4e26d4d1 // fadd v17.4s, v6.4s, v6.4s
-	WORD $0x6e31dd72 // fmul v18.4s, v11.4s, v17.4s
-	WORD $0x6e31dd91 // fmul v17.4s, v12.4s, v17.4s
-	WORD $0x3dc01533 // ldr q19, [x9, #80]
-	WORD $0x6e33de52 // fmul v18.4s, v18.4s, v19.4s
-	WORD $0x6e33de31 // fmul v17.4s, v17.4s, v19.4s
-	WORD $0x4e2bd56b // fadd v11.4s, v11.4s, v11.4s
-	WORD $0x4e2cd58c // fadd v12.4s, v12.4s, v12.4s
+	WORD $0x4e21d431 // fadd v17.4s, v1.4s, v1.4s
+	WORD $0x4e2dd5ad // fadd v13.4s, v13.4s, v13.4s
+	WORD $0x4e2ed5ce // fadd v14.4s, v14.4s, v14.4s
 	WORD $0x4e2fd5ef // fadd v15.4s, v15.4s, v15.4s
 	WORD $0x4e30d610 // fadd v16.4s, v16.4s, v16.4s
-	WORD $0x4e2bce4f // fmla v15.4s, v18.4s, v11.4s
-	WORD $0x4e2cce30 // fmla v16.4s, v17.4s, v12.4s
-	WORD $0x3dc0152b // ldr q11, [x9, #80]
-	WORD $0x6e2bddec // fmul v12.4s, v15.4s, v11.4s
-	WORD $0x6e2bde0b // fmul v11.4s, v16.4s, v11.4s
+	WORD $0x4e31cd2d // fmla v13.4s, v9.4s, v17.4s
+	WORD $0x4e31cd4e // fmla v14.4s, v10.4s, v17.4s
+	WORD $0x4e31cd6f // fmla v15.4s, v11.4s, v17.4s
+	WORD $0x4e31cd90 // fmla v16.4s, v12.4s, v17.4s
+	WORD $0x3dc01531 // ldr q17, [x9, #80]
+	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
+	WORD $0x6e31ddce // fmul v14.4s, v14.4s, v17.4s
+	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
+	WORD $0x6e31de10 // fmul v16.4s, v16.4s, v17.4s
 	ADD R6, R2, R8
-	WORD $0xad00390d // stp q13, q14, [x8, #0]
+	WORD $0xad404911 // ldp q17, q18, [x8, #0]
+	WORD $0xad415113 // ldp q19, q20, [x8, #32]
+	WORD $0x4eb1d5b5 // fsub v21.4s, v13.4s, v17.4s
+	WORD $0x4eb2d5d6 // fsub v22.4s, v14.4s, v18.4s
+	WORD $0x4eb3d5f7 // fsub v23.4s, v15.4s, v19.4s
+	WORD $0x4eb4d618 // fsub v24.4s, v16.4s, v20.4s
+	WORD $0x4e24d499 // fadd v25.4s, v4.4s, v4.4s
+	WORD $0x4e31d631 // fadd v17.4s, v17.4s, v17.4s
+	WORD $0x4e32d652 // fadd v18.4s, v18.4s, v18.4s
+	WORD $0x4e33d673 // fadd v19.4s, v19.4s, v19.4s
+	WORD $0x4e34d694 // fadd v20.4s, v20.4s, v20.4s
+	WORD $0x4e39ceb1 // fmla v17.4s, v21.4s, v25.4s
+	WORD $0x4e39ced2 // fmla v18.4s, v22.4s, v25.4s
+	WORD $0x4e39cef3 // fmla v19.4s, v23.4s, v25.4s
+	WORD $0x4e39cf14 // fmla v20.4s, v24.4s, v25.4s
+	WORD $0x3dc01535 // ldr q21, [x9, #80]
+	WORD $0x6e35de31 // fmul v17.4s, v17.4s, v21.4s
+	WORD $0x6e35de52 // fmul v18.4s, v18.4s, v21.4s
+	WORD $0x6e35de73 // fmul v19.4s, v19.4s, v21.4s
+	WORD $0x6e35de94 // fmul v20.4s, v20.4s, v21.4s
 	ADD R6, R3, R8
-	WORD $0xad002d0c // stp q12, q11, [x8, #0]
-	WORD $0x6ea1f98c // fsqrt v12.4s, v12.4s
-	WORD $0x6ea1f96b // fsqrt v11.4s, v11.4s
-	WORD $0x4e27d4ef // fadd v15.4s, v7.4s, v7.4s
-	WORD $0x4e28d510 // fadd v16.4s, v8.4s, v8.4s
-	WORD $0x4eb01e11 // mov v17.16b, v16.16b
-	WORD $0x4e2fcd91 // fmla v17.4s, v12.4s, v15.4s
-	WORD $0x4e2fcd70 // fmla v16.4s, v11.4s, v15.4s
-	WORD $0x3dc0152b // ldr q11, [x9, #80]
-	WORD $0x6e2bde2c // fmul v12.4s, v17.4s, v11.4s
-	WORD $0x6e2bde0b // fmul v11.4s, v16.4s, v11.4s
-	WORD $0x6e2cfdac // fdiv v12.4s, v13.4s, v12.4s
-	WORD $0x6e2bfdcb // fdiv v11.4s, v14.4s, v11.4s
-	WORD $0x4e22d44d // fadd v13.4s, v2.4s, v2.4s
-	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
-	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
+	WORD $0xad405915 // ldp q21, q22, [x8, #0]
+	WORD $0xad416117 // ldp q23, q24, [x8, #32]
+	WORD $0x4e25d4b9 // fadd v25.4s, v5.4s, v5.4s
+	WORD $0x6e39deb5 // fmul v21.4s, v21.4s, v25.4s
+	WORD $0x6e39ded6 // fmul v22.4s, v22.4s, v25.4s
+	WORD $0x6e39def7 // fmul v23.4s, v23.4s, v25.4s
+	WORD $0x6e39df18 // fmul v24.4s, v24.4s, v25.4s
+	WORD $0x3dc01539 // ldr q25, [x9, #80]
+	WORD $0x6e39deb5 // fmul v21.4s, v21.4s, v25.4s
+	WORD $0x6e39ded6 // fmul v22.4s, v22.4s, v25.4s
+	WORD $0x6e39def7 // fmul v23.4s, v23.4s, v25.4s
+	WORD $0x6e39df18 // fmul v24.4s, v24.4s, v25.4s
+	WORD $0x4e26d4d9 // fadd v25.4s, v6.4s, v6.4s
+	WORD $0x6e39ddba // fmul v26.4s, v13.4s, v25.4s
+	WORD $0x6e39dddb // fmul v27.4s, v14.4s, v25.4s
+	WORD $0x6e39ddfc // fmul v28.4s, v15.4s, v25.4s
+	WORD $0x6e39de19 // fmul v25.4s, v16.4s, v25.4s
+	WORD $0x3dc0153d // ldr q29, [x9, #80]
+	WORD $0x6e3ddf5a // fmul v26.4s, v26.4s, v29.4s
+	WORD $0x6e3ddf7b // fmul v27.4s, v27.4s, v29.4s
+	WORD $0x6e3ddf9c // fmul v28.4s, v28.4s, v29.4s
+	WORD $0x6e3ddf39 // fmul v25.4s, v25.4s, v29.4s
+	WORD $0x4e2dd5ad // fadd v13.4s, v13.4s, v13.4s
+	WORD $0x4e2ed5ce // fadd v14.4s, v14.4s, v14.4s
+	WORD $0x4e2fd5ef // fadd v15.4s, v15.4s, v15.4s
+	WORD $0x4e30d610 // fadd v16.4s, v16.4s, v16.4s
+	WORD $0x4e35d6b5 // fadd v21.4s, v21.4s, v21.4s
+	WORD $0x4e36d6d6 // fadd v22.4s, v22.4s, v22.4s
+	WORD $0x4e37d6f7 // fadd v23.4s, v23.4s, v23.4s
+	WORD $0x4e38d718 // fadd v24.4s, v24.4s, v24.4s
+	WORD $0x4e2dcf55 // fmla v21.4s, v26.4s, v13.4s
+	WORD $0x4e2ecf76 // fmla v22.4s, v27.4s, v14.4s
+	WORD $0x4e2fcf97 // fmla v23.4s, v28.4s, v15.4s
+	WORD $0x4e30cf38 // fmla v24.4s, v25.4s, v16.4s
+	WORD $0x3dc0152d // ldr q13, [x9, #80]
+	WORD $0x6e2ddeae // fmul v14.4s, v21.4s, v13.4s
+	WORD $0x6e2ddecf // fmul v15.4s, v22.4s, v13.4s
+	WORD $0x6e2ddef0 // fmul v16.4s, v23.4s, v13.4s
+	WORD $0x6e2ddf0d // fmul v13.4s, v24.4s, v13.4s
+	ADD R6, R2, R8
+	WORD $0xad004911 // stp q17, q18, [x8, #0]
+	WORD $0xad015113 // stp q19, q20, [x8, #32]
+	ADD R6, R3, R8
+	WORD $0xad003d0e // stp q14, q15, [x8, #0]
+	WORD $0xad013510 // stp q16, q13, [x8, #32]
+	WORD $0x6ea1f9ce // fsqrt v14.4s, v14.4s
+	WORD $0x6ea1f9ef // fsqrt v15.4s, v15.4s
+	WORD $0x6ea1fa10 // fsqrt v16.4s, v16.4s
+	WORD $0x6ea1f9ad // fsqrt v13.4s, v13.4s
+	WORD $0x4e27d4f5 // fadd v21.4s, v7.4s, v7.4s
+	WORD $0x4e28d516 // fadd v22.4s, v8.4s, v8.4s
+	WORD $0x4eb61ed7 // mov v23.16b, v22.16b
+	WORD $0x4e35cdd7 // fmla v23.4s, v14.4s, v21.4s
+	WORD $0x4eb61ece // mov v14.16b, v22.16b
+	WORD $0x4e35cdee // fmla v14.4s, v15.4s, v21.4s
+	WORD $0x4eb61ecf // mov v15.16b, v22.16b
+	WORD $0x4e35ce0f // fmla v15.4s, v16.4s, v21.4s
+	WORD $0x4e35cdb6 // fmla v22.4s, v13.4s, v21.4s
+	WORD $0x3dc0152d // ldr q13, [x9, #80]
+	WORD $0x6e2ddef0 // fmul v16.4s, v23.4s, v13.4s
+	WORD $0x6e2dddce // fmul v14.4s, v14.4s, v13.4s
+	WORD $0x6e2dddef // fmul v15.4s, v15.4s, v13.4s
+	WORD $0x6e2ddecd // fmul v13.4s, v22.4s, v13.4s
+	WORD $0x6e30fe30 // fdiv v16.4s, v17.4s, v16.4s
+	WORD $0x6e2efe4e // fdiv v14.4s, v18.4s, v14.4s
+	WORD $0x6e2ffe6f // fdiv v15.4s, v19.4s, v15.4s
+	WORD $0x6e2dfe8d // fdiv v13.4s, v20.4s, v13.4s
+	WORD $0x4e22d451 // fadd v17.4s, v2.4s, v2.4s
+	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
+	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
+	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
+	WORD $0x6e31dd8c // fmul v12.4s, v12.4s, v17.4s
+	WORD $0x3dc01531 // ldr q17, [x9, #80]
+	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
+	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
+	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
+	WORD $0x6e31dd8c // fmul v12.4s, v12.4s, v17.4s
+	WORD $0x4e23d471 // fadd v17.4s, v3.4s, v3.4s
+	WORD $0x4e29d529 // fadd v9.4s, v9.4s, v9.4s
+	WORD $0x4e2ad54a // fadd v10.4s, v10.4s, v10.4s
+	WORD $0x4e2bd56b // fadd v11.4s, v11.4s, v11.4s
+	WORD $0x4e2cd58c // fadd v12.4s, v12.4s, v12.4s
+	WORD $0x4eb1ce09 // fmls v9.4s, v16.4s, v17.4s
+	WORD $0x4eb1cdca // fmls v10.4s, v14.4s, v17.4s
+	WORD $0x4eb1cdeb // fmls v11.4s, v15.4s, v17.4s
+	WORD $0x4eb1cdac // fmls v12.4s, v13.4s, v17.4s
 	WORD $0x3dc0152d // ldr q13, [x9, #80]
 	WORD $0x6e2ddd29 // fmul v9.4s, v9.4s, v13.4s
 	WORD $0x6e2ddd4a // fmul v10.4s, v10.4s, v13.4s
-	WORD $0x4e23d46d // fadd v13.4s, v3.4s, v3.4s
-	WORD $0x4e29d529 // fadd v9.4s, v9.4s, v9.4s
-	WORD $0x4e2ad54a // fadd v10.4s, v10.4s, v10.4s
-	WORD $0x4eadcd89 // fmls v9.4s, v12.4s, v13.4s
-	WORD $0x4eadcd6a // fmls v10.4s, v11.4s, v13.4s
-	WORD $0x3dc0152b // ldr q11, [x9, #80]
-	WORD $0x6e2bdd29 // fmul v9.4s, v9.4s, v11.4s
-	WORD $0x6e2bdd4a // fmul v10.4s, v10.4s, v11.4s
+	WORD $0x6e2ddd6b // fmul v11.4s, v11.4s, v13.4s
+	WORD $0x6e2ddd8c // fmul v12.4s, v12.4s, v13.4s
 	ADD R6, R0, R8
 	WORD $0xad002909 // stp q9, q10, [x8, #0]
+	WORD $0xad01310b // stp q11, q12, [x8, #32]
 	CBZ R4, skip4
 	WORD $0x3dc00529 // ldr q9, [x9, #16]
 	ADD R6, R1, R8
 	WORD $0xad002509 // stp q9, q9, [x8, #0]
+	WORD $0xad012509 // stp q9, q9, [x8, #32]
 
 skip4:
-	ADD $32, R6, R6
+	ADD $64, R6, R6
 	CMP R7, R6
 	BLE loop3
 
@@ -10059,22 +10215,22 @@ rest5:
 	WORD $0x3dc000e9 // ldr q9, [x7, #0]
 	ADD R6, R0, R7
 	WORD $0xbd4000e9 // ldr s9, [x7, #0]
-	TBZ $3, R5, part221
+	TBZ $3, R5, part291
 	WORD $0xfd4000e9 // ldr d9, [x7, #0]
-	TBZ $2, R5, part221
+	TBZ $2, R5, part291
 	ADD $8, R7, R7
 	WORD $0x4d4080e9 // ld1 {v9.s}[2], [x7]
 
-part221:
+part291:
 	ADD R6, R1, R7
 	WORD $0xbd4000ea // ldr s10, [x7, #0]
-	TBZ $3, R5, part229
+	TBZ $3, R5, part299
 	WORD $0xfd4000ea // ldr d10, [x7, #0]
-	TBZ $2, R5, part229
+	TBZ $2, R5, part299
 	ADD $8, R7, R7
 	WORD $0x4d4080ea // ld1 {v10.s}[2], [x7]
 
-part229:
+part299:
 	WORD $0x4e2ad54a // fadd v10.4s, v10.4s, v10.4s
 	WORD $0x6e2adc00 // fmul v0.4s, v0.4s, v10.4s
 	WORD $0x3dc0152a // ldr q10, [x9, #80]
@@ -10086,13 +10242,13 @@ part229:
 	WORD $0x6e21dc00 // fmul v0.4s, v0.4s, v1.4s
 	ADD R6, R2, R7
 	WORD $0xbd4000e1 // ldr s1, [x7, #0]
-	TBZ $3, R5, part247
+	TBZ $3, R5, part317
 	WORD $0xfd4000e1 // ldr d1, [x7, #0]
-	TBZ $2, R5, part247
+	TBZ $2, R5, part317
 	ADD $8, R7, R7
 	WORD $0x4d4080e1 // ld1 {v1.s}[2], [x7]
 
-part247:
+part317:
 	WORD $0x4ea1d40a // fsub v10.4s, v0.4s, v1.4s
 	WORD $0x4e24d484 // fadd v4.4s, v4.4s, v4.4s
 	WORD $0x4e21d421 // fadd v1.4s, v1.4s, v1.4s
@@ -10101,13 +10257,13 @@ part247:
 	WORD $0x6e24dc21 // fmul v1.4s, v1.4s, v4.4s
 	ADD R6, R3, R7
 	WORD $0xbd4000e4 // ldr s4, [x7, #0]
-	TBZ $3, R5, part262
+	TBZ $3, R5, part332
 	WORD $0xfd4000e4 // ldr d4, [x7, #0]
-	TBZ $2, R5, part262
+	TBZ $2, R5, part332
 	ADD $8, R7, R7
 	WORD $0x4d4080e4 // ld1 {v4.s}[2], [x7]
 
-part262:
+part332:
 	WORD $0x4e24d484 // fadd v4.4s, v4.4s, v4.4s
 	WORD $0x6e24dca4 // fmul v4.4s, v5.4s, v4.4s
 	WORD $0x3dc01525 // ldr q5, [x9, #80]
@@ -10123,22 +10279,22 @@ part262:
 	WORD $0x6e20dc80 // fmul v0.4s, v4.4s, v0.4s
 	ADD R6, R2, R2
 	WORD $0xbd000041 // str s1, [x2, #0]
-	TBZ $3, R5, part284
+	TBZ $3, R5, part354
 	WORD $0xfd000041 // str d1, [x2, #0]
-	TBZ $2, R5, part284
+	TBZ $2, R5, part354
 	ADD $8, R2, R2
 	WORD $0x4d008041 // st1 {v1.s}[2], [x2]
 
-part284:
+part354:
 	ADD R6, R3, R2
 	WORD $0xbd000040 // str s0, [x2, #0]
-	TBZ $3, R5, part292
+	TBZ $3, R5, part362
 	WORD $0xfd000040 // str d0, [x2, #0]
-	TBZ $2, R5, part292
+	TBZ $2, R5, part362
 	ADD $8, R2, R2
 	WORD $0x4d008040 // st1 {v0.s}[2], [x2]
 
-part292:
+part362:
 	WORD $0x6ea1f800 // fsqrt v0.4s, v0.4s
 	WORD $0x4e27d4e4 // fadd v4.4s, v7.4s, v7.4s
 	WORD $0x4e28d505 // fadd v5.4s, v8.4s, v8.4s
@@ -10157,24 +10313,24 @@ part292:
 	WORD $0x6e20dc20 // fmul v0.4s, v1.4s, v0.4s
 	ADD R6, R0, R0
 	WORD $0xbd000000 // str s0, [x0, #0]
-	TBZ $3, R5, part318
+	TBZ $3, R5, part388
 	WORD $0xfd000000 // str d0, [x0, #0]
-	TBZ $2, R5, part318
+	TBZ $2, R5, part388
 	ADD $8, R0, R0
 	WORD $0x4d008000 // st1 {v0.s}[2], [x0]
 
-part318:
+part388:
 	CBZ R4, skip8
 	WORD $0x3dc00520 // ldr q0, [x9, #16]
 	ADD R6, R1, R0
 	WORD $0xbd000000 // str s0, [x0, #0]
-	TBZ $3, R5, part328
+	TBZ $3, R5, part398
 	WORD $0xfd000000 // str d0, [x0, #0]
-	TBZ $2, R5, part328
+	TBZ $2, R5, part398
 	ADD $8, R0, R0
 	WORD $0x4d008000 // st1 {v0.s}[2], [x0]
 
-part328:
+part398:
 
 skip8:
 
@@ -26042,52 +26198,76 @@ TEXT ·plainUpdateNEONFloat64(SB), NOSPLIT, $0-113
 	MOVD n+32(FP), R3
 	LSL $3, R3, R3
 	MOVD ZR, R4
-	ADD $-32, R3, R5
+	ADD $-64, R3, R5
 	CMP R5, R4
 	BGT rest2
 
 loop3:
 	ADD R4, R0, R6
 	WORD $0xad4014c4 // ldp q4, q5, [x6, #0]
+	WORD $0xad411cc6 // ldp q6, q7, [x6, #32]
 	ADD R4, R1, R6
-	WORD $0xad401cc6 // ldp q6, q7, [x6, #0]
-	WORD $0x4e60d408 // fadd v8.2d, v0.2d, v0.2d
-	WORD $0x6e68dcc6 // fmul v6.2d, v6.2d, v8.2d
-	WORD $0x6e68dce7 // fmul v7.2d, v7.2d, v8.2d
-	WORD $0x3dc0cce8 // ldr q8, [x7, #816]
-	WORD $0x6e68dcc6 // fmul v6.2d, v6.2d, v8.2d
-	WORD $0x6e68dce7 // fmul v7.2d, v7.2d, v8.2d
-	WORD $0x4e61d428 // fadd v8.2d, v1.2d, v1.2d
-	WORD $0x4e66d4c6 // fadd v6.2d, v6.2d, v6.2d
-	WORD $0x4e67d4e7 // fadd v7.2d, v7.2d, v7.2d
-	WORD $0x4e68cc86 // fmla v6.2d, v4.2d, v8.2d
-	WORD $0x4e68cca7 // fmla v7.2d, v5.2d, v8.2d
-	WORD $0x3dc0cce8 // ldr q8, [x7, #816]
-	WORD $0x6e68dcc6 // fmul v6.2d, v6.2d, v8.2d
-	WORD $0x6e68dce7 // fmul v7.2d, v7.2d, v8.2d
-	WORD $0x4e62d448 // fadd v8.2d, v2.2d, v2.2d
-	WORD $0x6e68dc84 // fmul v4.2d, v4.2d, v8.2d
-	WORD $0x6e68dca5 // fmul v5.2d, v5.2d, v8.2d
-	WORD $0x3dc0cce8 // ldr q8, [x7, #816]
-	WORD $0x6e68dc84 // fmul v4.2d, v4.2d, v8.2d
-	WORD $0x6e68dca5 // fmul v5.2d, v5.2d, v8.2d
-	WORD $0x4e63d468 // fadd v8.2d, v3.2d, v3.2d
+	WORD $0xad4024c8 // ldp q8, q9, [x6, #0]
+	WORD $0xad412cca // ldp q10, q11, [x6, #32]
+	WORD $0x4e60d40c // fadd v12.2d, v0.2d, v0.2d
+	WORD $0x6e6cdd08 // fmul v8.2d, v8.2d, v12.2d
+	WORD $0x6e6cdd29 // fmul v9.2d, v9.2d, v12.2d
+	WORD $0x6e6cdd4a // fmul v10.2d, v10.2d, v12.2d
+	WORD $0x6e6cdd6b // fmul v11.2d, v11.2d, v12.2d
+	WORD $0x3dc0ccec // ldr q12, [x7, #816]
+	WORD $0x6e6cdd08 // fmul v8.2d, v8.2d, v12.2d
+	WORD $0x6e6cdd29 // fmul v9.2d, v9.2d, v12.2d
+	WORD $0x6e6cdd4a // fmul v10.2d, v10.2d, v12.2d
+	WORD $0x6e6cdd6b // fmul v11.2d, v11.2d, v12.2d
+	WORD $0x4e61d42c // fadd v12.2d, v1.2d, v1.2d
+	WORD $0x4e68d508 // fadd v8.2d, v8.2d, v8.2d
+	WORD $0x4e69d529 // fadd v9.2d, v9.2d, v9.2d
+	WORD $0x4e6ad54a // fadd v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd56b // fadd v11.2d, v11.2d, v11.2d
+	WORD $0x4e6ccc88 // fmla v8.2d, v4.2d, v12.2d
+	WORD $0x4e6ccca9 // fmla v9.2d, v5.2d, v12.2d
+	WORD $0x4e6cccca // fmla v10.2d, v6.2d, v12.2d
+	WORD $0x4e6ccceb // fmla v11.2d, v7.2d, v12.2d
+	WORD $0x3dc0ccec // ldr q12, [x7, #816]
+	WORD $0x6e6cdd08 // fmul v8.2d, v8.2d, v12.2d
+	WORD $0x6e6cdd29 // fmul v9.2d, v9.2d, v12.2d
+	WORD $0x6e6cdd4a // fmul v10.2d, v10.2d, v12.2d
+	WORD $0x6e6cdd6b // fmul v11.2d, v11.2d, v12.2d
+	WORD $0x4e62d44c // fadd v12.2d, v2.2d, v2.2d
+	WORD $0x6e6cdc84 // fmul v4.2d, v4.2d, v12.2d
+	WORD $0x6e6cdca5 // fmul v5.2d, v5.2d, v12.2d
+	WORD $0x6e6cdcc6 // fmul v6.2d, v6.2d, v12.2d
+	WORD $0x6e6cdce7 // fmul v7.2d, v7.2d, v12.2d
+	WORD $0x3dc0ccec // ldr q12, [x7, #816]
+	WORD $0x6e6cdc84 // fmul v4.2d, v4.2d, v12.2d
+	WORD $0x6e6cdca5 // fmul v5.2d, v5.2d, v12.2d
+	WORD $0x6e6cdcc6 // fmul v6.2d, v6.2d, v12.2d
+	WORD $0x6e6cdce7 // fmul v7.2d, v7.2d, v12.2d
+	WORD $0x4e63d46c // fadd v12.2d, v3.2d, v3.2d
 	WORD $0x4e64d484 // fadd v4.2d, v4.2d, v4.2d
 	WORD $0x4e65d4a5 // fadd v5.2d, v5.2d, v5.2d
-	WORD $0x4ee8ccc4 // fmls v4.2d, v6.2d, v8.2d
-	WORD $0x4ee8cce5 // fmls v5.2d, v7.2d, v8.2d
-	WORD $0x3dc0cce6 // ldr q6, [x7, #816]
-	WORD $0x6e66dc84 // fmul v4.2d, v4.2d, v6.2d
-	WORD $0x6e66dca5 // fmul v5.2d, v5.2d, v6.2d
+	WORD $0x4e66d4c6 // fadd v6.2d, v6.2d, v6.2d
+	WORD $0x4e67d4e7 // fadd v7.2d, v7.2d, v7.2d
+	WORD $0x4eeccd04 // fmls v4.2d, v8.2d, v12.2d
+	WORD $0x4eeccd25 // fmls v5.2d, v9.2d, v12.2d
+	WORD $0x4eeccd46 // fmls v6.2d, v10.2d, v12.2d
+	WORD $0x4eeccd67 // fmls v7.2d, v11.2d, v12.2d
+	WORD $0x3dc0cce8 // ldr q8, [x7, #816]
+	WORD $0x6e68dc84 // fmul v4.2d, v4.2d, v8.2d
+	WORD $0x6e68dca5 // fmul v5.2d, v5.2d, v8.2d
+	WORD $0x6e68dcc6 // fmul v6.2d, v6.2d, v8.2d
+	WORD $0x6e68dce7 // fmul v7.2d, v7.2d, v8.2d
 	ADD R4, R0, R6
 	WORD $0xad0014c4 // stp q4, q5, [x6, #0]
+	WORD $0xad011cc6 // stp q6, q7, [x6, #32]
 	CBZ R2, skip4
 	WORD $0x3dc004e4 // ldr q4, [x7, #16]
 	ADD R4, R1, R6
 	WORD $0xad0010c4 // stp q4, q4, [x6, #0]
+	WORD $0xad0110c4 // stp q4, q4, [x6, #32]
 
 skip4:
-	ADD $32, R4, R4
+	ADD $64, R4, R4
 	CMP R5, R4
 	BLE loop3
 
@@ -26190,64 +26370,96 @@ TEXT ·momentumUpdateNEONFloat64(SB), NOSPLIT, $0-113
 	MOVD n+32(FP), R4
 	LSL $3, R4, R4
 	MOVD ZR, R5
-	ADD $-32, R4, R6
+	ADD $-64, R4, R6
 	CMP R6, R5
 	BGT rest2
 
 loop3:
 	ADD R5, R0, R7
 	WORD $0xad4018e5 // ldp q5, q6, [x7, #0]
+	WORD $0xad4120e7 // ldp q7, q8, [x7, #32]
 	ADD R5, R1, R7
-	WORD $0xad4020e7 // ldp q7, q8, [x7, #0]
-	WORD $0x4e60d409 // fadd v9.2d, v0.2d, v0.2d
-	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
-	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
-	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
-	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
-	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
-	WORD $0x4e61d429 // fadd v9.2d, v1.2d, v1.2d
-	WORD $0x4e67d4e7 // fadd v7.2d, v7.2d, v7.2d
-	WORD $0x4e68d508 // fadd v8.2d, v8.2d, v8.2d
-	WORD $0x4e69cca7 // fmla v7.2d, v5.2d, v9.2d
-	WORD $0x4e69ccc8 // fmla v8.2d, v6.2d, v9.2d
-	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
-	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
-	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
-	ADD R5, R2, R7
 	WORD $0xad4028e9 // ldp q9, q10, [x7, #0]
-	WORD $0x4e64d48b // fadd v11.2d, v4.2d, v4.2d
-	WORD $0x4e67d4e7 // fadd v7.2d, v7.2d, v7.2d
-	WORD $0x4e68d508 // fadd v8.2d, v8.2d, v8.2d
-	WORD $0x4e6bcd27 // fmla v7.2d, v9.2d, v11.2d
-	WORD $0x4e6bcd48 // fmla v8.2d, v10.2d, v11.2d
-	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
-	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
-	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
+	WORD $0xad4130eb // ldp q11, q12, [x7, #32]
+	WORD $0x4e60d40d // fadd v13.2d, v0.2d, v0.2d
+	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
+	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
+	WORD $0x3dc0cd0d // ldr q13, [x8, #816]
+	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
+	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
+	WORD $0x4e61d42d // fadd v13.2d, v1.2d, v1.2d
+	WORD $0x4e69d529 // fadd v9.2d, v9.2d, v9.2d
+	WORD $0x4e6ad54a // fadd v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd56b // fadd v11.2d, v11.2d, v11.2d
+	WORD $0x4e6cd58c // fadd v12.2d, v12.2d, v12.2d
+	WORD $0x4e6dcca9 // fmla v9.2d, v5.2d, v13.2d
+	WORD $0x4e6dccca // fmla v10.2d, v6.2d, v13.2d
+	WORD $0x4e6dcceb // fmla v11.2d, v7.2d, v13.2d
+	WORD $0x4e6dcd0c // fmla v12.2d, v8.2d, v13.2d
+	WORD $0x3dc0cd0d // ldr q13, [x8, #816]
+	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
+	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
 	ADD R5, R2, R7
-	WORD $0xad0020e7 // stp q7, q8, [x7, #0]
-	WORD $0x4e62d449 // fadd v9.2d, v2.2d, v2.2d
-	WORD $0x6e69dca5 // fmul v5.2d, v5.2d, v9.2d
-	WORD $0x6e69dcc6 // fmul v6.2d, v6.2d, v9.2d
-	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
-	WORD $0x6e69dca5 // fmul v5.2d, v5.2d, v9.2d
-	WORD $0x6e69dcc6 // fmul v6.2d, v6.2d, v9.2d
-	WORD $0x4e63d469 // fadd v9.2d, v3.2d, v3.2d
+	WORD $0xad4038ed // ldp q13, q14, [x7, #0]
+	WORD $0xad4140ef // ldp q15, q16, [x7, #32]
+	WORD $0x4e64d491 // fadd v17.2d, v4.2d, v4.2d
+	WORD $0x4e69d529 // fadd v9.2d, v9.2d, v9.2d
+	WORD $0x4e6ad54a // fadd v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd56b // fadd v11.2d, v11.2d, v11.2d
+	WORD $0x4e6cd58c // fadd v12.2d, v12.2d, v12.2d
+	WORD $0x4e71cda9 // fmla v9.2d, v13.2d, v17.2d
+	WORD $0x4e71cdca // fmla v10.2d, v14.2d, v17.2d
+	WORD $0x4e71cdeb // fmla v11.2d, v15.2d, v17.2d
+	WORD $0x4e71ce0c // fmla v12.2d, v16.2d, v17.2d
+	WORD $0x3dc0cd0d // ldr q13, [x8, #816]
+	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
+	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
+	ADD R5, R2, R7
+	WORD $0xad0028e9 // stp q9, q10, [x7, #0]
+	WORD $0xad0130eb // stp q11, q12, [x7, #32]
+	WORD $0x4e62d44d // fadd v13.2d, v2.2d, v2.2d
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6ddcc6 // fmul v6.2d, v6.2d, v13.2d
+	WORD $0x6e6ddce7 // fmul v7.2d, v7.2d, v13.2d
+	WORD $0x6e6ddd08 // fmul v8.2d, v8.2d, v13.2d
+	WORD $0x3dc0cd0d // ldr q13, [x8, #816]
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6ddcc6 // fmul v6.2d, v6.2d, v13.2d
+	WORD $0x6e6ddce7 // fmul v7.2d, v7.2d, v13.2d
+	WORD $0x6e6ddd08 // fmul v8.2d, v8.2d, v13.2d
+	WORD $0x4e63d46d // fadd v13.2d, v3.2d, v3.2d
 	WORD $0x4e65d4a5 // fadd v5.2d, v5.2d, v5.2d
 	WORD $0x4e66d4c6 // fadd v6.2d, v6.2d, v6.2d
-	WORD $0x4ee9cce5 // fmls v5.2d, v7.2d, v9.2d
-	WORD $0x4ee9cd06 // fmls v6.2d, v8.2d, v9.2d
-	WORD $0x3dc0cd07 // ldr q7, [x8, #816]
-	WORD $0x6e67dca5 // fmul v5.2d, v5.2d, v7.2d
-	WORD $0x6e67dcc6 // fmul v6.2d, v6.2d, v7.2d
+	WORD $0x4e67d4e7 // fadd v7.2d, v7.2d, v7.2d
+	WORD $0x4e68d508 // fadd v8.2d, v8.2d, v8.2d
+	WORD $0x4eedcd25 // fmls v5.2d, v9.2d, v13.2d
+	WORD $0x4eedcd46 // fmls v6.2d, v10.2d, v13.2d
+	WORD $0x4eedcd67 // fmls v7.2d, v11.2d, v13.2d
+	WORD $0x4eedcd88 // fmls v8.2d, v12.2d, v13.2d
+	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
+	WORD $0x6e69dca5 // fmul v5.2d, v5.2d, v9.2d
+	WORD $0x6e69dcc6 // fmul v6.2d, v6.2d, v9.2d
+	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
+	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
 	ADD R5, R0, R7
 	WORD $0xad0018e5 // stp q5, q6, [x7, #0]
+	WORD $0xad0120e7 // stp q7, q8, [x7, #32]
 	CBZ R3, skip4
 	WORD $0x3dc00505 // ldr q5, [x8, #16]
 	ADD R5, R1, R7
 	WORD $0xad0014e5 // stp q5, q5, [x7, #0]
+	WORD $0xad0114e5 // stp q5, q5, [x7, #32]
 
 skip4:
-	ADD $32, R5, R5
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop3
 
@@ -26366,72 +26578,110 @@ TEXT ·nesterovUpdateNEONFloat64(SB), NOSPLIT, $0-113
 	MOVD n+32(FP), R4
 	LSL $3, R4, R4
 	MOVD ZR, R5
-	ADD $-32, R4, R6
+	ADD $-64, R4, R6
 	CMP R6, R5
 	BGT rest2
 
 loop3:
 	ADD R5, R0, R7
 	WORD $0xad4018e5 // ldp q5, q6, [x7, #0]
+	WORD $0xad4120e7 // ldp q7, q8, [x7, #32]
 	ADD R5, R1, R7
-	WORD $0xad4020e7 // ldp q7, q8, [x7, #0]
-	WORD $0x4e60d409 // fadd v9.2d, v0.2d, v0.2d
-	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
-	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
-	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
-	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
-	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
-	WORD $0x4e61d429 // fadd v9.2d, v1.2d, v1.2d
-	WORD $0x4e67d4e7 // fadd v7.2d, v7.2d, v7.2d
-	WORD $0x4e68d508 // fadd v8.2d, v8.2d, v8.2d
-	WORD $0x4e69cca7 // fmla v7.2d, v5.2d, v9.2d
-	WORD $0x4e69ccc8 // fmla v8.2d, v6.2d, v9.2d
-	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
-	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
-	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
-	ADD R5, R2, R7
 	WORD $0xad4028e9 // ldp q9, q10, [x7, #0]
-	WORD $0x4e64d48b // fadd v11.2d, v4.2d, v4.2d
-	WORD $0x4e67d4ec // fadd v12.2d, v7.2d, v7.2d
-	WORD $0x4e68d50d // fadd v13.2d, v8.2d, v8.2d
-	WORD $0x4e6bcd2c // fmla v12.2d, v9.2d, v11.2d
-	WORD $0x4e6bcd4d // fmla v13.2d, v10.2d, v11.2d
-	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
-	WORD $0x6e69dd8a // fmul v10.2d, v12.2d, v9.2d
-	WORD $0x6e69dda9 // fmul v9.2d, v13.2d, v9.2d
+	WORD $0xad4130eb // ldp q11, q12, [x7, #32]
+	WORD $0x4e60d40d // fadd v13.2d, v0.2d, v0.2d
+	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
+	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
+	WORD $0x3dc0cd0d // ldr q13, [x8, #816]
+	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
+	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
+	WORD $0x4e61d42d // fadd v13.2d, v1.2d, v1.2d
+	WORD $0x4e69d529 // fadd v9.2d, v9.2d, v9.2d
+	WORD $0x4e6ad54a // fadd v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd56b // fadd v11.2d, v11.2d, v11.2d
+	WORD $0x4e6cd58c // fadd v12.2d, v12.2d, v12.2d
+	WORD $0x4e6dcca9 // fmla v9.2d, v5.2d, v13.2d
+	WORD $0x4e6dccca // fmla v10.2d, v6.2d, v13.2d
+	WORD $0x4e6dcceb // fmla v11.2d, v7.2d, v13.2d
+	WORD $0x4e6dcd0c // fmla v12.2d, v8.2d, v13.2d
+	WORD $0x3dc0cd0d // ldr q13, [x8, #816]
+	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
+	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
 	ADD R5, R2, R7
-	WORD $0xad0024ea // stp q10, q9, [x7, #0]
-	WORD $0x4e64d48b // fadd v11.2d, v4.2d, v4.2d
-	WORD $0x4e67d4e7 // fadd v7.2d, v7.2d, v7.2d
-	WORD $0x4e68d508 // fadd v8.2d, v8.2d, v8.2d
-	WORD $0x4e6bcd47 // fmla v7.2d, v10.2d, v11.2d
-	WORD $0x4e6bcd28 // fmla v8.2d, v9.2d, v11.2d
-	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
-	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
-	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
-	WORD $0x4e62d449 // fadd v9.2d, v2.2d, v2.2d
-	WORD $0x6e69dca5 // fmul v5.2d, v5.2d, v9.2d
-	WORD $0x6e69dcc6 // fmul v6.2d, v6.2d, v9.2d
-	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
-	WORD $0x6e69dca5 // fmul v5.2d, v5.2d, v9.2d
-	WORD $0x6e69dcc6 // fmul v6.2d, v6.2d, v9.2d
-	WORD $0x4e63d469 // fadd v9.2d, v3.2d, v3.2d
+	WORD $0xad4038ed // ldp q13, q14, [x7, #0]
+	WORD $0xad4140ef // ldp q15, q16, [x7, #32]
+	WORD $0x4e64d491 // fadd v17.2d, v4.2d, v4.2d
+	WORD $0x4e69d532 // fadd v18.2d, v9.2d, v9.2d
+	WORD $0x4e6ad553 // fadd v19.2d, v10.2d, v10.2d
+	WORD $0x4e6bd574 // fadd v20.2d, v11.2d, v11.2d
+	WORD $0x4e6cd595 // fadd v21.2d, v12.2d, v12.2d
+	WORD $0x4e71cdb2 // fmla v18.2d, v13.2d, v17.2d
+	WORD $0x4e71cdd3 // fmla v19.2d, v14.2d, v17.2d
+	WORD $0x4e71cdf4 // fmla v20.2d, v15.2d, v17.2d
+	WORD $0x4e71ce15 // fmla v21.2d, v16.2d, v17.2d
+	WORD $0x3dc0cd0d // ldr q13, [x8, #816]
+	WORD $0x6e6dde4e // fmul v14.2d, v18.2d, v13.2d
+	WORD $0x6e6dde6f // fmul v15.2d, v19.2d, v13.2d
+	WORD $0x6e6dde90 // fmul v16.2d, v20.2d, v13.2d
+	WORD $0x6e6ddead // fmul v13.2d, v21.2d, v13.2d
+	ADD R5, R2, R7
+	WORD $0xad003cee // stp q14, q15, [x7, #0]
+	WORD $0xad0134f0 // stp q16, q13, [x7, #32]
+	WORD $0x4e64d491 // fadd v17.2d, v4.2d, v4.2d
+	WORD $0x4e69d529 // fadd v9.2d, v9.2d, v9.2d
+	WORD $0x4e6ad54a // fadd v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd56b // fadd v11.2d, v11.2d, v11.2d
+	WORD $0x4e6cd58c // fadd v12.2d, v12.2d, v12.2d
+	WORD $0x4e71cdc9 // fmla v9.2d, v14.2d, v17.2d
+	WORD $0x4e71cdea // fmla v10.2d, v15.2d, v17.2d
+	WORD $0x4e71ce0b // fmla v11.2d, v16.2d, v17.2d
+	WORD $0x4e71cdac // fmla v12.2d, v13.2d, v17.2d
+	WORD $0x3dc0cd0d // ldr q13, [x8, #816]
+	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
+	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
+	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
+	WORD $0x4e62d44d // fadd v13.2d, v2.2d, v2.2d
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6ddcc6 // fmul v6.2d, v6.2d, v13.2d
+	WORD $0x6e6ddce7 // fmul v7.2d, v7.2d, v13.2d
+	WORD $0x6e6ddd08 // fmul v8.2d, v8.2d, v13.2d
+	WORD $0x3dc0cd0d // ldr q13, [x8, #816]
+	WORD $0x6e6ddca5 // fmul v5.2d, v5.2d, v13.2d
+	WORD $0x6e6ddcc6 // fmul v6.2d, v6.2d, v13.2d
+	WORD $0x6e6ddce7 // fmul v7.2d, v7.2d, v13.2d
+	WORD $0x6e6ddd08 // fmul v8.2d, v8.2d, v13.2d
+	WORD $0x4e63d46d // fadd v13.2d, v3.2d, v3.2d
 	WORD $0x4e65d4a5 // fadd v5.2d, v5.2d, v5.2d
 	WORD $0x4e66d4c6 // fadd v6.2d, v6.2d, v6.2d
-	WORD $0x4ee9cce5 // fmls v5.2d, v7.2d, v9.2d
-	WORD $0x4ee9cd06 // fmls v6.2d, v8.2d, v9.2d
-	WORD $0x3dc0cd07 // ldr q7, [x8, #816]
-	WORD $0x6e67dca5 // fmul v5.2d, v5.2d, v7.2d
-	WORD $0x6e67dcc6 // fmul v6.2d, v6.2d, v7.2d
+	WORD $0x4e67d4e7 // fadd v7.2d, v7.2d, v7.2d
+	WORD $0x4e68d508 // fadd v8.2d, v8.2d, v8.2d
+	WORD $0x4eedcd25 // fmls v5.2d, v9.2d, v13.2d
+	WORD $0x4eedcd46 // fmls v6.2d, v10.2d, v13.2d
+	WORD $0x4eedcd67 // fmls v7.2d, v11.2d, v13.2d
+	WORD $0x4eedcd88 // fmls v8.2d, v12.2d, v13.2d
+	WORD $0x3dc0cd09 // ldr q9, [x8, #816]
+	WORD $0x6e69dca5 // fmul v5.2d, v5.2d, v9.2d
+	WORD $0x6e69dcc6 // fmul v6.2d, v6.2d, v9.2d
+	WORD $0x6e69dce7 // fmul v7.2d, v7.2d, v9.2d
+	WORD $0x6e69dd08 // fmul v8.2d, v8.2d, v9.2d
 	ADD R5, R0, R7
 	WORD $0xad0018e5 // stp q5, q6, [x7, #0]
+	WORD $0xad0120e7 // stp q7, q8, [x7, #32]
 	CBZ R3, skip4
 	WORD $0x3dc00505 // ldr q5, [x8, #16]
 	ADD R5, R1, R7
 	WORD $0xad0014e5 // stp q5, q5, [x7, #0]
+	WORD $0xad0114e5 // stp q5, q5, [x7, #32]
 
 skip4:
-	ADD $32, R5, R5
+	ADD $64, R5, R5
 	CMP R6, R5
 	BLE loop3
 
@@ -26569,103 +26819,165 @@ TEXT ·adamUpdateNEONFloat64(SB), NOSPLIT, $0-113
 	MOVD n+32(FP), R5
 	LSL $3, R5, R5
 	MOVD ZR, R6
-	ADD $-32, R5, R7
+	ADD $-64, R5, R7
 	CMP R7, R6
 	BGT rest2
 
 loop3:
 	ADD R6, R0, R8
 	WORD $0xad402909 // ldp q9, q10, [x8, #0]
+	WORD $0xad41310b // ldp q11, q12, [x8, #32]
 	ADD R6, R1, R8
-	WORD $0xad40310b // ldp q11, q12, [x8, #0]
-	WORD $0x4e60d40d // fadd v13.2d, v0.2d, v0.2d
-	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
-	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
-	WORD $0x3dc0cd2d // ldr q13, [x9, #816]
-	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
-	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
-	WORD $0x4e61d42d // fadd v13.2d, v1.2d, v1.2d
-	WORD $0x4e6bd56b // fadd v11.2d, v11.2d, v11.2d
-	WORD $0x4e6cd58c // fadd v12.2d, v12.2d, v12.2d
-	WORD $0x4e6dcd2b // fmla v11.2d, v9.2d, v13.2d
-	WORD $0x4e6dcd4c // fmla v12.2d, v10.2d, v13.2d
-	WORD $0x3dc0cd2d // ldr q13, [x9, #816]
-	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
-	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
-	ADD R6, R2, R8
 	WORD $0xad40390d // ldp q13, q14, [x8, #0]
-	WORD $0x4eedd56f // fsub v15.2d, v11.2d, v13.2d
-	WORD $0x4eeed590 // fsub v16.2d, v12.2d, v14.2d
-	WORD $0x4e64d491 // fadd v17.2d, v4.2d, v4.2d
-	WORD $0x4e6dd5ad // fadd v13.2d, v13.2d, v13.2d
-	WORD $0x4e6ed5ce // fadd v14.2d, v14.2d, v14.2d
-	WORD $0x4e71cded // fmla v13.2d, v15.2d, v17.2d
-	WORD $0x4e71ce0e // fmla v14.2d, v16.2d, v17.2d
-	WORD $0x3dc0cd2f // ldr q15, [x9, #816]
-	WORD $0x6e6fddad // fmul v13.2d, v13.2d, v15.2d
-	WORD $0x6e6fddce // fmul v14.2d, v14.2d, v15.2d
-	ADD R6, R3, R8
-	WORD $0xad40410f // ldp q15, q16, [x8, #0]
-	WORD $0x4e65d4b1 // fadd v17.2d, v5.2d, v5.2d
+	WORD $0xad41410f // ldp q15, q16, [x8, #32]
+	WORD $0x4e60d411 // fadd v17.2d, v0.2d, v0.2d
+	WORD $0x6e71ddad // fmul v13.2d, v13.2d, v17.2d
+	WORD $0x6e71ddce // fmul v14.2d, v14.2d, v17.2d
 	WORD $0x6e71ddef // fmul v15.2d, v15.2d, v17.2d
 	WORD $0x6e71de10 // fmul v16.2d, v16.2d, v17.2d
 	WORD $0x3dc0cd31 // ldr q17, [x9, #816]
+	WORD $0x6e71ddad // fmul v13.2d, v13.2d, v17.2d
+	WORD $0x6e71ddce // fmul v14.2d, v14.2d, v17.2d
 	WORD $0x6e71ddef // fmul v15.2d, v15.2d, v17.2d
 	WORD $0x6e71de10 // fmul v16.2d, v16.2d, v17.2d
-	WORD $0x4e66d4d1 // fadd v17.2d, v6.2d, v6.2d
-	WORD $0x6e71dd72 // fmul v18.2d, v11.2d, v17.2d
-	WORD $0x6e71dd91 // fmul v17.2d, v12.2d, v17.2d
-	WORD $0x3dc0cd33 // ldr q19, [x9, #816]
-	WORD $0x6e73de52 // fmul v18.2d, v18.2d, v19.2d
-	WORD $0x6e73de31 // fmul v17.2d, v17.2d, v19.2d
-	WORD $0x4e6bd56b // fadd v11.2d, v11.2d, v11.2d
-	WORD $0x4e6cd58c // fadd v12.2d, v12.2d, v12.2d
+	WORD $0x4e61d431 // fadd v17.2d, v1.2d, v1.2d
+	WORD $0x4e6dd5ad // fadd v13.2d, v13.2d, v13.2d
+	WORD $0x4e6ed5ce // fadd v14.2d, v14.2d, v14.2d
 	WORD $0x4e6fd5ef // fadd v15.2d, v15.2d, v15.2d
 	WORD $0x4e70d610 // fadd v16.2d, v16.2d, v16.2d
-	WORD $0x4e6bce4f // fmla v15.2d, v18.2d, v11.2d
-	WORD $0x4e6cce30 // fmla v16.2d, v17.2d, v12.2d
-	WORD $0x3dc0cd2b // ldr q11, [x9, #816]
-	WORD $0x6e6bddec // fmul v12.2d, v15.2d, v11.2d
-	WORD $0x6e6bde0b // fmul v11.2d, v16.2d, v11.2d
+	WORD $0x4e71cd2d // fmla v13.2d, v9.2d, v17.2d
+	WORD $0x4e71cd4e // fmla v14.2d, v10.2d, v17.2d
+	WORD $0x4e71cd6f // fmla v15.2d, v11.2d, v17.2d
+	WORD $0x4e71cd90 // fmla v16.2d, v12.2d, v17.2d
+	WORD $0x3dc0cd31 // ldr q17, [x9, #816]
+	WORD $0x6e71ddad // fmul v13.2d, v13.2d, v17.2d
+	WORD $0x6e71ddce // fmul v14.2d, v14.2d, v17.2d
+	WORD $0x6e71ddef // fmul v15.2d, v15.2d, v17.2d
+	WORD $0x6e71de10 // fmul v16.2d, v16.2d, v17.2d
 	ADD R6, R2, R8
-	WORD $0xad00390d // stp q13, q14, [x8, #0]
+	WORD $0xad404911 // ldp q17, q18, [x8, #0]
+	WORD $0xad415113 // ldp q19, q20, [x8, #32]
+	WORD $0x4ef1d5b5 // fsub v21.2d, v13.2d, v17.2d
+	WORD $0x4ef2d5d6 // fsub v22.2d, v14.2d, v18.2d
+	WORD $0x4ef3d5f7 // fsub v23.2d, v15.2d, v19.2d
+	WORD $0x4ef4d618 // fsub v24.2d, v16.2d, v20.2d
+	WORD $0x4e64d499 // fadd v25.2d, v4.2d, v4.2d
+	WORD $0x4e71d631 // fadd v17.2d, v17.2d, v17.2d
+	WORD $0x4e72d652 // fadd v18.2d, v18.2d, v18.2d
+	WORD $0x4e73d673 // fadd v19.2d, v19.2d, v19.2d
+	WORD $0x4e74d694 // fadd v20.2d, v20.2d, v20.2d
+	WORD $0x4e79ceb1 // fmla v17.2d, v21.2d, v25.2d
+	WORD $0x4e79ced2 // fmla v18.2d, v22.2d, v25.2d
+	WORD $0x4e79cef3 // fmla v19.2d, v23.2d, v25.2d
+	WORD $0x4e79cf14 // fmla v20.2d, v24.2d, v25.2d
+	WORD $0x3dc0cd35 // ldr q21, [x9, #816]
+	WORD $0x6e75de31 // fmul v17.2d, v17.2d, v21.2d
+	WORD $0x6e75de52 // fmul v18.2d, v18.2d, v21.2d
+	WORD $0x6e75de73 // fmul v19.2d, v19.2d, v21.2d
+	WORD $0x6e75de94 // fmul v20.2d, v20.2d, v21.2d
 	ADD R6, R3, R8
-	WORD $0xad002d0c // stp q12, q11, [x8, #0]
-	WORD $0x6ee1f98c // fsqrt v12.2d, v12.2d
-	WORD $0x6ee1f96b // fsqrt v11.2d, v11.2d
-	WORD $0x4e67d4ef // fadd v15.2d, v7.2d, v7.2d
-	WORD $0x4e68d510 // fadd v16.2d, v8.2d, v8.2d
-	WORD $0x4eb01e11 // mov v17.16b, v16.16b
-	WORD $0x4e6fcd91 // fmla v17.2d, v12.2d, v15.2d
-	WORD $0x4e6fcd70 // fmla v16.2d, v11.2d, v15.2d
-	WORD $0x3dc0cd2b // ldr q11, [x9, #816]
-	WORD $0x6e6bde2c // fmul v12.2d, v17.2d, v11.2d
-	WORD $0x6e6bde0b // fmul v11.2d, v16.2d, v11.2d
-	WORD $0x6e6cfdac // fdiv v12.2d, v13.2d, v12.2d
-	WORD $0x6e6bfdcb // fdiv v11.2d, v14.2d, v11.2d
-	WORD $0x4e62d44d // fadd v13.2d, v2.2d, v2.2d
-	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
-	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
+	WORD $0xad405915 // ldp q21, q22, [x8, #0]
+	WORD $0xad416117 // ldp q23, q24, [x8, #32]
+	WORD $0x4e65d4b9 // fadd v25.2d, v5.2d, v5.2d
+	WORD $0x6e79deb5 // fmul v21.2d, v21.2d, v25.2d
+	WORD $0x6e79ded6 // fmul v22.2d, v22.2d, v25.2d
+	WORD $0x6e79def7 // fmul v23.2d, v23.2d, v25.2d
+	WORD $0x6e79df18 // fmul v24.2d, v24.2d, v25.2d
+	WORD $0x3dc0cd39 // ldr q25, [x9, #816]
+	WORD $0x6e79deb5 // fmul v21.2d, v21.2d, v25.2d
+	WORD $0x6e79ded6 // fmul v22.2d, v22.2d, v25.2d
+	WORD $0x6e79def7 // fmul v23.2d, v23.2d, v25.2d
+	WORD $0x6e79df18 // fmul v24.2d, v24.2d, v25.2d
+	WORD $0x4e66d4d9 // fadd v25.2d, v6.2d, v6.2d
+	WORD $0x6e79ddba // fmul v26.2d, v13.2d, v25.2d
+	WORD $0x6e79dddb // fmul v27.2d, v14.2d, v25.2d
+	WORD $0x6e79ddfc // fmul v28.2d, v15.2d, v25.2d
+	WORD $0x6e79de19 // fmul v25.2d, v16.2d, v25.2d
+	WORD $0x3dc0cd3d // ldr q29, [x9, #816]
+	WORD $0x6e7ddf5a // fmul v26.2d, v26.2d, v29.2d
+	WORD $0x6e7ddf7b // fmul v27.2d, v27.2d, v29.2d
+	WORD $0x6e7ddf9c // fmul v28.2d, v28.2d, v29.2d
+	WORD $0x6e7ddf39 // fmul v25.2d, v25.2d, v29.2d
+	WORD $0x4e6dd5ad // fadd v13.2d, v13.2d, v13.2d
+	WORD $0x4e6ed5ce // fadd v14.2d, v14.2d, v14.2d
+	WORD $0x4e6fd5ef // fadd v15.2d, v15.2d, v15.2d
+	WORD $0x4e70d610 // fadd v16.2d, v16.2d, v16.2d
+	WORD $0x4e75d6b5 // fadd v21.2d, v21.2d, v21.2d
+	WORD $0x4e76d6d6 // fadd v22.2d, v22.2d, v22.2d
+	WORD $0x4e77d6f7 // fadd v23.2d, v23.2d, v23.2d
+	WORD $0x4e78d718 // fadd v24.2d, v24.2d, v24.2d
+	WORD $0x4e6dcf55 // fmla v21.2d, v26.2d, v13.2d
+	WORD $0x4e6ecf76 // fmla v22.2d, v27.2d, v14.2d
+	WORD $0x4e6fcf97 // fmla v23.2d, v28.2d, v15.2d
+	WORD $0x4e70cf38 // fmla v24.2d, v25.2d, v16.2d
+	WORD $0x3dc0cd2d // ldr q13, [x9, #816]
+	WORD $0x6e6ddeae // fmul v14.2d, v21.2d, v13.2d
+	WORD $0x6e6ddecf // fmul v15.2d, v22.2d, v13.2d
+	WORD $0x6e6ddef0 // fmul v16.2d, v23.2d, v13.2d
+	WORD $0x6e6ddf0d // fmul v13.2d, v24.2d, v13.2d
+	ADD R6, R2, R8
+	WORD $0xad004911 // stp q17, q18, [x8, #0]
+	WORD $0xad015113 // stp q19, q20, [x8, #32]
+	ADD R6, R3, R8
+	WORD $0xad003d0e // stp q14, q15, [x8, #0]
+	WORD $0xad013510 // stp q16, q13, [x8, #32]
+	WORD $0x6ee1f9ce // fsqrt v14.2d, v14.2d
+	WORD $0x6ee1f9ef // fsqrt v15.2d, v15.2d
+	WORD $0x6ee1fa10 // fsqrt v16.2d, v16.2d
+	WORD $0x6ee1f9ad // fsqrt v13.2d, v13.2d
+	WORD $0x4e67d4f5 // fadd v21.2d, v7.2d, v7.2d
+	WORD $0x4e68d516 // fadd v22.2d, v8.2d, v8.2d
+	WORD $0x4eb61ed7 // mov v23.16b, v22.16b
+	WORD $0x4e75cdd7 // fmla v23.2d, v14.2d, v21.2d
+	WORD $0x4eb61ece // mov v14.16b, v22.16b
+	WORD $0x4e75cdee // fmla v14.2d, v15.2d, v21.2d
+	WORD $0x4eb61ecf // mov v15.16b, v22.16b
+	WORD $0x4e75ce0f // fmla v15.2d, v16.2d, v21.2d
+	WORD $0x4e75cdb6 // fmla v22.2d, v13.2d, v21.2d
+	WORD $0x3dc0cd2d // ldr q13, [x9, #816]
+	WORD $0x6e6ddef0 // fmul v16.2d, v23.2d, v13.2d
+	WORD $0x6e6dddce // fmul v14.2d, v14.2d, v13.2d
+	WORD $0x6e6dddef // fmul v15.2d, v15.2d, v13.2d
+	WORD $0x6e6ddecd // fmul v13.2d, v22.2d, v13.2d
+	WORD $0x6e70fe30 // fdiv v16.2d, v17.2d, v16.2d
+	WORD $0x6e6efe4e // fdiv v14.2d, v18.2d, v14.2d
+	WORD $0x6e6ffe6f // fdiv v15.2d, v19.2d, v15.2d
+	WORD $0x6e6dfe8d // fdiv v13.2d, v20.2d, v13.2d
+	WORD $0x4e62d451 // fadd v17.2d, v2.2d, v2.2d
+	WORD $0x6e71dd29 // fmul v9.2d, v9.2d, v17.2d
+	WORD $0x6e71dd4a // fmul v10.2d, v10.2d, v17.2d
+	WORD $0x6e71dd6b // fmul v11.2d, v11.2d, v17.2d
+	WORD $0x6e71dd8c // fmul v12.2d, v12.2d, v17.2d
+	WORD $0x3dc0cd31 // ldr q17, [x9, #816]
+	WORD $0x6e71dd29 // fmul v9.2d, v9.2d, v17.2d
+	WORD $0x6e71dd4a // fmul v10.2d, v10.2d, v17.2d
+	WORD $0x6e71dd6b // fmul v11.2d, v11.2d, v17.2d
+	WORD $0x6e71dd8c // fmul v12.2d, v12.2d, v17.2d
+	WORD $0x4e63d471 // fadd v17.2d, v3.2d, v3.2d
+	WORD $0x4e69d529 // fadd v9.2d, v9.2d, v9.2d
+	WORD $0x4e6ad54a // fadd v10.2d, v10.2d, v10.2d
+	WORD $0x4e6bd56b // fadd v11.2d, v11.2d, v11.2d
+	WORD $0x4e6cd58c // fadd v12.2d, v12.2d, v12.2d
+	WORD $0x4ef1ce09 // fmls v9.2d, v16.2d, v17.2d
+	WORD $0x4ef1cdca // fmls v10.2d, v14.2d, v17.2d
+	WORD $0x4ef1cdeb // fmls v11.2d, v15.2d, v17.2d
+	WORD $0x4ef1cdac // fmls v12.2d, v13.2d, v17.2d
 	WORD $0x3dc0cd2d // ldr q13, [x9, #816]
 	WORD $0x6e6ddd29 // fmul v9.2d, v9.2d, v13.2d
 	WORD $0x6e6ddd4a // fmul v10.2d, v10.2d, v13.2d
-	WORD $0x4e63d46d // fadd v13.2d, v3.2d, v3.2d
-	WORD $0x4e69d529 // fadd v9.2d, v9.2d, v9.2d
-	WORD $0x4e6ad54a // fadd v10.2d, v10.2d, v10.2d
-	WORD $0x4eedcd89 // fmls v9.2d, v12.2d, v13.2d
-	WORD $0x4eedcd6a // fmls v10.2d, v11.2d, v13.2d
-	WORD $0x3dc0cd2b // ldr q11, [x9, #816]
-	WORD $0x6e6bdd29 // fmul v9.2d, v9.2d, v11.2d
-	WORD $0x6e6bdd4a // fmul v10.2d, v10.2d, v11.2d
+	WORD $0x6e6ddd6b // fmul v11.2d, v11.2d, v13.2d
+	WORD $0x6e6ddd8c // fmul v12.2d, v12.2d, v13.2d
 	ADD R6, R0, R8
 	WORD $0xad002909 // stp q9, q10, [x8, #0]
+	WORD $0xad01310b // stp q11, q12, [x8, #32]
 	CBZ R4, skip4
 	WORD $0x3dc00529 // ldr q9, [x9, #16]
 	ADD R6, R1, R8
 	WORD $0xad002509 // stp q9, q9, [x8, #0]
+	WORD $0xad012509 // stp q9, q9, [x8, #32]
 
 skip4:
-	ADD $32, R6, R6
+	ADD $64, R6, R6
 	CMP R7, R6
 	BLE loop3
 

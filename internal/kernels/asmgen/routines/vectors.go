@@ -36,10 +36,7 @@ func (g *gen) update(method string) {
 		means, squares := g.Argument("m"), g.Argument("v")
 		first, keep, second := g.Factor("k.First"), g.Factor("k.Keep"), g.Factor("k.Second")
 		unbias, epsilon := g.Factor("k.Unbias"), g.Factor("k.Epsilon")
-		unroll = 1 // on x86, which would run out of registers
-		if g.width == 16 {
-			unroll = 2
-		}
+		unroll = 1
 		direct = func(w window, gradient bundle) bundle {
 			mean := g.Hold(w.read(means))
 			mean = g.accumulate(mean, g.sub(gradient, mean), first)
@@ -48,6 +45,9 @@ func (g *gen) update(method string) {
 			w.write(squares, square)
 			return g.div(mean, g.mulAdd(g.sqrt(square), unbias, epsilon))
 		}
+	}
+	if g.width == 16 {
+		unroll = 4 // NEON has the registers, and doubles its factors once in a turn
 	}
 	clears := g.Argument("clearGrad")
 	g.sweep(g.length("n"), unroll, func(w window) {
