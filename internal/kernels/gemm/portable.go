@@ -58,6 +58,8 @@ func sweepGo[T scalar.Float](s *sweep) {
 // It is unrolled because Go leaves a turn's last additions to its very end, and
 // runs out of registers for their products. The steps are written out because Go
 // orders instructions by their lines, and so would shuffle those of a function.
+//
+//nolint:unconvert // see above
 func tileGo[T scalar.Float](first, second *[portableLanes]T, add bool, upper, lower unsafe.Pointer, steps []int, right unsafe.Pointer, rightStep int) {
 	var u, u0, u1, u2, u3, l, l0, l1, l2, l3 T
 	var y *[portableLanes]T

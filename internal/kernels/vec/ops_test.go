@@ -40,7 +40,7 @@ func acceptable[T Float](op Op, got, a, b, c T) bool {
 	x, y, z := float64(a), float64(b), float64(c)
 	contracted := func(x, z float64) bool {
 		exact := math.FMA(x, y, z)
-		return near(got, exact, math.Abs(exact)*epsilon[T]()) || same(got, T(T(x)*b)+T(z))
+		return near(got, exact, math.Abs(exact)*epsilon[T]()) || same(got, T(T(x)*b)+T(z)) //nolint:unconvert // it stops Go from fusing
 	}
 	switch op {
 	case Copy:

@@ -105,6 +105,7 @@ func mapLines[T Float](fn prim.Fn, dst []T, a, b line[T]) {
 	}
 }
 
+//nolint:unconvert // the conversions stop Go from fusing
 func combineLines[T Float](op Op, dst []T, a, b, c line[T]) {
 	switch op {
 	case MulAdd:
@@ -144,7 +145,7 @@ func reduceLine[T Float](op Op, a, b line[T], initial T, n int) T {
 		}
 	case RowDot:
 		for i := range n {
-			total += float64(T(a.at(i) * b.at(i)))
+			total += float64(T(a.at(i) * b.at(i))) //nolint:unconvert // it stops Go from fusing
 		}
 	case RowMax:
 		total = math.Inf(-1)
