@@ -30,5 +30,5 @@ func (c *Config) openDevice(localRank, localRanks int) (device.Device, error) {
 	if err := isa.Check(); err != nil {
 		return nil, err
 	}
-	return cpu.New(c.threadCount(localRanks)), nil
+	return cpu.New(c.threadCount()), nil
 }

@@ -32,8 +32,8 @@ func (c *Config) Serving() (serve.Config, error) {
 	}
 	// A lone caller has all the threads. Callers that overlap keep the cores busy
 	// by themselves, so each further one has only its own.
-	threads := c.threadCount(1)
-	config.Workers = max(threads, (&Config{}).threadCount(1), 2)
+	threads := c.threadCount()
+	config.Workers = max(threads, (&Config{}).threadCount(), 2)
 	config.Open = func(first bool, packed *cpu.PackedWeights) (device.Device, error) {
 		if first {
 			return cpu.NewSharing(threads, packed), nil

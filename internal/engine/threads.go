@@ -8,7 +8,7 @@ import (
 )
 
 // threadCount returns the threads to compute on. Without a group, no other rank shares the cores.
-func (c *Config) threadCount(int) int {
+func (c *Config) threadCount() int {
 	var sharers cores.Sharers
 	if c.Group != nil {
 		sharers = handle.Of(c.Group).Sharers()
