@@ -36,10 +36,10 @@ func sentence(b *testing.B, weights []tensor.Tensor, words int) (*G.ExprGraph, G
 // BenchmarkMachineForEachSentence makes, runs and closes a machine and a tape in
 // turns. Building the graph, which both need, is left out.
 func BenchmarkMachineForEachSentence(b *testing.B) {
-	for _, size := range []struct{ words, width int }{{1, 8}, {5, 32}, {20, 32}, {20, 128}} {
-		b.Run(fmt.Sprintf("words=%d/width=%d", size.words, size.width), func(b *testing.B) {
+	for _, size := range []struct{ words, width, vocabulary int }{{1, 8, 50}, {5, 32, 200}, {20, 128, 200}, {5, 128, 10000}} {
+		b.Run(fmt.Sprintf("words=%d/width=%d/vocabulary=%d", size.words, size.width, size.vocabulary), func(b *testing.B) {
 			var weights []tensor.Tensor
-			for _, rows := range []int{200, size.width, size.width, size.width, 200} {
+			for _, rows := range []int{size.vocabulary, size.width, size.width, size.width, size.vocabulary} {
 				weights = append(weights, tensor.New(tensor.WithShape(rows, size.width), tensor.WithBacking(G.Gaussian32(0, 0.1, rows, size.width))))
 			}
 			timed := func(start func(*G.ExprGraph, G.Nodes) (G.VM, error)) time.Duration {

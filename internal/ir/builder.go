@@ -11,31 +11,44 @@ type Builder struct {
 	// Origin is given to new nodes.
 	Origin Origin
 	nodes  []*Node
-	built  map[uint64][]*Node
+	// latest holds, for each hash, the ID of the last node that has it, plus one.
+	// earlier leads on from each node to the one before it.
+	latest  map[uint64]int32
+	earlier []int32
+	// spare is room for nodes. Every pass builds the graph anew, so they are allocated together.
+	spare []Node
 }
 
 // NewBuilder starts an empty graph.
-func NewBuilder() *Builder { return &Builder{built: map[uint64][]*Node{}} }
+func NewBuilder() *Builder { return newBuilder(0) }
+
+func newBuilder(expected int) *Builder {
+	return &Builder{
+		nodes: make([]*Node, 0, expected), latest: make(map[uint64]int32, expected),
+		earlier: make([]int32, 0, expected), spare: make([]Node, expected),
+	}
+}
 
 // Add appends a node, or finds its equal.
 func (b *Builder) Add(n Node) *Node {
-	shareable := !n.Op.IsEffect() && n.Op != Host
-	var key uint64
-	if shareable {
-		key = n.hash()
-		for _, old := range b.built[key] {
-			if old.equals(&n) {
-				return old
+	var earlier int32
+	if !n.Op.IsEffect() && n.Op != Host {
+		key := n.hash()
+		earlier = b.latest[key]
+		for at := earlier; at > 0; at = b.earlier[at-1] {
+			if b.nodes[at-1].equals(&n) {
+				return b.nodes[at-1]
 			}
 		}
+		b.latest[key] = int32(len(b.nodes) + 1)
 	}
-	node := new(Node)
-	*node = n
+	if len(b.spare) == 0 {
+		b.spare = make([]Node, 16)
+	}
+	node := &b.spare[0]
+	*node, b.spare = n, b.spare[1:]
 	node.ID, node.Origin = len(b.nodes), b.Origin
-	b.nodes = append(b.nodes, node)
-	if shareable {
-		b.built[key] = append(b.built[key], node)
-	}
+	b.nodes, b.earlier = append(b.nodes, node), append(b.earlier, earlier)
 	return node
 }
 
@@ -70,7 +83,7 @@ type Rule func(b *Builder, old *Node, args []*Node) *Node
 
 // Rewrite applies a rule to every node, in order.
 func (g *Graph) Rewrite(rule Rule) *Graph {
-	b := NewBuilder()
+	b := newBuilder(len(g.Nodes))
 	rebuilt := make([]*Node, len(g.Nodes))
 	for _, old := range g.Nodes {
 		b.Origin = old.Origin
