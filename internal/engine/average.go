@@ -15,7 +15,8 @@ func (m *Machine) Average(weight float64, values []float64) ([]float64, error) {
 	for i := 0; i < len(values) && weight != 0; i++ {
 		sums[i] = weight * values[i]
 	}
-	if sums[len(values)] = weight; weight < 0 {
+	sums[len(values)] = weight
+	if weight < 0 {
 		sums[len(values)] = math.NaN() // so that every rank refuses
 	}
 	request := &comm.Request{Kind: comm.AllReduce, Elem: comm.Float64, Data: prim.Bytes(sums), Label: "Average"}

@@ -163,7 +163,8 @@ func takeTag() (int, error) {
 	library.Lock()
 	defer library.Unlock()
 	for range tags {
-		if library.lastTag = (library.lastTag + 1) % tags; !library.taken[library.lastTag] {
+		library.lastTag = (library.lastTag + 1) % tags
+		if !library.taken[library.lastTag] {
 			library.taken[library.lastTag] = true
 			return library.lastTag, nil
 		}

@@ -58,7 +58,8 @@ func (c ctc) run(in, out [][]byte) error {
 			return err
 		}
 		weight := 1.0
-		if rest = rest[len(labels):]; c.mean {
+		rest = rest[len(labels):]
+		if c.mean {
 			weight = 1 / float64(c.batch*max(1, len(labels)))
 		}
 		total += weight * c.align(in[0], out[0], sample, int(frames[sample]), labels, weight)

@@ -127,7 +127,8 @@ func (f *foreignOp) grad(b *ir.Builder, n, dy *ir.Node, wanted []bool) (grads []
 		if grads[i], err = im.value(built[i]); err != nil {
 			return nil, err
 		}
-		if grads[i] = im.fit(grads[i], arg.Shape); grads[i].Count() != arg.Count() || grads[i].DType != arg.DType {
+		grads[i] = im.fit(grads[i], arg.Shape)
+		if grads[i].Count() != arg.Count() || grads[i].DType != arg.DType {
 			return nil, fmt.Errorf("operand %d is %v%v but its gradient is %v%v", i, arg.DType, arg.Shape, grads[i].DType, grads[i].Shape)
 		}
 	}

@@ -75,7 +75,8 @@ func differentiated(all gorgonia.Nodes) (found []objective, err error) {
 func innerSeed(n *gorgonia.Node) *gorgonia.Node {
 	term := n.Deriv()
 	for operationName(term) == "+" {
-		if term = inspect.Children(term)[0]; len(term.DerivOf()) > 0 {
+		term = inspect.Children(term)[0]
+		if len(term.DerivOf()) > 0 {
 			return nil
 		}
 	}
@@ -195,7 +196,8 @@ func (m *Model) forwardNodes() gorgonia.Nodes {
 
 func nodesOf(objectives []objective) (nodes gorgonia.Nodes) {
 	for _, o := range objectives {
-		if nodes = append(nodes, o.node); o.seed != nil {
+		nodes = append(nodes, o.node)
+		if o.seed != nil {
 			nodes = append(nodes, o.seed)
 		}
 	}

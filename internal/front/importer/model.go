@@ -220,7 +220,8 @@ func (m *Model) addWeights() error {
 		}
 		m.Params = append(m.Params, leaf)
 		buffer, first := leaf.Port.Buffer, m.Params[0]
-		if m.DType = first.Port.Buffer.DType; !buffer.DType.IsFloat() {
+		m.DType = first.Port.Buffer.DType
+		if !buffer.DType.IsFloat() {
 			return fmt.Errorf("parameter %q is %v; only float32 and float64 can be trained", leaf.Name, n.Dtype())
 		}
 		if buffer.DType != m.DType {

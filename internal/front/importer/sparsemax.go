@@ -45,7 +45,8 @@ func simplexThreshold(x []float64) float64 {
 	slices.Sort(x)
 	sum, threshold := 0.0, x[len(x)-1]-1
 	for i, value := range slices.Backward(x) {
-		if sum += value; value <= threshold && i < len(x)-1 {
+		sum += value
+		if value <= threshold && i < len(x)-1 {
 			break
 		}
 		threshold = (sum - 1) / float64(len(x)-i)

@@ -177,7 +177,8 @@ func transfer(v gorgonia.Value, flat []byte, intoValue bool) {
 // walk copies between strided and flat memory, whose elements have the given size.
 func walk(strided, flat []byte, shape, strides []int, size int, intoStrided bool) {
 	if len(shape) == 0 || len(shape) == 1 && strides[0] == 1 {
-		if size *= prim.Count(shape); intoStrided {
+		size *= prim.Count(shape)
+		if intoStrided {
 			copy(strided[:size], flat)
 		} else {
 			copy(flat, strided[:size])

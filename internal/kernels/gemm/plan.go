@@ -63,8 +63,10 @@ func (e *Engine) Plan(m, n, k int, a, b Matrix) Plan {
 	// A tall operand comes from L3 once for each block of the right one, so those
 	// are larger, and larger still if one can hold it all.
 	bytes := e.blockBytes
-	if p.tall = p.rows*p.steps*e.size > 2*e.blockBytes; p.tall {
-		if bytes *= 2; prim.RoundUp(n, width)*p.steps*e.size <= 3*e.blockBytes {
+	p.tall = p.rows*p.steps*e.size > 2*e.blockBytes
+	if p.tall {
+		bytes *= 2
+		if prim.RoundUp(n, width)*p.steps*e.size <= 3*e.blockBytes {
 			bytes = 3 * e.blockBytes
 		}
 	}
@@ -166,7 +168,8 @@ func (p *Plan) Multiply(out Output, a, b Matrix, part Part, scratch []byte) {
 // nextRight returns the block of b that is packed after the one at (k, col).
 func (p *Plan) nextRight(b Matrix, k, col int, part Part) Region {
 	end := part.Cols
-	if col += p.cols; col >= end {
+	col += p.cols
+	if col >= end {
 		k, col = k+p.steps, 0
 	}
 	if k >= p.depth {

@@ -156,7 +156,8 @@ func (s *Sparse) Multiply(out Output, b Matrix, panel, rows int, scratch []byte)
 			sweep.to, sweep.toRow, sweep.relu = out.At, out.Row, out.ReLU
 			sweep.ahead = uintptr(b.At) + uintptr(s.Width*b.Col)
 		}
-		if sweep.aheadRow, sweep.aheadRows = b.Row, s.steps; b.Col != e.size {
+		sweep.aheadRow, sweep.aheadRows = b.Row, s.steps
+		if b.Col != e.size {
 			sweep.aheadRow, sweep.aheadRows = b.Col, s.Width
 		}
 		sweep.counts, sweep.entries = s.list(scratch, block)

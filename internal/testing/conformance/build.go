@@ -76,7 +76,8 @@ func (c opCase) model(dtype tensor.Dtype) *zoo.Model {
 	if !strings.HasPrefix(c.name, "loss") {
 		weights := leaf("R", m.Loss.Shape().Clone(), false)
 		m.Inputs = G.Nodes{weights}
-		if m.Loss = must(G.HadamardProd(m.Loss, weights)); !m.Loss.IsScalar() {
+		m.Loss = must(G.HadamardProd(m.Loss, weights))
+		if !m.Loss.IsScalar() {
 			m.Loss = must(G.Sum(m.Loss))
 		}
 	}
