@@ -13,6 +13,8 @@ const (
 	// mismatchPoll is how long a rank that has seen a mismatch waits to learn what
 	// the other ranks called, so as to blame the minority.
 	mismatchPoll = 400 * time.Millisecond
+	// mismatchPollLife is short, since an older poll may have found a rank not yet started.
+	mismatchPollLife = time.Second
 	// answerDelay is how long a rank that is asked about a collective has to start it.
 	answerDelay = 300 * time.Millisecond
 )
@@ -28,7 +30,7 @@ func (e *engine) diagnose(own header, odd peer) {
 	seq := min(own.seq, odd.header.seq)
 	var polled []mesh.Answer
 	if own.signature != odd.header.signature {
-		polled = e.mesh.Poll(mesh.Question{Group: e.group, Seq: seq}, x.world, mismatchPoll)
+		polled = e.mesh.Poll(mesh.Question{Group: e.group, Seq: seq}, x.world, mismatchPoll, mismatchPollLife)
 	}
 	e.mesh.Fail(mismatch(seq, x.jobRank, &own, &odd, polled))
 }

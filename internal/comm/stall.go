@@ -15,6 +15,8 @@ const (
 	DefaultStallWarning = 30 * time.Second
 	// stallPoll is how long it then waits to learn who has not started.
 	stallPoll = time.Second
+	// stallPollLife lets answers cross a busy job, though one rank after another begins to ask.
+	stallPollLife = 10 * time.Second
 )
 
 // stall times a wait for ranks that are alive but do not come. One goroutine at a time uses it.
@@ -43,7 +45,7 @@ func (s *stall) report(q mesh.Question, what string, suspect int, current func()
 	expired := s.expired
 	go func() {
 		var late []int
-		for _, answer := range j.mesh.Poll(q, len(g.members), stallPoll) {
+		for _, answer := range j.mesh.Poll(q, len(g.members), stallPoll, stallPollLife) {
 			if answer.Kind == "" {
 				late = append(late, answer.Rank)
 			}
@@ -54,7 +56,7 @@ func (s *stall) report(q mesh.Question, what string, suspect int, current func()
 		text := fmt.Sprintf("rank %d has waited %v for data from rank %d in %s", j.rank, waited.Round(time.Second), suspect, what)
 		if len(late) > 0 {
 			names := fault.ListRanks(late)
-			if len(late) == mesh.AnswersOfAKind {
+			if len(late) >= mesh.AnswersOfAKind {
 				names += " and perhaps more"
 			}
 			suspect, text = late[0], fmt.Sprintf("rank %d has waited %v for %s to start %s", j.rank, waited.Round(time.Second), names, what)

@@ -40,6 +40,10 @@ func TestWaitingRanksNameTheLateOneAndGoOn(t *testing.T) {
 			}
 		})
 		if c.Rank() == 3 {
+			defer func() {
+				text, _ := os.ReadFile(path)
+				t.Logf("rank 6 has logged:\n%s", text)
+			}()
 			eventually(t, "rank 6 has warned twice", func() bool {
 				text, _ := os.ReadFile(path)
 				return strings.Count(string(text), `for rank 3 to start collective 1, all-reduce (sum) of 5 float32 for \"the loss\"`) >= 2

@@ -36,3 +36,15 @@ func TestRareAnswerSurvivesACommonOne(t *testing.T) {
 		t.Errorf("the poll holds %v", p.answers)
 	}
 }
+
+// A rank's answer must count although another rank opens a new round before the poll ends.
+func TestPollKeepsTheAnswersOfEveryRound(t *testing.T) {
+	m := &Mesh{life: t.Context(), polls: map[Question]*poll{}}
+	m.Answer = func(Question) (Answer, bool) { return Answer{}, false }
+	var q Question
+	m.count(ballot{q, 1, &Answer{Rank: 3}})
+	time.AfterFunc(time.Second, func() { m.count(ballot{q, 2, &Answer{Rank: 5, Kind: "started"}}) })
+	if got := m.Poll(q, 2, 20*time.Second, time.Minute); len(got) != 2 || got[0].Rank != 3 {
+		t.Errorf("the poll has the answers %v, want those of ranks 3 and 5", got)
+	}
+}

@@ -17,9 +17,7 @@ const (
 	// AnswersOfAKind is how many ranks with the same answer a poll lists.
 	AnswersOfAKind = 8
 	mostAnswers    = 8 * AnswersOfAKind
-	// pollLife is how long a poll also serves other ranks that have the same question.
-	pollLife = time.Second
-	// pollMemory is how long it is remembered, so that an echo does not start it again.
+	// pollMemory is how long a poll is remembered, so that an echo does not start it again.
 	pollMemory = 5 * time.Minute
 )
 
@@ -53,24 +51,29 @@ type poll struct {
 }
 
 // Poll returns the answers, in rank order, once there are so many or the time is up.
-func (m *Mesh) Poll(q Question, ranks int, limit time.Duration) []Answer {
+// It joins a round on the same question that is no older than life. A new round
+// drops the answers that are still on their way.
+func (m *Mesh) Poll(q Question, ranks int, limit, life time.Duration) []Answer {
 	m.mu.Lock()
 	round := 1
 	if known := m.polls[q]; known != nil {
 		round = known.round
-		if time.Since(known.opened) > pollLife {
+		if time.Since(known.opened) > life {
 			round++
 		}
 	}
 	m.mu.Unlock()
 	m.count(ballot{Question: q, Round: round})
+	// Another rank may open a new round meanwhile, in which the late are again the last to answer.
+	heard := map[int]Answer{}
 	for deadline := time.Now().Add(limit); ; time.Sleep(2 * time.Millisecond) {
 		m.mu.Lock()
-		answers := slices.Clone(m.polls[q].answers)
+		for _, answer := range m.polls[q].answers {
+			heard[answer.Rank] = answer
+		}
 		m.mu.Unlock()
-		if len(answers) >= ranks || time.Now().After(deadline) || m.life.Err() != nil {
-			slices.SortFunc(answers, func(a, b Answer) int { return a.Rank - b.Rank })
-			return answers
+		if len(heard) >= ranks || time.Now().After(deadline) || m.life.Err() != nil {
+			return slices.SortedFunc(maps.Values(heard), func(a, b Answer) int { return a.Rank - b.Rank })
 		}
 	}
 }
