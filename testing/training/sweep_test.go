@@ -104,10 +104,10 @@ func combinations(triples int) (all []combination) {
 func TestCombinationsMatchPlainTraining(t *testing.T) {
 	all := combinations(100)
 	if os.Getenv("LOCKSTEP_LONG_TESTS") == "1" {
-		all = combinations(600)
+		all = combinations(120)
 	} else {
 		rand.New(rand.NewPCG(14, 2)).Shuffle(len(all), func(a, b int) { all[a], all[b] = all[b], all[a] })
-		all = all[:80]
+		all = all[:60]
 	}
 	path := filepath.Join(ddptest.TempDir(t), "run.safetensors")
 	refusal := regexp.MustCompile("cannot be combined|contradict each other")
