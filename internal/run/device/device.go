@@ -76,7 +76,7 @@ const (
 
 func (p Precision) String() string { return [...]string{"float32", "tf32", "bfloat16"}[p] }
 
-// Traits tells the planner and the executor how a device differs from others.
+// Traits tells the compiler and the executor how a device differs from others.
 type Traits struct {
 	Name string
 	// HostMemory means that Block.Host is the memory itself, so that the
