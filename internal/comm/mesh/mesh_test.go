@@ -48,3 +48,15 @@ func TestPollKeepsTheAnswersOfEveryRound(t *testing.T) {
 		t.Errorf("the poll has the answers %v, want those of ranks 3 and 5", got)
 	}
 }
+
+func TestDepartureKeepsTheLowestCountOfTheFirstRank(t *testing.T) {
+	told := 0
+	m := &Mesh{}
+	m.Departed = func() { told++ }
+	for _, report := range [][2]int{{5, 2}, {5, 1}, {5, 3}, {5, 1}, {7, 0}} {
+		m.noteDeparture(&Departure{Rank: report[0], Started: map[string]uint64{"world": uint64(report[1])}})
+	}
+	if got := m.FirstDeparture(); got.Rank != 5 || got.Started["world"] != 1 || told != 2 {
+		t.Errorf("the departure is %+v after %d pieces of news, want rank 5 at 1 after 2", got, told)
+	}
+}

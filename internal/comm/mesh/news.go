@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"maps"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/comm/fault"
@@ -43,13 +44,42 @@ func (d *Departure) How() string {
 // FirstDeparture returns the first departure that this rank has heard of, or nil.
 func (m *Mesh) FirstDeparture() *Departure { return m.departure.Load() }
 
-// noteDeparture passes on only the first, or the end of a job would cost the
-// square of its size. Whoever needs a later one is its neighbour, and sees it go.
+// noteDeparture passes on news of the first rank to leave only, or the end of a job
+// would cost the square of its size. Whoever needs a later one is its neighbour, and sees it go.
 func (m *Mesh) noteDeparture(d *Departure) {
-	if m.departure.CompareAndSwap(nil, d) {
-		m.gossip(news{Departure: d})
-		m.Departed()
+	for {
+		known := m.departure.Load()
+		merged := known.with(d)
+		if merged == known {
+			return
+		}
+		if m.departure.CompareAndSwap(known, merged) {
+			m.gossip(news{Departure: merged})
+			m.Departed()
+			return
+		}
 	}
+}
+
+// with adds another neighbour's report, and returns d itself if that says nothing new.
+// The lowest count holds, since the neighbour that reports first may be ahead of the rest.
+func (d *Departure) with(other *Departure) *Departure {
+	if d == nil {
+		return other
+	}
+	merged := d
+	for group, count := range other.Started {
+		known, listed := d.Started[group]
+		if other.Rank != d.Rank || listed && known <= count {
+			continue
+		}
+		if merged == d {
+			merged = &Departure{Rank: d.Rank, Closed: d.Closed, Started: map[string]uint64{}}
+			maps.Copy(merged.Started, d.Started)
+		}
+		merged.Started[group] = count
+	}
+	return merged
 }
 
 // gossip queues a message for every neighbour.

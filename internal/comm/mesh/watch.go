@@ -108,7 +108,7 @@ func (m *Mesh) listenTo(p *peer) {
 	}
 	p.closed.Store(err == nil)
 	close(p.left)
-	if m.life.Err() == nil && m.departure.Load() == nil {
+	if m.life.Err() == nil {
 		m.noteDeparture(&Departure{Rank: p.rank, Closed: err == nil, Started: m.Started(p.rank)})
 	}
 }
