@@ -52,21 +52,22 @@ func (a *audit) isDue() bool {
 }
 
 // step comes before each synchronising run, on all ranks.
-func (a *audit) step(args *program.Step) (err error) {
+func (a *audit) step(args *program.Step) error {
 	if a.world.WorldSize() > 1 {
 		a.replicas.noteRule(args)
+		if a.isDue() {
+			err := a.compare(a.steps+1 >= watchedRuns)
+			a.failed = err != nil
+			if a.failed {
+				return err
+			}
+		}
 	}
-	if a.isDue() && a.world.WorldSize() > 1 {
-		err = a.compare(a.steps+1 >= watchedRuns)
-	}
-	a.failed = err != nil
-	if !a.failed {
-		a.steps++
-	}
-	if a.steps == watchedRuns && !a.failed {
+	a.steps++
+	if a.steps == watchedRuns {
 		a.warnOfSameBatches()
 	}
-	return err
+	return nil
 }
 
 // compare checks the replicas and the partners' batches, and with judgeInputs looks for unlisted weights.

@@ -78,9 +78,7 @@ func (m *Machine) AddGraph(g *gorgonia.ExprGraph, options *Config) error {
 		if err != nil {
 			return err
 		}
-		for _, warning := range model.Warnings() {
-			m.config.Logger.Warn().Int("rank", m.Rank()).Msg(warning)
-		}
+		m.config.logWarnings(model)
 		planning, err := m.planning.forGraph(model)
 		if err != nil {
 			return err

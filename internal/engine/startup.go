@@ -91,13 +91,17 @@ func (m *Machine) compile(g *gorgonia.ExprGraph) (err error) {
 	if err := inspect.CheckLeaves(g, "data input", c.Data); err != nil {
 		return err
 	}
-	for _, warning := range model.Warnings() {
-		c.Logger.Warn().Int("rank", m.Rank()).Msg(warning)
-	}
+	c.logWarnings(model)
 	if m.recorder, err = newRecorder(c.TracePath, m.Rank()); err != nil {
 		return err
 	}
 	return model.SetTraining(true)
+}
+
+func (c *Config) logWarnings(model *importer.Model) {
+	for _, warning := range model.Warnings() {
+		c.Logger.Warn().Int("rank", c.Group.Rank()).Msg(warning)
+	}
 }
 
 // replicated lists the leaves that are the same on every rank.
