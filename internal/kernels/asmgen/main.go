@@ -52,17 +52,16 @@ func main() {
 }
 
 func (a architecture) files() map[string]source {
-	files, glue := map[string]source{}, new(routines.Glue)
+	files, vec, spatial := map[string]source{}, new(routines.Glue), new(routines.Glue)
 	for _, set := range a.sets {
-		m := a.machine(set)
-		routines.Vec(m, glue)
-		files[fmt.Sprintf("vec/routines_%s_%s.s", strings.ToLower(set.Name), a.name)] = m.Source
+		name := fmt.Sprintf("routines_%s_%s.s", strings.ToLower(set.Name), a.name)
+		vecMachine, spatialMachine := a.machine(set), a.machine(set)
+		routines.Vec(vecMachine, vec)
+		routines.Spatial(spatialMachine, spatial)
+		files["vec/"+name], files["gemm/spatial/"+name] = vecMachine.Source, spatialMachine.Source
 	}
-	files["vec/routines_"+a.name+".go"] = goSource(generated + vecHeader + glue.Installers.String() + glue.Declarations.String())
-	m, spatialGlue := a.machine(a.sets[0]), new(routines.Glue)
-	routines.Spatial(m, spatialGlue)
-	files["gemm/spatial/routines_"+a.name+".go"] = goSource(generated + "package spatial\n\n" + spatialGlue.Declarations.String())
-	files["gemm/spatial/routines_"+a.name+".s"] = m.Source
+	files["vec/routines_"+a.name+".go"] = goSource(generated + vecHeader + vec.Installers.String() + vec.Declarations.String())
+	files["gemm/spatial/routines_"+a.name+".go"] = goSource(generated + spatialHeader + spatial.Installers.String() + "}\n\n" + spatial.Declarations.String())
 	for name, source := range a.gemm {
 		files["gemm/"+name] = source
 	}
@@ -83,4 +82,11 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
+`
+
+const spatialHeader = `package spatial
+
+import "github.com/lockstep/lockstep/internal/kernels/isa"
+
+var transformers = [isa.Count][2][transformCount]func(Lines){
 `

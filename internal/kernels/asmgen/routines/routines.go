@@ -70,14 +70,20 @@ func Vec(m simd.Machine, glue *Glue) {
 	}
 }
 
-// Spatial writes the routines of package spatial. They are bound by memory, so
-// an architecture has one set of them, of at most 32 bytes.
+// Spatial writes the routines of package spatial, and a row of its table of transforms.
 func Spatial(m simd.Machine, glue *Glue) {
+	traits := m.Traits()
+	fmt.Fprintf(&glue.Installers, "isa.%s: {\n", traits.Name)
 	for _, size := range []int{4, 8} {
-		g := &gen{Machine: m, width: m.Traits().Width, size: size, glue: glue, suffix: fmt.Sprint("Float", 8*size)}
-		g.poolings()
+		g := &gen{Machine: m, width: traits.Width, size: size, glue: glue, suffix: fmt.Sprint("Float", 8*size)}
+		// Poolings are bound by memory, so AVX-512 shares AVX2's.
+		if g.width <= 32 {
+			g.poolings()
+		}
+		g.suffix = traits.Name + g.suffix
 		g.winograd()
 	}
+	glue.Installers.WriteString("},\n")
 }
 
 // installer writes the method of vec.Set that puts some routines in their fields.
@@ -111,7 +117,7 @@ var structs = func() *types.Package {
 		"Tile":     "At unsafe.Pointer; Step int",
 		"factors":  "Decay, Shrink, Rate, First, Keep, Second, Unbias, Epsilon float64",
 		"poolArgs": "image, imageGrad, pooled unsafe.Pointer; taps *int; tapCount, count, step, pixel int; area float64",
-		"tileArgs": "image, planes, bias unsafe.Pointer; count, step, right, down, plane, pitch, pixel int; relu bool",
+		"Lines":    "From, To [6]unsafe.Pointer; Bias unsafe.Pointer; Channels, Count, FromStep, ToStep, Rows, FromDown, ToDown int; ReLU bool",
 	} {
 		layout, err := types.Eval(token.NewFileSet(), pkg, token.NoPos, "struct{"+fields+"}")
 		if err != nil {

@@ -4,6 +4,7 @@ package simd
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/mmcloughlin/avo/gotypes"
@@ -152,7 +153,7 @@ type Machine interface {
 }
 
 // Words is the part of a Machine that finds addresses and runs loops. A path
-// names a parameter, or a field of one such as "dst.At".
+// names a parameter, or a part of one such as "dst.At" or "l.From.2".
 type Words interface {
 	// Argument loads an integer, a pointer or a bool.
 	Argument(path string) Word
@@ -213,10 +214,14 @@ type Vectors interface {
 
 // Component resolves the path of an argument.
 func Component(signature *gotypes.Signature, path string) *gotypes.Basic {
-	name, field, nested := strings.Cut(path, ".")
-	component := signature.Params().Lookup(name)
-	if nested {
-		component = component.Field(field)
+	parts := strings.Split(path, ".")
+	component := signature.Params().Lookup(parts[0])
+	for _, part := range parts[1:] {
+		if index, err := strconv.Atoi(part); err == nil {
+			component = component.Index(index)
+		} else {
+			component = component.Field(part)
+		}
 	}
 	basic, err := component.Resolve()
 	if err != nil {

@@ -2,6 +2,19 @@
 
 package spatial
 
+import "github.com/lockstep/lockstep/internal/kernels/isa"
+
+var transformers = [isa.Count][2][transformCount]func(Lines){
+	isa.AVX2: {
+		{input2AVX2Float32, output2AVX2Float32, input4AVX2Float32, outputGrad4AVX2Float32},
+		{input2AVX2Float64, output2AVX2Float64, input4AVX2Float64, outputGrad4AVX2Float64},
+	},
+	isa.AVX512: {
+		{input2AVX512Float32, output2AVX512Float32, input4AVX512Float32, outputGrad4AVX512Float32},
+		{input2AVX512Float64, output2AVX512Float64, input4AVX512Float64, outputGrad4AVX512Float64},
+	},
+}
+
 //go:noescape
 func maxPoolFloat32(p poolArgs)
 
@@ -15,13 +28,16 @@ func avgPoolFloat32(p poolArgs)
 func avgPoolGradFloat32(p poolArgs)
 
 //go:noescape
-func winogradInputFloat32(t tileArgs)
+func input2AVX2Float32(l Lines)
 
 //go:noescape
-func winogradOutputFloat32(t tileArgs)
+func output2AVX2Float32(l Lines)
 
 //go:noescape
-func winogradOutputGradFloat32(t tileArgs)
+func input4AVX2Float32(l Lines)
+
+//go:noescape
+func outputGrad4AVX2Float32(l Lines)
 
 //go:noescape
 func maxPoolFloat64(p poolArgs)
@@ -36,10 +52,37 @@ func avgPoolFloat64(p poolArgs)
 func avgPoolGradFloat64(p poolArgs)
 
 //go:noescape
-func winogradInputFloat64(t tileArgs)
+func input2AVX2Float64(l Lines)
 
 //go:noescape
-func winogradOutputFloat64(t tileArgs)
+func output2AVX2Float64(l Lines)
 
 //go:noescape
-func winogradOutputGradFloat64(t tileArgs)
+func input4AVX2Float64(l Lines)
+
+//go:noescape
+func outputGrad4AVX2Float64(l Lines)
+
+//go:noescape
+func input2AVX512Float32(l Lines)
+
+//go:noescape
+func output2AVX512Float32(l Lines)
+
+//go:noescape
+func input4AVX512Float32(l Lines)
+
+//go:noescape
+func outputGrad4AVX512Float32(l Lines)
+
+//go:noescape
+func input2AVX512Float64(l Lines)
+
+//go:noescape
+func output2AVX512Float64(l Lines)
+
+//go:noescape
+func input4AVX512Float64(l Lines)
+
+//go:noescape
+func outputGrad4AVX512Float64(l Lines)

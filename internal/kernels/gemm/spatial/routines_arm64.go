@@ -2,6 +2,15 @@
 
 package spatial
 
+import "github.com/lockstep/lockstep/internal/kernels/isa"
+
+var transformers = [isa.Count][2][transformCount]func(Lines){
+	isa.NEON: {
+		{input2NEONFloat32, output2NEONFloat32, input4NEONFloat32, outputGrad4NEONFloat32},
+		{input2NEONFloat64, output2NEONFloat64, input4NEONFloat64, outputGrad4NEONFloat64},
+	},
+}
+
 //go:noescape
 func maxPoolFloat32(p poolArgs)
 
@@ -15,13 +24,16 @@ func avgPoolFloat32(p poolArgs)
 func avgPoolGradFloat32(p poolArgs)
 
 //go:noescape
-func winogradInputFloat32(t tileArgs)
+func input2NEONFloat32(l Lines)
 
 //go:noescape
-func winogradOutputFloat32(t tileArgs)
+func output2NEONFloat32(l Lines)
 
 //go:noescape
-func winogradOutputGradFloat32(t tileArgs)
+func input4NEONFloat32(l Lines)
+
+//go:noescape
+func outputGrad4NEONFloat32(l Lines)
 
 //go:noescape
 func maxPoolFloat64(p poolArgs)
@@ -36,10 +48,13 @@ func avgPoolFloat64(p poolArgs)
 func avgPoolGradFloat64(p poolArgs)
 
 //go:noescape
-func winogradInputFloat64(t tileArgs)
+func input2NEONFloat64(l Lines)
 
 //go:noescape
-func winogradOutputFloat64(t tileArgs)
+func output2NEONFloat64(l Lines)
 
 //go:noescape
-func winogradOutputGradFloat64(t tileArgs)
+func input4NEONFloat64(l Lines)
+
+//go:noescape
+func outputGrad4NEONFloat64(l Lines)

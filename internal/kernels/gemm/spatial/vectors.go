@@ -42,32 +42,3 @@ func poolVectors(dtype prim.DType, pooling Pooling, w *Windows) {
 		avgPoolGradFloat64(args)
 	}
 }
-
-// tileArgs is Tiles as the assembly reads it.
-type tileArgs struct {
-	image, planes, bias      unsafe.Pointer
-	count, step, right, down int
-	plane, pitch, pixel      int
-	relu                     bool
-}
-
-func transformVectors(dtype prim.DType, transform Transform, t *Tiles) {
-	args := tileArgs{
-		image: t.Image, planes: t.Planes, bias: t.Bias, count: t.Count, step: t.Step, right: t.Right, down: t.Down,
-		plane: t.Plane, pitch: t.Pitch, pixel: t.Channels * dtype.Size(), relu: t.ReLU,
-	}
-	switch single := dtype == prim.Float32; {
-	case transform == Input && single:
-		winogradInputFloat32(args)
-	case transform == Input:
-		winogradInputFloat64(args)
-	case transform == Output && single:
-		winogradOutputFloat32(args)
-	case transform == Output:
-		winogradOutputFloat64(args)
-	case single:
-		winogradOutputGradFloat32(args)
-	default:
-		winogradOutputGradFloat64(args)
-	}
-}

@@ -2,9 +2,11 @@
 
 package spatial
 
-import "github.com/lockstep/lockstep/internal/prim"
+import (
+	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/prim"
+)
 
-const noAssembly = "spatial: no assembly on this architecture"
+var transformers [isa.Count][2][transformCount]func(Lines)
 
-func poolVectors(prim.DType, Pooling, *Windows)      { panic(noAssembly) }
-func transformVectors(prim.DType, Transform, *Tiles) { panic(noAssembly) }
+func poolVectors(prim.DType, Pooling, *Windows) { panic("spatial: no assembly on this architecture") }

@@ -8,131 +8,173 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-// Transform is a step of Winograd's F(2×2, 3×3), as Lavin and Gray apply it to
-// convolutions. It makes a tile of 2×2 results from 16 products, in place of
-// 36. Each of the 16 belongs to one plane.
+// Transform is a step of Winograd's F(m, 3), as Lavin and Gray apply it to
+// convolutions, in one direction. That makes m results of a filter with three
+// taps from m+2 products. For m = 2, with pixels d and taps g:
+//
+//	Input2   d0-d2   d1+d2          d2-d1          d3-d1
+//	filter   g0      (g0+g1+g2)/2   (g0-g1+g2)/2   g2
+//	product  p0      p1             p2             p3
+//	Output2  p0+p1+p2 = d0·g0 + d1·g1 + d2·g2,  p1-p2+p3 = d1·g0 + d2·g1 + d3·g2
+//
+// Applied down and then across, it makes a tile of m×m results from (m+2)²
+// products, each of which belongs to one plane.
 type Transform uint8
 
+// Input transforms take m+2 pixels of the image.
 const (
-	// Input turns 4×4 pixels of the image into planes.
-	Input Transform = iota + 1
-	// Output turns planes into 2×2 pixels. It writes them last to first, so a
-	// tile that hangs over the image's edge can be given a Right or Down of 0.
-	Output
-	// OutputGrad is the transpose of Output: it turns 2×2 pixels into planes.
-	OutputGrad
+	Input2 Transform = iota
+	// Output2 turns four products into two results.
+	Output2
+	Input4
+	// OutputGrad4 turns the gradients of four results into those of six products.
+	OutputGrad4
+	transformCount
 )
 
-// Planes and Taps are the sides of the matrix FilterWeight.
+// Sizes returns a transform's m, and how many pixels it reads and writes.
+func (t Transform) Sizes() (m, reads, writes int) {
+	sizes := [transformCount][3]int{Input2: {2, 4, 4}, Output2: {2, 4, 2}, Input4: {4, 6, 6}, OutputGrad4: {4, 4, 6}}[t]
+	return sizes[0], sizes[1], sizes[2]
+}
+
+// F(4, 3) interpolates at 0, ±near, ±far and infinity. These round less than
+// the usual 1 and 2, and their powers are exact. The generator repeats them.
+const near, far = 0.625, 1.5
+
 const (
-	Planes = 16
-	Taps   = 9
+	// Taps is the size of a filter.
+	Taps = 9
+	// MaxPixels is the most that a transform reads or writes.
+	MaxPixels = 6
 )
 
-// FilterWeight returns the share of a filter's tap in a plane of its transform.
-func FilterWeight(plane, tap int) float64 {
-	return filterWeights[plane/4][tap/3] * filterWeights[plane%4][tap%3]
+// FilterWeight returns the share of a filter's tap in a plane of its transform for F(m, 3).
+func FilterWeight(m, plane, tap int) float64 {
+	weights := filterWeights[m]
+	return weights[plane/len(weights)][tap/3] * weights[plane%len(weights)][tap%3]
 }
 
-var filterWeights = [4][3]float64{{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}
-
-// Tiles is a run of tiles. Distances are in bytes.
-type Tiles struct {
-	// Image is the first tile's first pixel. Step leads to the next tile, and
-	// Right and Down to a tile's other pixels.
-	Image             unsafe.Pointer
-	Step, Right, Down int
-	// Planes is the first tile's row in the first plane. Pitch leads to the next
-	// tile, and is a multiple of 32; Plane leads to the next plane.
-	Planes          unsafe.Pointer
-	Pitch, Plane    int
-	Count, Channels int
-	// For Output only: Bias is added, if not nil, and then prim.ReLU applied.
-	Bias unsafe.Pointer
-	ReLU bool
+// A row holds the powers of a point, over the product of its distances to the others.
+var filterWeights = [...][][3]float64{
+	2: {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}},
+	4: {{1 / (near * near * far * far), 0, 0}, pointWeights(near, far), pointWeights(-near, far), pointWeights(far, near), pointWeights(-far, near), {0, 0, 1}},
 }
 
-// Winograd applies a transform to Float32 or Float64 tiles.
-func Winograd(level isa.Level, dtype prim.DType, transform Transform, t *Tiles) {
+func pointWeights(point, other float64) [3]float64 {
+	distances := 2 * point * point * (point*point - other*other)
+	return [3]float64{1 / distances, point / distances, point * point / distances}
+}
+
+// Lines is Rows×Count places at which a transform is applied, to all channels.
+// Distances are in bytes.
+type Lines struct {
+	// From and To are the pixels at the first place.
+	From, To [MaxPixels]unsafe.Pointer
+	// For Output2 only: Bias is added, if not nil, and then prim.ReLU applied.
+	Bias                    unsafe.Pointer
+	Channels                int
+	Count, FromStep, ToStep int
+	Rows, FromDown, ToDown  int
+	ReLU                    bool
+}
+
+// Apply runs a transform on Float32 or Float64 pixels.
+func (t Transform) Apply(level isa.Level, dtype prim.DType, l *Lines) {
 	switch {
 	case level != isa.Portable:
-		transformVectors(dtype, transform, t)
+		transformers[level][dtype][t](*l)
 	case dtype == prim.Float32:
-		transformGo[float32](transform, t)
+		transformGo[float32](t, l)
 	default:
-		transformGo[float64](transform, t)
+		transformGo[float64](t, l)
 	}
 }
 
-func transformGo[T scalar.Float](transform Transform, t *Tiles) {
-	size := int(unsafe.Sizeof(T(0)))
-	for tile := range t.Count {
-		image, planes := unsafe.Add(t.Image, tile*t.Step), unsafe.Add(t.Planes, tile*t.Pitch)
-		for offset := 0; offset < t.Channels*size; offset += size {
-			pixel, plane := unsafe.Add(image, offset), unsafe.Add(planes, offset)
-			switch transform {
-			case Input:
-				inputGo[T](t, pixel, plane)
-			case Output:
-				outputGo[T](t, pixel, plane, offset)
+func transformGo[T scalar.Float](t Transform, l *Lines) {
+	for row := range l.Rows {
+		for i := range l.Count {
+			switch from, to := row*l.FromDown+i*l.FromStep, row*l.ToDown+i*l.ToStep; t {
+			case Input2:
+				input2[T](l, from, to)
+			case Output2:
+				output2[T](l, from, to)
+			case Input4:
+				input4[T](l, from, to)
 			default:
-				outputGradGo[T](t, pixel, plane)
+				outputGrad4[T](l, from, to)
 			}
 		}
 	}
 }
 
-// line is a row of one channel of a tile: of its pixels, or of its planes.
-type line[T scalar.Float] struct{ a, b, c, d T }
-
-func loadLine[T scalar.Float](first unsafe.Pointer, offset, step int) line[T] {
-	return line[T]{*at[T](first, offset), *at[T](first, offset+step), *at[T](first, offset+2*step), *at[T](first, offset+3*step)}
+// pair returns the channels of two pixels.
+func pair[T scalar.Float](pixels []unsafe.Pointer, offset, channels int) (first, second []T) {
+	return unsafe.Slice(at[T](pixels[0], offset), channels), unsafe.Slice(at[T](pixels[1], offset), channels)
 }
 
-func storeLine[T scalar.Float](first unsafe.Pointer, offset, step int, a, b, c, d T) {
-	*at[T](first, offset), *at[T](first, offset+step), *at[T](first, offset+2*step), *at[T](first, offset+3*step) = a, b, c, d
-}
-
-func inputGo[T scalar.Float](t *Tiles, pixel, plane unsafe.Pointer) {
-	right, down, apart := t.Right, t.Down, t.Plane
-	across := func(row int) line[T] {
-		x := loadLine[T](pixel, row*down, right)
-		return line[T]{x.a - x.c, x.b + x.c, x.c - x.b, x.d - x.b}
+func input2[T scalar.Float](l *Lines, from, to int) {
+	n := l.Channels
+	d0, d1 := pair[T](l.From[0:], from, n)
+	d2, d3 := pair[T](l.From[2:], from, n)
+	t0, t1 := pair[T](l.To[0:], to, n)
+	t2, t3 := pair[T](l.To[2:], to, n)
+	for c := range n {
+		t0[c], t1[c], t2[c], t3[c] = d0[c]-d2[c], d1[c]+d2[c], d2[c]-d1[c], d3[c]-d1[c]
 	}
-	second, third := across(1), across(2)
-	storeLine(plane, 4*apart, apart, second.a+third.a, second.b+third.b, second.c+third.c, second.d+third.d)
-	storeLine(plane, 8*apart, apart, third.a-second.a, third.b-second.b, third.c-second.c, third.d-second.d)
-	x := across(0)
-	storeLine(plane, 0, apart, x.a-third.a, x.b-third.b, x.c-third.c, x.d-third.d)
-	x = across(3)
-	storeLine(plane, 12*apart, apart, x.a-second.a, x.b-second.b, x.c-second.c, x.d-second.d)
 }
 
-func outputGo[T scalar.Float](t *Tiles, pixel, plane unsafe.Pointer, biasOffset int) {
-	apart := t.Plane
-	fold := func(m line[T]) (T, T) { return m.a + m.b + m.c, m.b - m.c + m.d }
-	var left, right, y line[T]
-	left.a, right.a = fold(loadLine[T](plane, 0, apart))
-	left.b, right.b = fold(loadLine[T](plane, 4*apart, apart))
-	left.c, right.c = fold(loadLine[T](plane, 8*apart, apart))
-	left.d, right.d = fold(loadLine[T](plane, 12*apart, apart))
-	y.a, y.c = fold(left)
-	y.b, y.d = fold(right)
-	if t.Bias != nil {
-		bias := *at[T](t.Bias, biasOffset)
-		y = line[T]{y.a + bias, y.b + bias, y.c + bias, y.d + bias}
+func output2[T scalar.Float](l *Lines, from, to int) {
+	n := l.Channels
+	p0, p1 := pair[T](l.From[0:], from, n)
+	p2, p3 := pair[T](l.From[2:], from, n)
+	y0, y1 := pair[T](l.To[0:], to, n)
+	for c := range n {
+		y0[c], y1[c] = p0[c]+p1[c]+p2[c], p1[c]-p2[c]+p3[c]
 	}
-	if t.ReLU {
-		y = line[T]{scalar.ReLU(y.a), scalar.ReLU(y.b), scalar.ReLU(y.c), scalar.ReLU(y.d)}
+	if l.Bias != nil {
+		for c, bias := range unsafe.Slice((*T)(l.Bias), n) {
+			y0[c], y1[c] = y0[c]+bias, y1[c]+bias
+		}
 	}
-	*at[T](pixel, t.Down+t.Right), *at[T](pixel, t.Down), *at[T](pixel, t.Right), *at[T](pixel, 0) = y.d, y.c, y.b, y.a
+	if l.ReLU {
+		for c := range n {
+			y0[c], y1[c] = scalar.ReLU(y0[c]), scalar.ReLU(y1[c])
+		}
+	}
 }
 
-func outputGradGo[T scalar.Float](t *Tiles, pixel, plane unsafe.Pointer) {
-	apart := t.Plane
-	a, b, c, d := *at[T](pixel, 0), *at[T](pixel, t.Right), *at[T](pixel, t.Down), *at[T](pixel, t.Down+t.Right)
-	storeLine(plane, 0, apart, a, a+b, a-b, b)
-	storeLine(plane, 4*apart, apart, a+c, (a+c)+(b+d), (a+c)-(b+d), b+d)
-	storeLine(plane, 8*apart, apart, a-c, (a-c)+(b-d), (a-c)-(b-d), b-d)
-	storeLine(plane, 12*apart, apart, c, c+d, c-d, d)
+// plusMinus evaluates even + x·odd at a point and at its negative.
+func plusMinus[T scalar.Float](even, odd, point T) (T, T) { return even + point*odd, even - point*odd }
+
+func input4[T scalar.Float](l *Lines, from, to int) {
+	const product, sum = near * near * far * far, near*near + far*far
+	n := l.Channels
+	d0, d1 := pair[T](l.From[0:], from, n)
+	d2, d3 := pair[T](l.From[2:], from, n)
+	d4, d5 := pair[T](l.From[4:], from, n)
+	t0, t1 := pair[T](l.To[0:], to, n)
+	t2, t3 := pair[T](l.To[2:], to, n)
+	t4, t5 := pair[T](l.To[4:], to, n)
+	for c := range n {
+		x1, x2, x3, x4 := d1[c], d2[c], d3[c], d4[c]
+		t0[c], t5[c] = product*d0[c]-sum*x2+x4, product*x1-sum*x3+d5[c]
+		t1[c], t2[c] = plusMinus(x4-far*far*x2, x3-far*far*x1, near)
+		t3[c], t4[c] = plusMinus(x4-near*near*x2, x3-near*near*x1, far)
+	}
+}
+
+func outputGrad4[T scalar.Float](l *Lines, from, to int) {
+	n := l.Channels
+	y0, y1 := pair[T](l.From[0:], from, n)
+	y2, y3 := pair[T](l.From[2:], from, n)
+	t0, t1 := pair[T](l.To[0:], to, n)
+	t2, t3 := pair[T](l.To[2:], to, n)
+	t4, t5 := pair[T](l.To[4:], to, n)
+	for c := range n {
+		x0, x1, x2, x3 := y0[c], y1[c], y2[c], y3[c]
+		t0[c], t5[c] = x0, x3
+		t1[c], t2[c] = plusMinus(x0+near*near*x2, x1+near*near*x3, near)
+		t3[c], t4[c] = plusMinus(x0+far*far*x2, x1+far*far*x3, far)
+	}
 }

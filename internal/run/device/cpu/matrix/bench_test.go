@@ -103,7 +103,7 @@ func BenchmarkConv(b *testing.B) {
 	halving.window.Stride, halving.out = [2]int{2, 2}, [2]int{16, 16}
 	for _, g := range []geometry{
 		same3x3(64, 28, 1, 32), same3x3(64, 14, 32, 64), same3x3(64, 32, 3, 16), same3x3(64, 32, 16, 16),
-		halving, same3x3(64, 16, 32, 32), same3x3(64, 8, 64, 64), same3x3(16, 7, 256, 256),
+		halving, same3x3(32, 28, 32, 32), same3x3(64, 8, 64, 64), same3x3(16, 14, 128, 128), same3x3(16, 7, 256, 256), same3x3(2, 150, 24, 40),
 	} {
 		for _, op := range convolutions {
 			b.Run(fmt.Sprintf("%dx%dx%d-%dx%d/%v", g.images, g.in[0], g.channels, g.out[0], g.filters, op), func(b *testing.B) {

@@ -2,6 +2,7 @@ package matrix
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/prim"
@@ -115,7 +116,7 @@ func TestConvAcrossBands(t *testing.T) {
 	deep.window.Dilation = [2]int{2, 1}
 	eachOp(t, convolutions, func(t *testing.T, op program.Op) {
 		var problems []*problem
-		for i, g := range []geometry{same3x3(5, 28, 1, 32), same3x3(3, 32, 3, 16), same3x3(3, 14, 32, 64), strided, wide, pointwise, deep, wideTiles, same3x3(4, 7, 130, 70)} {
+		for i, g := range []geometry{same3x3(5, 28, 1, 32), same3x3(3, 32, 3, 16), same3x3(3, 14, 32, 64), strided, wide, pointwise, deep, wideTiles, same3x3(4, 7, 130, 70), same3x3(11, 7, 130, 70), same3x3(6, 30, 16, 20)} {
 			problems = append(problems, newDice(uint64(i)).anyConv(op, g))
 		}
 		verify(t, problems...)
@@ -129,14 +130,14 @@ func (d dice) plain3x3() geometry {
 		g.window.Pad[axis], g.in[axis] = d.oneOf(0, 1, 1, 2, 3), d.between(7, 21)
 		g.out[axis] = g.in[axis] + 2*g.window.Pad[axis] - 2 + d.oneOf(0, 0, -1, 1)
 	}
-	g.images = max(g.images, prim.CeilDiv(200, min(g.in[0]*g.in[1], g.out[0]*g.out[1])))
+	g.images = max(g.images, prim.CeilDiv(gradPositions, min(g.in[0]*g.in[1], g.out[0]*g.out[1])))
 	return g
 }
 
 // Winograd's form is held to the same bound on its error as the direct one.
 func TestWinograd(t *testing.T) {
 	eachOp(t, convolutions, func(t *testing.T, op program.Op) {
-		verify(t, draw(10, func(d dice) *problem {
+		verify(t, draw(20, func(d dice) *problem {
 			g := d.plain3x3()
 			p := d.anyConv(op, g)
 			if c := forward(g.window, []int{g.images, g.in[0], g.in[1], g.channels}, []int{g.images, g.out[0], g.out[1], g.filters}, 4); !c.suitsWinograd() {
@@ -148,6 +149,37 @@ func TestWinograd(t *testing.T) {
 			return p
 		})...)
 	})
+}
+
+// A ReLU's gradient jumps at zero, so rounding noise there would change it by whole terms.
+func TestWindowOfZerosGivesExactlyZero(t *testing.T) {
+	eachOp(t, convolutions[:2], func(t *testing.T, op program.Op) {
+		verify(t, draw(10, func(d dice) *problem {
+			p := d.conv(op, d.plain3x3())
+			// Only one pixel in each image is left, so most windows hold nothing.
+			in := p.in[0]
+			for image := range slices.Chunk(in.values, prim.Count(in.shape[1:])) {
+				kept := d.IntN(in.shape[1]*in.shape[2]) * in.shape[3]
+				clear(image[:kept])
+				clear(image[kept+in.shape[3]:])
+			}
+			p.reference = onlyZeros(p.reference)
+			return p
+		})...)
+	})
+}
+
+// onlyZeros accepts any number for a result that has terms.
+func onlyZeros(reference func(*problem) [][]sum) func(*problem) [][]sum {
+	return func(p *problem) [][]sum {
+		want := reference(p)
+		for i, s := range want[0] {
+			if s.magnitude > 0 {
+				want[0][i].magnitude = math.Inf(1)
+			}
+		}
+		return want
+	}
 }
 
 // Padding is multiplied like any zero, so only a NaN that never meets it has one right answer.

@@ -72,7 +72,7 @@ func (k *depthwise) Launch(step *program.Step) {
 	filter := vec.View{RowStep: k.taps() * k.size, ColStep: k.size}
 	if k.op == program.DepthwiseFilterGrad {
 		k.pool.Run(k.tasks, k)
-		k.sums.total(&k.base, k.memory, 0, k.sums.bytes, 1, k.sums.bytes)
+		k.sums.total(&k.base, k.memory, 0, k.sums.bytes)
 		filter.At = k.out[0].at
 		k.vectors.Move(filter, byTap, k.channels, k.taps(), step.Adds(k.mode))
 	} else {
