@@ -70,6 +70,14 @@ func (s *Set) Kernel(op Op, form Form) Kernel { return s.ops[op][form] }
 // of a, so they should be memory that is needed soon or is already cached.
 func (op Op) Transcendental() bool { return Op(prim.Exp) <= op && op <= Op(prim.Softplus) }
 
+// Prefetch brings some bytes into the first-level cache, from so far ahead of an
+// address on. Those need not be the caller's memory. Portable Go cannot do that.
+func (s *Set) Prefetch(at unsafe.Pointer, ahead, bytes int) {
+	if s.prefetch != nil {
+		s.prefetch(at, ahead, bytes)
+	}
+}
+
 // arity counts the operands that a Form can mark.
 func (op Op) arity() int {
 	switch {

@@ -97,6 +97,7 @@ func (s *Set) useAVX2Float32() {
 	s.ops[prim.Softplus][0b000] = tileSoftplusVAVX2Float32
 	s.softmax = softmaxAVX2Float32
 	s.transpose = transposeAVX2Float32
+	s.prefetch = prefetchAVX2Float32
 	s.fromFloat16 = fromFloat16AVX2Float32
 	s.fromBFloat16 = fromBFloat16AVX2Float32
 	s.toFloat16 = toFloat16AVX2Float32
@@ -187,6 +188,7 @@ func (s *Set) useAVX2Float64() {
 	s.update[adam] = adamUpdateAVX2Float64
 	s.softmaxGrad = softmaxGradAVX2Float64
 	s.transpose = transposeAVX2Float64
+	s.prefetch = prefetchAVX2Float64
 }
 
 func (s *Set) useReproducibleAVX2Float64() {
@@ -632,6 +634,9 @@ func softmaxAVX2Float32(row, mask unsafe.Pointer, n int, scale float64)
 func transposeAVX2Float32(dst, src Tile, rows, cols int)
 
 //go:noescape
+func prefetchAVX2Float32(at unsafe.Pointer, ahead, bytes int)
+
+//go:noescape
 func fromFloat16AVX2Float32(dst, src unsafe.Pointer, n int)
 
 //go:noescape
@@ -885,6 +890,9 @@ func softmaxGradAVX2Float64(dp, p unsafe.Pointer, n int, scale float64)
 
 //go:noescape
 func transposeAVX2Float64(dst, src Tile, rows, cols int)
+
+//go:noescape
+func prefetchAVX2Float64(at unsafe.Pointer, ahead, bytes int)
 
 //go:noescape
 func tileRowSumVReproducibleAVX2Float64(dst, a, b, c Tile, rows, cols int)

@@ -97,6 +97,7 @@ func (s *Set) useNEONFloat32() {
 	s.ops[prim.Softplus][0b000] = tileSoftplusVNEONFloat32
 	s.softmax = softmaxNEONFloat32
 	s.transpose = transposeNEONFloat32
+	s.prefetch = prefetchNEONFloat32
 	s.fromFloat16 = fromFloat16NEONFloat32
 	s.fromBFloat16 = fromBFloat16NEONFloat32
 	s.toFloat16 = toFloat16NEONFloat32
@@ -221,6 +222,7 @@ func (s *Set) useNEONFloat64() {
 	s.update[adam] = adamUpdateNEONFloat64
 	s.softmaxGrad = softmaxGradNEONFloat64
 	s.transpose = transposeNEONFloat64
+	s.prefetch = prefetchNEONFloat64
 }
 
 func (s *Set) useReproducibleNEONFloat64() {
@@ -528,6 +530,9 @@ func softmaxNEONFloat32(row, mask unsafe.Pointer, n int, scale float64)
 
 //go:noescape
 func transposeNEONFloat32(dst, src Tile, rows, cols int)
+
+//go:noescape
+func prefetchNEONFloat32(at unsafe.Pointer, ahead, bytes int)
 
 //go:noescape
 func fromFloat16NEONFloat32(dst, src unsafe.Pointer, n int)
@@ -885,6 +890,9 @@ func softmaxGradNEONFloat64(dp, p unsafe.Pointer, n int, scale float64)
 
 //go:noescape
 func transposeNEONFloat64(dst, src Tile, rows, cols int)
+
+//go:noescape
+func prefetchNEONFloat64(at unsafe.Pointer, ahead, bytes int)
 
 //go:noescape
 func tileRowSumVReproducibleNEONFloat64(dst, a, b, c Tile, rows, cols int)

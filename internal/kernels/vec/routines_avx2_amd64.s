@@ -8706,6 +8706,24 @@ again2:
 	VZEROUPPER
 	RET
 
+// func prefetchAVX2Float32(at unsafe.Pointer, ahead int, bytes int)
+// Requires: AVX, MMX+
+TEXT ·prefetchAVX2Float32(SB), NOSPLIT, $0-24
+	MOVQ at+0(FP), AX
+	ADDQ ahead+8(FP), AX
+	MOVQ bytes+16(FP), CX
+
+again1:
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       $0x00000100, AX
+	SUBQ       $0x00000100, CX
+	JG         again1
+	VZEROUPPER
+	RET
+
 // func fromFloat16AVX2Float32(dst unsafe.Pointer, src unsafe.Pointer, n int)
 // Requires: AVX
 TEXT ·fromFloat16AVX2Float32(SB), NOSPLIT, $0-24
@@ -15049,6 +15067,24 @@ again2:
 	ADDQ        $0x00000020, CX
 	SUBQ        $0x04, R8
 	JG          again1
+	VZEROUPPER
+	RET
+
+// func prefetchAVX2Float64(at unsafe.Pointer, ahead int, bytes int)
+// Requires: AVX, MMX+
+TEXT ·prefetchAVX2Float64(SB), NOSPLIT, $0-24
+	MOVQ at+0(FP), AX
+	ADDQ ahead+8(FP), AX
+	MOVQ bytes+16(FP), CX
+
+again1:
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	ADDQ       $0x00000100, AX
+	SUBQ       $0x00000100, CX
+	JG         again1
 	VZEROUPPER
 	RET
 

@@ -13849,6 +13849,23 @@ again2:
 	BGT again1
 	RET
 
+// func prefetchNEONFloat32(at unsafe.Pointer, ahead int, bytes int)
+TEXT ·prefetchNEONFloat32(SB), NOSPLIT, $0-24
+	MOVD at+0(FP), R0
+	MOVD ahead+8(FP), R1
+	ADD R1, R0, R0
+	MOVD bytes+16(FP), R1
+
+again1:
+	WORD $0xf9800000 // prfm pldl1keep, [x0, #0]
+	WORD $0xf9802000 // prfm pldl1keep, [x0, #64]
+	WORD $0xf9804000 // prfm pldl1keep, [x0, #128]
+	WORD $0xf9806000 // prfm pldl1keep, [x0, #192]
+	ADD $256, R0, R0
+	SUBS $256, R1, R1
+	BGT again1
+	RET
+
 // func fromFloat16NEONFloat32(dst unsafe.Pointer, src unsafe.Pointer, n int)
 TEXT ·fromFloat16NEONFloat32(SB), NOSPLIT, $0-24
 	MOVD dst+0(FP), R0
@@ -27415,6 +27432,23 @@ again2:
 	ADD R4, R0, R0
 	ADD $16, R1, R1
 	SUBS $2, R6, R6
+	BGT again1
+	RET
+
+// func prefetchNEONFloat64(at unsafe.Pointer, ahead int, bytes int)
+TEXT ·prefetchNEONFloat64(SB), NOSPLIT, $0-24
+	MOVD at+0(FP), R0
+	MOVD ahead+8(FP), R1
+	ADD R1, R0, R0
+	MOVD bytes+16(FP), R1
+
+again1:
+	WORD $0xf9800000 // prfm pldl1keep, [x0, #0]
+	WORD $0xf9802000 // prfm pldl1keep, [x0, #64]
+	WORD $0xf9804000 // prfm pldl1keep, [x0, #128]
+	WORD $0xf9806000 // prfm pldl1keep, [x0, #192]
+	ADD $256, R0, R0
+	SUBS $256, R1, R1
 	BGT again1
 	RET
 

@@ -154,10 +154,13 @@ func (m *machine) JumpIfZero(w simd.Word, to simd.Label) {
 }
 
 func (m *machine) CountDown(w simd.Word, step int, to simd.Label) {
-	if step == 1 {
+	switch {
+	case step == 1:
 		m.DECQ(m.words[w])
-	} else {
+	case step < 128:
 		m.SUBQ(operand.U8(step), m.words[w])
+	default:
+		m.SUBQ(operand.U32(step), m.words[w])
 	}
 	m.JG(operand.LabelRef(to))
 }

@@ -53,6 +53,7 @@ func Vec(m simd.Machine, glue *Glue) {
 			// Wider vectors would not speed these up, so AVX-512 shares AVX2's.
 			if g.width <= 32 {
 				g.transpose()
+				g.prefetch()
 				if size == 4 {
 					g.halves()
 				}

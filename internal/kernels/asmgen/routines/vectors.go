@@ -134,6 +134,20 @@ func (g *gen) halves() {
 	}
 }
 
+func (g *gen) prefetch() {
+	const linesPerTurn = 4
+	g.routine("prefetch", "prefetch", "at unsafe.Pointer, ahead, bytes int", func() {
+		at := g.Argument("at")
+		g.AdvanceByArgument(at, "ahead")
+		g.repeat(g.Argument("bytes"), linesPerTurn*cacheLine, func() {
+			for line := range linesPerTurn {
+				g.Prefetch(address{Base: at, Offset: line * cacheLine}, 1)
+			}
+			g.Advance(at, linesPerTurn*cacheLine)
+		})
+	})
+}
+
 // transpose sets dst[r][c] to src[c][r], in square blocks one vector wide.
 func (g *gen) transpose() {
 	g.routine("transpose", "transpose", "dst, src Tile, rows, cols int", func() {

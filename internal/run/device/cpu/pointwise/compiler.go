@@ -18,6 +18,9 @@ const (
 	tileBytes = 8 << 10
 	// streamBytes is the tile of an expression that keeps no tile of its own.
 	streamBytes = 16 << 10
+	// uncachedTileBytes is the tile of cheap steps on operands of more than
+	// cachedBytes. They wait for memory, which is idle unless they change often.
+	uncachedTileBytes, cachedBytes = 2 << 10, 1 << 20
 )
 
 // compiler turns one Map into the steps that are run on each tile.
@@ -59,29 +62,34 @@ func newMap(instr *program.Instr, at site, level isa.Level) (device.Kernel, erro
 	c.reduces = c.space.reduces()
 	c.findNodes()
 	c.contract(c.reduces)
-	k.grid = c.space.cut(c.chooseTileBytes())
+	tile := c.chooseTileBytes()
+	k.grid = c.space.cut(tile)
 	c.trace()
 	c.pair()
 	c.findLastReads()
 	k.blocks = prim.CeilDiv(k.tilesPerCell, tilesPerBlock)
 	k.divide(k.cells*k.blocks, instr.Out[0].Count()*c.workPerPoint())
 	c.emit()
-
-	k.steps = slices.Clone(c.steps)
+	if tile == uncachedTileBytes {
+		c.fetchAhead()
+	}
+	c.keepSteps()
 	k.pool.Reserve(k.scratchBytes)
 	k.pool.Shared(k.partialBytes())
 	c.kernel, c.expr, c.outputs = nil, nil, nil
 	return k, nil
 }
 
-// chooseTileBytes depends on the expression and on whether the columns are
-// reduced, but not on the number of rows.
+// chooseTileBytes depends, if the columns are reduced, on the expression alone.
 func (c *compiler) chooseTileBytes() int {
-	passes := 0
+	passes, slow := 0, false
 	for i := range c.nodes {
 		if n := &c.nodes[i]; n.uses > 0 && n.arity > 0 {
-			passes++
+			passes, slow = passes+1, slow || n.isSlow()
 		}
+	}
+	if passes > 1 && !slow && c.outputs[0].Count()*c.space.size > cachedBytes && c.space.suitsTilesOf(uncachedTileBytes) {
+		return uncachedTileBytes
 	}
 	if c.space.isNarrow() && passes > 1 {
 		return tileBytes / 2
@@ -92,13 +100,32 @@ func (c *compiler) chooseTileBytes() int {
 	return tileBytes
 }
 
+// keepSteps gives the kernel its steps, and what it needs for a run along the innermost loop.
+func (c *compiler) keepSteps() {
+	k := c.kernel
+	k.steps = slices.Clone(c.steps)
+	if len(k.loops) == 0 {
+		return
+	}
+	k.innerSteps = slices.DeleteFunc(slices.Clone(c.steps), func(s step) bool { return int(s.depth) < c.innermost() })
+	strides := k.strides[c.innermost()*k.operands:]
+	for operand, stride := range strides {
+		if stride != 0 {
+			k.moving = append(k.moving, mover{operand, stride})
+		}
+	}
+	for i, operand := range k.prefetched {
+		k.moving = append(k.moving, mover{aheadBase + i, strides[operand]})
+	}
+}
+
 // workPerPoint estimates the time that a point takes, in simple operations.
 func (c *compiler) workPerPoint() int {
 	work := len(c.outputs)
 	for i := range c.nodes {
 		switch n := &c.nodes[i]; {
 		case n.uses == 0 || n.varies&byCol == 0:
-		case n.op == vec.Op(prim.Pow), n.op == vec.Op(prim.NormalCDF), n.op.Transcendental():
+		case n.isSlow():
 			work += 8
 		default:
 			work++

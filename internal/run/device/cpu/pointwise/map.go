@@ -18,6 +18,8 @@ type mapKernel struct {
 	grid
 	set          *vec.Set
 	steps        []step
+	innerSteps   []step // those that every tile runs
+	moving       []mover
 	reductions   []reduction
 	constants    []float64 // each slot starts with a constant of the Map's type
 	prefetched   []uint8   // operands
@@ -28,11 +30,15 @@ type mapKernel struct {
 	partials   unsafe.Pointer // of this launch
 }
 
+// mover is a base that the innermost loop moves.
+type mover struct{ base, stride int }
+
 // step is one call of a vector kernel or, with no kernel, a move.
 type step struct {
 	kernel   vec.Kernel
 	places   [4]place // the destination first
 	colSteps [2]int   // of a move
+	fetches  []uint8  // operands whose later tiles are prefetched first
 	mode     program.Mode
 	shape    variation
 	depth    int8 // the step is repeated when this loop, or one outside it, moves
@@ -74,22 +80,45 @@ func (k *mapKernel) Do(task, worker int) {
 	from, to := k.share(task)
 	cell, block := from/k.blocks, from%k.blocks
 	k.seek(&f.cursor, cell*k.tilesPerCell+block*tilesPerBlock)
+	if k.tilesPerCell == 1 && len(k.reductions) == 0 {
+		k.runTiles(&f, -1, to-from)
+		return
+	}
 	moved := -1
 	for item := from; item < to; item++ {
 		k.clearTotals(&f)
-		for left := min(tilesPerBlock, k.tilesPerCell-block*tilesPerBlock); left > 0; left-- {
-			k.locate(&f)
-			k.runTile(&f, int8(moved))
-			if left == 1 {
-				k.finishBlock(&f, item)
-			}
-			moved = k.advance(&f.cursor)
-		}
-		block++
-		if block == k.blocks {
-			block = 0
-		}
+		k.runTiles(&f, moved, min(tilesPerBlock, k.tilesPerCell-block*tilesPerBlock))
+		k.finishBlock(&f, item)
+		moved, block = k.advance(&f.cursor), (block+1)%k.blocks
 	}
+}
+
+// runTiles stops on the last of its tiles. moved is the outermost loop that moved to reach the first.
+func (k *mapKernel) runTiles(f *frame, moved, tiles int) {
+	for {
+		k.locate(f)
+		k.runSteps(f, k.steps, int8(moved))
+		alike := min(tiles-1, k.alikeAhead(&f.cursor))
+		if alike > 0 {
+			k.runAlike(f, alike)
+		}
+		tiles -= 1 + alike
+		if tiles == 0 {
+			return
+		}
+		moved = k.advance(&f.cursor)
+	}
+}
+
+// runAlike goes on along the innermost loop, where only a few addresses change.
+func (k *mapKernel) runAlike(f *frame, tiles int) {
+	for range tiles {
+		for _, m := range k.moving {
+			f.bases[m.base] = unsafe.Add(f.bases[m.base], m.stride)
+		}
+		k.runSteps(f, k.innerSteps, 0)
+	}
+	k.shift(&f.cursor, len(k.loops)-1, tiles)
 }
 
 func (k *mapKernel) locate(f *frame) {
@@ -101,13 +130,16 @@ func (k *mapKernel) locate(f *frame) {
 	}
 }
 
-// runTile runs the steps whose operands have changed since the last tile.
-func (k *mapKernel) runTile(f *frame, moved int8) {
+// runSteps runs those steps whose operands have changed since the last tile.
+func (k *mapKernel) runSteps(f *frame, steps []step, moved int8) {
 	widths := [...]int{uniform: 1, byRow: f.rows, byCol: f.cols, byBoth: f.cols, asOneRow: f.rows * f.cols}
-	for i := range k.steps {
-		s := &k.steps[i]
+	for i := range steps {
+		s := &steps[i]
 		if s.depth < moved {
 			continue
+		}
+		for _, operand := range s.fetches {
+			k.set.Prefetch(f.bases[operand], fetchDistance, k.tileBytes())
 		}
 		rows, cols := 1, widths[s.shape]
 		if s.shape == byBoth {

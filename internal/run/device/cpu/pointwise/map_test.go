@@ -64,6 +64,14 @@ func reluGrad(m matrices, f *formula) *program.Instr {
 	return f.instr([]program.Operand{m.full(), m.full()}, m.full(), m.perCol())
 }
 
+// scaledGrad is the first pass of a BatchNorm's gradient.
+func scaledGrad(m matrices, f *formula) *program.Instr {
+	grad := f.apply(prim.ReLUGrad, f.load(0), f.load(1))
+	f.result(grad, program.NoReduce)
+	f.result(f.apply(prim.Mul, grad, f.apply(prim.Sub, f.load(2), f.load(3))), program.ReduceSum)
+	return f.instr([]program.Operand{m.full(), m.full(), m.full(), m.perCol()}, m.full(), m.perCol())
+}
+
 func expSum(m matrices, f *formula) *program.Instr {
 	e := f.apply(prim.Exp, f.apply(prim.Sub, f.load(0), f.load(1)))
 	f.result(e, program.NoReduce)
@@ -133,6 +141,7 @@ var workloads = []workload{
 	{"bias-relu-narrow", 4099, 24, biasReLU},
 	{"relu-grad-narrow", 4099, 3, reluGrad},
 	{"relu-grad", 50176, 32, reluGrad},
+	{"scaled-grad", 50176, 32, scaledGrad},
 	{"relu-grad-wide", 128, 1024, reluGrad},
 	{"exp-sum", 1024, 256, expSum},
 	{"exp-sum-short", 128, 10, expSum},
@@ -173,6 +182,24 @@ func TestWorkloads(t *testing.T) {
 		}
 	}
 }
+
+func TestOperandsLargerThanTheCache(t *testing.T) {
+	pools := newPools(t)
+	for _, build := range []func(matrices, *formula) *program.Instr{biasReLU, scaledGrad} {
+		for _, shape := range [][2]int{{8209, 33}, {1901, 144}, {1, 270_001}} {
+			m := matrices{memory{}, prim.Float32, shape[0], shape[1]}
+			instr, step := build(m, new(formula)), new(program.Step)
+			steps := m.compile(t, instr, pools[0], isa.Active()).(*mapKernel).steps
+			if !slices.ContainsFunc(steps, fetches) {
+				t.Errorf("%v fetches nothing ahead", instr)
+			}
+			want := evaluate(instr, m.memory, step)
+			m.run(t, pools, instr, step, func(level isa.Level, got memory) { requireClose(t, instr, level, got, want, 2e-5) })
+		}
+	}
+}
+
+func fetches(s step) bool { return len(s.fetches) > 0 }
 
 func TestRowsDoNotDependOnTheirNumber(t *testing.T) {
 	pools := newPools(t)

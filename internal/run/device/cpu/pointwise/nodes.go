@@ -110,6 +110,10 @@ func (c *compiler) pair() {
 
 func (n *node) is(fn prim.Fn) bool { return n.uses > 0 && n.op == vec.Op(fn) }
 
+func (n *node) isSlow() bool {
+	return n.op == vec.Op(prim.Pow) || n.op == vec.Op(prim.NormalCDF) || n.op.Transcendental()
+}
+
 // only reports whether a term applies fn and has just one use.
 func (c *compiler) only(term int, fn prim.Fn) bool {
 	return c.nodes[term].uses == 1 && c.nodes[term].is(fn)

@@ -83,6 +83,11 @@ func (s *space) isNarrow() bool {
 	return s.rank == 2 && !s.cols().reduced && s.rows().size >= fewestRows && s.cols().size*s.size <= mostBytes
 }
 
+// suitsTilesOf reports whether small tiles would cut no row, unless there is only one.
+func (s *space) suitsTilesOf(bytes int) bool {
+	return !s.cols().reduced && s.transposedAxis() < 0 && (s.cols().size*s.size <= bytes || s.rows().size == 1)
+}
+
 // sameStrides reports whether two operands could be the same view.
 func (s *space) sameStrides(a, b int) bool {
 	for i := range s.rank {
@@ -223,6 +228,8 @@ func (g *grid) addLoop(a *axis, step int, along variation) {
 	}
 }
 
+func (g *grid) tileBytes() int { return g.rows.tile * g.cols.tile * g.elementBytes }
+
 // depth returns the innermost loop that moves an operand, or -1.
 func (g *grid) depth(operand int) int {
 	depth := len(g.loops) - 1
@@ -259,6 +266,16 @@ func (g *grid) advance(c *cursor) int {
 		g.shift(c, depth, -c.index[depth])
 	}
 	return depth
+}
+
+// alikeAhead returns how many turns the innermost loop has left before its last,
+// whose tile may be smaller.
+func (g *grid) alikeAhead(c *cursor) int {
+	depth := len(g.loops) - 1
+	if depth < 0 {
+		return 0
+	}
+	return max(g.loops[depth].count-2-c.index[depth], 0)
 }
 
 // nextOffset returns how far the innermost loop will move an operand, or 0 on

@@ -1,8 +1,6 @@
 package pointwise
 
 import (
-	"slices"
-
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
@@ -94,24 +92,6 @@ func (c *compiler) layOut(varies variation, offset int32) (v value, bytes int) {
 		bytes *= c.kernel.rows.tile
 	}
 	return v, bytes
-}
-
-// prefetchHint picks another operand whose next tile a slow step can fetch while
-// it computes. When none is left it returns cached.
-func (c *compiler) prefetchHint(cached place) place {
-	k := c.kernel
-	for i := range k.operands {
-		// Outputs come first, since writing to uncached memory stalls longest.
-		operand := (c.inputs + i) % k.operands
-		v := c.operand(operand)
-		gapless := v.colStep == c.space.size && (k.rows.tile == 1 || v.rowStep == k.cols.tile*c.space.size)
-		if gapless && len(k.loops) > 0 && k.depth(operand) == c.innermost() &&
-			len(k.prefetched) < maxPrefetched && !slices.Contains(k.prefetched, uint8(operand)) {
-			k.prefetched = append(k.prefetched, uint8(operand))
-			return place{rowStep: v.rowStep, base: uint8(aheadBase + len(k.prefetched) - 1)}
-		}
-	}
-	return cached
 }
 
 // release ends one use of a node.
