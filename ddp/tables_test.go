@@ -184,3 +184,37 @@ func TestTablesAllocateNothing(t *testing.T) {
 		t.Errorf("a step allocates %v times", allocations)
 	}
 }
+
+// newSpeller looks up so many of ten letters, of which the last is never seen. With
+// apart, a product with 1 that the compiler cannot see keeps the rows from the layer.
+func newSpeller(letters int, apart bool) *zoo.Model {
+	m, ids := &zoo.Model{Graph: G.NewGraph()}, make([]int, letters)
+	for i := range ids {
+		ids[i] = i * i % 9
+	}
+	params := nn.NewParams(m.Graph, tensor.Float64, 1)
+	rows := G.Must(nn.Embedding(G.NodeFromAny(m.Graph, tensor.New(tensor.WithBacking(ids)), G.WithName("ids")), params.Normal("table", 1, 10, 144)))
+	if apart {
+		rows = G.Must(G.HadamardProd(rows, G.NewMatrix(m.Graph, tensor.Float64, G.WithShape(letters, 144), G.WithName("ones"), G.WithInit(G.Ones()))))
+	}
+	hidden := G.Must(G.Tanh(G.Must(G.Mul(rows, params.Normal("layer", 0.1, 144, 12)))))
+	m.Loss, m.Params = G.Must(G.Mean(G.Must(G.Square(G.Must(G.Mul(hidden, params.Normal("head", 0.3, 12, 3))))))), params.Nodes()
+	return m
+}
+
+// Only the ranks with the larger batches multiply the whole table.
+func TestSmallTablesTrainAlikeWhicheverComesFirst(t *testing.T) {
+	ddptest.Run(t, 3, func(t *testing.T, group *allreduce.Group) {
+		for _, optimizer := range []func(*testing.T) *optim.Optimizer{momentum, lazyAdam} {
+			trained := func(apart bool, sharding ddp.Sharding) G.Nodes {
+				m := newSpeller(5+30*group.Rank(), apart)
+				train(t, machine(t, m, ddp.WithOptimizer(optimizer(t)), ddp.WithSharding(sharding), ddp.WithBucketCap(1), quickLink), 3)
+				return m.Params
+			}
+			plain := trained(false, ddp.ShardNone)
+			wantClose(t, plain, trained(true, ddp.ShardNone), 1e-10)
+			wantClose(t, trained(false, ddp.ShardOptimizer), plain, 0)
+			wantClose(t, trained(false, ddp.ShardParams), plain, 0)
+		}
+	})
+}

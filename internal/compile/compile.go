@@ -98,7 +98,10 @@ func (c *Compiler) Bytes() (bytes int) {
 // lowered takes a graph through the passes, and makes its instructions.
 func (c *Compiler) lowered(g *ir.Graph) (program.Program, error) {
 	partner := c.Scopes[program.Partners]
-	opts := passes.Options{FuseAttention: c.FuseAttention, Divided: c.Divided, Partner: partner.Rank, Partners: partner.Size, Pipeline: !c.Serial}
+	opts := passes.Options{
+		FuseAttention: c.FuseAttention, LazyRows: c.model.Lazy,
+		Divided: c.Divided, Partner: partner.Rank, Partners: partner.Size, Pipeline: !c.Serial,
+	}
 	if c.Dump != nil {
 		c.Dump("imported graph", g)
 		opts.Dump = func(pass string, g *ir.Graph) { c.Dump("after the pass "+pass, g) }

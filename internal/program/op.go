@@ -74,7 +74,7 @@ const (
 	// Random fills the contiguous Out[0] with Distribution.Draw under the key
 	// Step.Key(Stream).
 	Random
-	// Iota sets element i of the contiguous vector Out[0] to i.
+	// Iota sets element i of the contiguous vector Out[0], which may be Int64, to i.
 	Iota
 	// NonZero lists in the Int64 vector Out[0] the positions, ascending, at which
 	// the float vector In[0] is not zero, and then -1 if there is room. Both are

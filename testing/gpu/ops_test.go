@@ -137,6 +137,11 @@ func TestDepthwiseConvolution(t *testing.T) {
 func TestCountingAndIndicesAsFloats(t *testing.T) {
 	inBothTypes(t, func(b *bench) {
 		b.check(&program.Instr{Op: program.Iota, Out: operands(b.dense(700))}, &program.Step{}, 0)
+		rows := vectorOf(b, prim.Int64, make([]int64, 4))
+		counted := b.run(b.gpu, &program.Instr{Op: program.Iota, Out: operands(rows)}, &program.Step{})
+		if got := prim.As[int64](counted[rows.Buffer]); !slices.Equal(got, []int64{0, 1, 2, 3}) {
+			b.Errorf("counting in integers gave %v", got)
+		}
 		indices := vectorOf(b, prim.Int64, []int64{0, -100, 7, 1<<24 + 1, 1<<40 + 3})
 		b.check(&program.Instr{Op: program.Convert, In: operands(indices), Out: operands(b.dense(5))}, &program.Step{}, 0)
 	})

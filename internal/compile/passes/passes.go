@@ -20,6 +20,8 @@ type Options struct {
 	Partner, Partners int
 	// Pipeline overlaps tensor-parallel products with their collectives.
 	Pipeline bool
+	// LazyRows means that the optimizer must know which rows of a table were looked up.
+	LazyRows bool
 	// Dump, if not nil, is given the graph after each pass.
 	Dump func(pass string, g *ir.Graph)
 }
@@ -48,6 +50,7 @@ var pipeline = []pass{
 	{"batch products", always(batchProducts)},
 	{"pipeline", pipelineProducts},
 	{"epilogues", always(fuseEpilogues)},
+	{"tables", multiplyTables},
 }
 
 // order says why one pass must come before another; a test holds pipeline to it.
@@ -72,6 +75,7 @@ var order = []struct{ before, after, why string }{
 	{"decompose", "late identities", "gradient rules leave products with 1 and views of views"},
 	{"differentiate", "batch products", "it joins the terms of a shared weight's gradient"},
 	{"differentiate", "epilogues", "gradient rules know no bias or ReLU in a product"},
+	{"epilogues", "tables", "a bias cannot join a product from beyond a lookup"},
 }
 
 func always(run func(*ir.Graph) *ir.Graph) func(*ir.Graph, Options) (*ir.Graph, error) {

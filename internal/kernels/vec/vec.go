@@ -37,7 +37,7 @@ type Set struct {
 
 	ops         [opCount][formCount]Kernel
 	strided     func(dst, src View, rows, cols int, add bool)
-	transpose   func(dst, src Tile, rows, cols int) // of whole blocks; nil on the portable path
+	transpose   func(dst, src Tile, rows, cols int)       // of whole blocks; nil on the portable path
 	prefetch    func(at unsafe.Pointer, ahead, bytes int) // nil on the portable path
 	update      [methodCount]func(w, g, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
 	softmax     func(row, mask unsafe.Pointer, n int, scale float64)

@@ -15,7 +15,11 @@ type count struct {
 func (k *count) Launch(*program.Step) {
 	out := k.memory(0)
 	for i := range k.length {
-		k.dtype.Set(out, i, float64(i))
+		if k.dtype == prim.Int64 {
+			prim.As[int64](out)[i] = int64(i)
+		} else {
+			k.dtype.Set(out, i, float64(i))
+		}
 	}
 }
 

@@ -31,6 +31,8 @@ func compile(instr *program.Instr, at site, level isa.Level) (device.Kernel, err
 	switch instr.Op {
 	case program.Gather:
 		return newGather(instr, at), nil
+	case program.Iota:
+		return &count{site: at, dtype: instr.Out[0].DType(), length: instr.Out[0].Count()}, nil
 	case program.NonZero:
 		return &nonZero{site: at, dtype: instr.In[0].DType(), length: instr.In[0].Count()}, nil
 	case program.Convert:
@@ -46,8 +48,6 @@ func compile(instr *program.Instr, at site, level isa.Level) (device.Kernel, err
 	switch {
 	case instr.Op == program.Map:
 		return newMap(instr, at, level)
-	case instr.Op == program.Iota:
-		return &count{site: at, dtype: dtype, length: instr.Out[0].Count()}, nil
 	case instr.Op == program.ScatterAdd:
 		return newScatter(instr, at, level), nil
 	case instr.Op == program.BlockNorms && dtype == prim.Float32:

@@ -54,7 +54,7 @@ func lower(instr *program.Instr, p *Plan, first int) (*Plan, error) {
 		views = append(views, viewOf(first+len(views), *operand))
 	}
 	in, out := views[:len(instr.In)], views[len(instr.In):]
-	if instr.Op != program.Convert && instr.Op != program.NonZero && len(out) > 0 && !out[0].dtype.IsFloat() {
+	if instr.Op != program.Convert && instr.Op != program.NonZero && instr.Op != program.Iota && len(out) > 0 && !out[0].dtype.IsFloat() {
 		return nil, fmt.Errorf("%s: CUDA has no %s on %s", instr.Label, instr.Op, out[0].dtype)
 	}
 

@@ -16,7 +16,7 @@ func (p *Plan) random(distribution prim.Distribution, stream uint64, out view) {
 }
 
 func (p *Plan) iota(out view) {
-	b := &builder{name: "iota", dtype: out.dtype}
+	b := &builder{name: "iota", dtype: prim.Float64}
 	b.pointer("out", out)
 	p.launchEach(b, out.count())
 }
