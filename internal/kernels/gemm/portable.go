@@ -119,10 +119,10 @@ func finishRow[T scalar.Float](s *sweep, sums []T, at unsafe.Pointer, column int
 		if s.bias != nil {
 			sum += *element[T](s.bias, column+j*int(unsafe.Sizeof(sum)))
 		}
-		if s.relu {
-			sum = scalar.ReLU(sum)
-		}
 		out[j] = sum
+	}
+	if s.relu {
+		scalar.ReLURow(out, out)
 	}
 }
 
@@ -149,9 +149,7 @@ func sparseGo(s *sparseSweep) {
 		addEntries(to, from, unsafe.Slice(s.entries, listed+int(count))[listed:], s.right)
 		listed += int(count)
 		if s.relu {
-			for j, sum := range to {
-				to[j] = scalar.ReLU(sum)
-			}
+			scalar.ReLURow(to[:], to[:])
 		}
 	}
 }

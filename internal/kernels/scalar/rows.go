@@ -1,6 +1,9 @@
 package scalar
 
-import "math"
+import (
+	"math"
+	"unsafe"
+)
 
 // The functions in this file apply those of the same names along rows, several
 // times as fast as a call for each element. A b of one element stands for all, and
@@ -53,5 +56,36 @@ func MulAddRow[T Float](dst, a, b, c []T) {
 			}
 		}
 		dst[i] = MulAdd(a[i], b[i&mask], c[i])
+	}
+}
+
+// SqrtRow is the square root, which is never denormal.
+func SqrtRow[T Float](dst, a []T) {
+	for i, x := range a[:len(dst)] {
+		dst[i] = T(math.Sqrt(float64(x)))
+	}
+}
+
+// ReLURow is prim.ReLU without a branch, which would be mispredicted half the time.
+func ReLURow[T Float](dst, a []T) {
+	if single[T]() {
+		reluBits(bitsOf[uint32](dst), bitsOf[uint32](a), 1<<31, 0x7F80_0000)
+	} else {
+		reluBits(bitsOf[uint64](dst), bitsOf[uint64](a), 1<<63, 0x7FF0<<48)
+	}
+}
+
+func bitsOf[U uint32 | uint64, T Float](row []T) []U {
+	return unsafe.Slice((*U)(unsafe.Pointer(unsafe.SliceData(row))), len(row))
+}
+
+// The numbers below zero are those whose bits are above -0's, up to -Inf's.
+func reluBits[U uint32 | uint64](dst, a []U, sign, infinity U) {
+	for i, bits := range a[:len(dst)] {
+		result := bits &^ sign
+		if bits-sign-1 < infinity {
+			result = sign
+		}
+		dst[i] = result
 	}
 }

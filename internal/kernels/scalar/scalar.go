@@ -107,24 +107,3 @@ func towardExact(sum, x, y float64) float64 {
 	}
 	return math.Nextafter(sum, math.Copysign(math.Inf(1), lost))
 }
-
-// ReLU is prim.ReLU without a branch, which would be mispredicted half the time.
-func ReLU[T Float](x T) T {
-	// The numbers below zero are those whose bits are above -0's, up to -Inf's.
-	if single[T]() {
-		const sign, infinity = 1 << 31, 0x7F80_0000
-		bits := math.Float32bits(float32(x))
-		result := bits &^ sign
-		if bits-sign-1 < infinity {
-			result = sign
-		}
-		return T(math.Float32frombits(result))
-	}
-	const sign, infinity = 1 << 63, 0x7FF0 << 48
-	bits := math.Float64bits(float64(x))
-	result := bits &^ sign
-	if bits-sign-1 < infinity {
-		result = sign
-	}
-	return T(math.Float64frombits(result))
-}

@@ -84,9 +84,7 @@ func mapLines[T Float](fn prim.Fn, dst []T, a, b line[T]) {
 			dst[i] = T(math.Sqrt(float64(a.at(i))))
 		}
 	case prim.ReLU:
-		for i := range dst {
-			dst[i] = scalar.ReLU(a.at(i))
-		}
+		scalar.ReLURow(dst, unsafe.Slice((*T)(a.first), len(dst)))
 	case prim.ReLUGrad:
 		for i := range dst {
 			kept := math.Float64bits(float64(a.at(i)))>>63 - 1

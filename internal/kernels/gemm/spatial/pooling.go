@@ -76,16 +76,18 @@ func poolGo[T scalar.Float](pooling Pooling, w *Windows) {
 	}
 }
 
+// firstMax takes no branch on the order of the elements, which could not be predicted.
 func firstMax[T scalar.Float](image unsafe.Pointer, taps []int) int {
-	winner, best := taps[0], *at[T](image, taps[0])
+	winner := taps[0]
 	for _, tap := range taps {
-		x := *at[T](image, tap)
+		x, larger := *at[T](image, tap), 0
 		if x != x {
 			return tap
 		}
-		if x > best {
-			winner, best = tap, x
+		if x > *at[T](image, winner) {
+			larger = 1
 		}
+		winner ^= (winner ^ tap) & -larger
 	}
 	return winner
 }

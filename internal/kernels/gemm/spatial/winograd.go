@@ -138,9 +138,8 @@ func output2[T scalar.Float](l *Lines, from, to int) {
 		}
 	}
 	if l.ReLU {
-		for c := range n {
-			y0[c], y1[c] = scalar.ReLU(y0[c]), scalar.ReLU(y1[c])
-		}
+		scalar.ReLURow(y0, y0)
+		scalar.ReLURow(y1, y1)
 	}
 }
 
