@@ -84,10 +84,13 @@ type Rule func(b *Builder, old *Node, args []*Node) *Node
 // Rewrite applies a rule to every node, in order.
 func (g *Graph) Rewrite(rule Rule) *Graph {
 	b := newBuilder(len(g.Nodes))
-	rebuilt := make([]*Node, len(g.Nodes))
+	rebuilt, allArgs := make([]*Node, len(g.Nodes)), make([]*Node, 0, 2*len(g.Nodes))
 	for _, old := range g.Nodes {
 		b.Origin = old.Origin
-		args := Lookup(rebuilt, old.Args)
+		for _, arg := range old.Args {
+			allArgs = append(allArgs, rebuilt[arg.ID])
+		}
+		args := slices.Clip(allArgs[len(allArgs)-len(old.Args):])
 		rebuilt[old.ID] = rule(b, old, args)
 		if rebuilt[old.ID] == nil {
 			rebuilt[old.ID] = b.Like(old, args...)

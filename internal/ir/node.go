@@ -220,7 +220,17 @@ func (n *Node) IsConst(value float64) bool { return n.Op == Const && n.Value == 
 
 // Users returns, by ID, the nodes that take each node, once for each argument.
 func (g *Graph) Users() [][]*Node {
-	users := make([][]*Node, len(g.Nodes))
+	counts, total := make([]int, len(g.Nodes)), 0
+	for _, n := range g.Nodes {
+		total += len(n.Args)
+		for _, arg := range n.Args {
+			counts[arg.ID]++
+		}
+	}
+	users, room := make([][]*Node, len(g.Nodes)), make([]*Node, total)
+	for id, count := range counts {
+		users[id], room = room[:0:count], room[count:]
+	}
 	for _, n := range g.Nodes {
 		for _, arg := range n.Args {
 			users[arg.ID] = append(users[arg.ID], n)

@@ -31,8 +31,10 @@ func HasInnerLoss(g *ir.Graph) bool {
 
 // differentiate deals with the losses of one role.
 func differentiate(g *ir.Graph, role int) (*ir.Graph, error) {
-	d := &differentiator{Builder: ir.NewBuilder(), trains: role == ir.Trained, wanted: map[*ir.Node]bool{}, sums: map[*ir.Node]*sum{}}
-	d.asked = map[int]bool{}
+	d := &differentiator{
+		Builder: ir.NewBuilder(), trains: role == ir.Trained, asked: map[int]bool{},
+		wanted: make(map[*ir.Node]bool, len(g.Nodes)), sums: make(map[*ir.Node]*sum, len(g.Nodes)),
+	}
 	for _, n := range g.Nodes {
 		if n.Op == ir.GradOf {
 			d.asked[n.Args[0].Index] = true

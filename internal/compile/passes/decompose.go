@@ -10,6 +10,9 @@ import (
 // decompose writes composites as elementwise operations and reductions, which
 // lowering fuses.
 func decompose(g *ir.Graph) *ir.Graph {
+	if !holds(g, ir.Tap, ir.Detach, ir.Clamp, ir.Normalize, ir.Softmax, ir.LogSoftmax) {
+		return g
+	}
 	return g.Rewrite(func(b *ir.Builder, n *ir.Node, args []*ir.Node) *ir.Node {
 		switch n.Op {
 		case ir.Tap, ir.Detach:

@@ -1,6 +1,8 @@
 package passes
 
 import (
+	"slices"
+
 	"github.com/lockstep/lockstep/internal/ir"
 	"github.com/lockstep/lockstep/internal/prim"
 )
@@ -8,6 +10,9 @@ import (
 // fuseEpilogues folds a bias and a ReLU into the product or convolution whose
 // only user they are, where they cost no pass over memory.
 func fuseEpilogues(g *ir.Graph) *ir.Graph {
+	if !slices.ContainsFunc(g.Nodes, mayBeEpilogue) {
+		return g
+	}
 	users := g.Users()
 	// product returns the product that argument i of n is or permutes, if n alone uses it.
 	product := func(n *ir.Node, args []*ir.Node, i int) (found *ir.Node, axes []int) {
@@ -44,4 +49,8 @@ func fuseEpilogues(g *ir.Graph) *ir.Graph {
 		}
 		return nil
 	})
+}
+
+func mayBeEpilogue(n *ir.Node) bool {
+	return n.Is(prim.ReLU) || n.Is(prim.Add) && (n.Args[0].Op == ir.Expand || n.Args[1].Op == ir.Expand)
 }

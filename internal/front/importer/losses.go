@@ -40,7 +40,7 @@ func (m *Model) findLosses(whole, own gorgonia.Nodes) error {
 // differentiated recovers the arguments of Grad or Backpropagate: a cost is a
 // differentiated node that no other such node depends on.
 func differentiated(all gorgonia.Nodes) (found []objective, err error) {
-	used := map[*gorgonia.Node]bool{}
+	used := make(map[*gorgonia.Node]bool, len(all))
 	var constantSeeds []string
 	for _, n := range slices.Backward(all) {
 		if n.Deriv() != nil {

@@ -68,8 +68,7 @@ func Ancestors(nodes ...*gorgonia.Node) gorgonia.Nodes { return Reach(nodes, Chi
 
 // Reach returns the nodes and all that next leads to from them, in trace order.
 func Reach(nodes gorgonia.Nodes, next func(*gorgonia.Node) gorgonia.Nodes) gorgonia.Nodes {
-	seen := map[*gorgonia.Node]bool{}
-	var found gorgonia.Nodes
+	seen, found := make(map[*gorgonia.Node]bool, len(nodes)), make(gorgonia.Nodes, 0, len(nodes))
 	for pending := slices.Clone(nodes); len(pending) > 0; {
 		n := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"sync"
 
 	"gorgonia.org/gorgonia"
 )
@@ -33,6 +34,17 @@ func Kind(n *gorgonia.Node) string {
 		return KindInput
 	}
 	t := reflect.TypeOf(n.Op())
+	kind, known := kinds.Load(t)
+	if !known {
+		kind, _ = kinds.LoadOrStore(t, kindOf(t))
+	}
+	return kind.(string)
+}
+
+// kinds maps the types of ops to their kinds, which every walk asks for.
+var kinds sync.Map
+
+func kindOf(t reflect.Type) string {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}

@@ -25,16 +25,19 @@ type graph struct {
 
 func newGraph(whole, forward gorgonia.Nodes) *graph {
 	g := &graph{
-		whole: whole, forward: forward, lastCost: -1, users: map[*gorgonia.Node]gorgonia.Nodes{},
-		reads: map[*gorgonia.Node]int{}, measured: map[*gorgonia.Node]bool{}, lastUser: map[*gorgonia.Node]*gorgonia.Node{},
+		whole: whole, forward: forward, lastCost: -1, users: make(map[*gorgonia.Node]gorgonia.Nodes, len(forward)),
+		reads: map[*gorgonia.Node]int{}, measured: map[*gorgonia.Node]bool{}, lastUser: make(map[*gorgonia.Node]*gorgonia.Node, len(whole)),
 	}
 	for _, n := range whole {
 		if n.Deriv() != nil {
 			g.lastCost = n.ID()
 		}
 		for _, child := range inspect.Children(n) {
-			g.lastUser[child], g.measured[child] = n, g.measured[child] || inspect.Kind(n) == inspect.KindSize
-			if inspect.Kind(n) == inspect.KindRead {
+			g.lastUser[child] = n
+			switch inspect.Kind(n) {
+			case inspect.KindSize:
+				g.measured[child] = true
+			case inspect.KindRead:
 				g.reads[child]++
 			}
 		}

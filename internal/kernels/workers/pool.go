@@ -31,6 +31,7 @@ type Pool struct {
 	workers []worker
 	shared  []byte
 	job     Job // set before tasks are dealt, and read only after claiming one
+	started bool
 	stopped sync.WaitGroup
 
 	_       cpu.CacheLinePad
@@ -57,10 +58,16 @@ func New(threads int) *Pool {
 	for id := range p.workers {
 		p.workers[id].bell.ring = make(chan struct{}, 1)
 	}
-	for id := 1; id < threads; id++ {
+	return p
+}
+
+// start is left to the first job that needs the threads. Until then they would
+// only spin, on cores that the compiler and the collector could use.
+func (p *Pool) start() {
+	p.started = true
+	for id := 1; id < len(p.workers); id++ {
 		p.stopped.Go(func() { p.serve(id) })
 	}
-	return p
 }
 
 // Threads returns the number of workers.
@@ -92,6 +99,9 @@ func (p *Pool) Run(tasks int, job Job) {
 			job.Do(task, 0)
 		}
 		return
+	}
+	if !p.started {
+		p.start()
 	}
 	p.job = job
 	p.pending.Store(int64(tasks))
