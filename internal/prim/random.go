@@ -14,13 +14,15 @@ const (
 // Bits returns output i of the SplitMix64 generator that starts at key. Any
 // element can be drawn on its own, so threads and devices change nothing.
 func Bits(key, i uint64) uint64 {
-	z := mix(key + (i+1)*golden)
+	z := Mix(key + (i+1)*Golden)
 	return z ^ z>>31
 }
 
-const golden = 0x9E3779B97F4A7C15
+// Golden is the step from one state of the generator to the next.
+const Golden = 0x9E3779B97F4A7C15
 
-func mix(z uint64) uint64 {
+// Mix scrambles a state.
+func Mix(z uint64) uint64 {
 	z = (z ^ z>>30) * 0xBF58476D1CE4E5B9
 	return (z ^ z>>27) * 0x94D049BB133111EB
 }
@@ -34,14 +36,4 @@ func (d Distribution) Draw(key, i uint64) float64 {
 	}
 	radius := math.Sqrt(-2 * math.Log((float64(bits>>32)+1)/(1<<32)))
 	return radius * math.Cos(2*math.Pi*float64(uint32(bits))/(1<<32))
-}
-
-// FillUniform sets out to the uniform draws from element first on. It is Draw
-// without the last step of Bits, which leaves the top 24 bits as they are.
-func FillUniform[T ~float32 | ~float64](out []T, key, first uint64) {
-	state := key + first*golden
-	for i := range out {
-		state += golden
-		out[i] = T(int32(mix(state)>>40)) * (1.0 / (1 << 24))
-	}
 }

@@ -96,6 +96,7 @@ func (s *Set) useAVX2Float32() {
 	s.ops[prim.Log1p][0b000] = tileLog1pVAVX2Float32
 	s.ops[prim.Softplus][0b000] = tileSoftplusVAVX2Float32
 	s.softmax = softmaxAVX2Float32
+	s.uniform = uniformAVX2Float32
 	s.transpose = transposeAVX2Float32
 	s.prefetch = prefetchAVX2Float32
 	s.fromFloat16 = fromFloat16AVX2Float32
@@ -284,6 +285,7 @@ func (s *Set) useAVX512Float32() {
 	s.ops[prim.Log1p][0b000] = tileLog1pVAVX512Float32
 	s.ops[prim.Softplus][0b000] = tileSoftplusVAVX512Float32
 	s.softmax = softmaxAVX512Float32
+	s.uniform = uniformAVX512Float32
 }
 
 func (s *Set) useAVX512Float64() {
@@ -629,6 +631,9 @@ func tileSoftplusVAVX2Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
 func softmaxAVX2Float32(row, mask unsafe.Pointer, n int, scale float64)
+
+//go:noescape
+func uniformAVX2Float32(dst Tile, rows, cols int, state, skip uint64, evens unsafe.Pointer)
 
 //go:noescape
 func transposeAVX2Float32(dst, src Tile, rows, cols int)
@@ -1163,6 +1168,9 @@ func tileSoftplusVAVX512Float32(dst, a, b, c Tile, rows, cols int)
 
 //go:noescape
 func softmaxAVX512Float32(row, mask unsafe.Pointer, n int, scale float64)
+
+//go:noescape
+func uniformAVX512Float32(dst Tile, rows, cols int, state, skip uint64, evens unsafe.Pointer)
 
 //go:noescape
 func tileCopyVAVX512Float64(dst, a, b, c Tile, rows, cols int)

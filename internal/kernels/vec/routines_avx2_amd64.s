@@ -8631,6 +8631,186 @@ done14:
 	VZEROUPPER
 	RET
 
+// func uniformAVX2Float32(dst Tile, rows int, cols int, state uint64, skip uint64, evens unsafe.Pointer)
+// Requires: AVX
+TEXT ·uniformAVX2Float32(SB), NOSPLIT, $0-56
+	MOVQ         dst_At+0(FP), AX
+	MOVQ         cols+24(FP), CX
+	SHLQ         $0x02, CX
+	VPBROADCASTQ skip+40(FP), Y0
+	VPBROADCASTQ state+32(FP), Y1
+	MOVQ         evens+48(FP), DX
+	VPADDQ       (DX), Y1, Y1
+	MOVQ         rows+16(FP), DX
+
+again1:
+	VMOVUPS Y1, Y2
+	XORQ    BX, BX
+	LEAQ    -32(CX), SI
+	CMPQ    BX, SI
+	JG      rest3
+
+loop4:
+	VPSRLQ    $0x1e, Y2, Y3
+	VXORPS    Y3, Y2, Y3
+	VMOVUPS   bitsbf58476d1ce4e5b9<>+0(SB), Y4
+	VPSRLQ    $0x20, Y3, Y5
+	VPMULUDQ  Y5, Y4, Y5
+	VPSRLQ    $0x20, Y4, Y6
+	VPMULUDQ  Y3, Y6, Y6
+	VPADDQ    Y5, Y6, Y5
+	VPMULUDQ  Y3, Y4, Y3
+	VPSLLQ    $0x20, Y5, Y4
+	VPADDQ    Y3, Y4, Y3
+	VPSRLQ    $0x1b, Y3, Y4
+	VXORPS    Y4, Y3, Y3
+	VMOVUPS   bits94d049bb133111eb<>+0(SB), Y4
+	VPSRLQ    $0x20, Y3, Y5
+	VPMULUDQ  Y5, Y4, Y5
+	VPSRLQ    $0x20, Y4, Y6
+	VPMULUDQ  Y3, Y6, Y6
+	VPADDQ    Y5, Y6, Y5
+	VPMULUDQ  Y3, Y4, Y3
+	VPSLLQ    $0x20, Y5, Y4
+	VPADDQ    Y3, Y4, Y3
+	VPSRLQ    $0x28, Y3, Y3
+	VPADDQ    bits9e3779b97f4a7c15<>+0(SB), Y2, Y4
+	VPSRLQ    $0x1e, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VMOVUPS   bitsbf58476d1ce4e5b9<>+0(SB), Y5
+	VPSRLQ    $0x20, Y4, Y6
+	VPMULUDQ  Y6, Y5, Y6
+	VPSRLQ    $0x20, Y5, Y7
+	VPMULUDQ  Y4, Y7, Y7
+	VPADDQ    Y6, Y7, Y6
+	VPMULUDQ  Y4, Y5, Y4
+	VPSLLQ    $0x20, Y6, Y5
+	VPADDQ    Y4, Y5, Y4
+	VPSRLQ    $0x1b, Y4, Y5
+	VXORPS    Y5, Y4, Y4
+	VMOVUPS   bits94d049bb133111eb<>+0(SB), Y5
+	VPSRLQ    $0x20, Y4, Y6
+	VPMULUDQ  Y6, Y5, Y6
+	VPSRLQ    $0x20, Y5, Y7
+	VPMULUDQ  Y4, Y7, Y7
+	VPADDQ    Y6, Y7, Y6
+	VPMULUDQ  Y4, Y5, Y4
+	VPSLLQ    $0x20, Y6, Y5
+	VPADDQ    Y4, Y5, Y4
+	VPSRLQ    $0x28, Y4, Y4
+	VPSLLQ    $0x20, Y4, Y4
+	VORPS     Y4, Y3, Y3
+	VCVTDQ2PS Y3, Y3
+	VMULPS    bits3380000033800000<>+0(SB), Y3, Y3
+	VMOVUPS   Y3, (AX)(BX*1)
+	VPADDQ    bitsf1bbcdcbfa53e0a8<>+0(SB), Y2, Y2
+	VMOVAPS   Y2, Y2
+	ADDQ      $0x00000020, BX
+	CMPQ      BX, SI
+	JLE       loop4
+
+rest3:
+	CMPQ       BX, CX
+	JEQ        done2
+	MOVQ       CX, SI
+	SUBQ       BX, SI
+	LEAQ       onesThenZeros<>+32(SB), DI
+	SUBQ       SI, DI
+	VMOVUPS    (DI), Y3
+	VPSRLQ     $0x1e, Y2, Y4
+	VXORPS     Y4, Y2, Y4
+	VMOVUPS    bitsbf58476d1ce4e5b9<>+0(SB), Y5
+	VPSRLQ     $0x20, Y4, Y6
+	VPMULUDQ   Y6, Y5, Y6
+	VPSRLQ     $0x20, Y5, Y7
+	VPMULUDQ   Y4, Y7, Y7
+	VPADDQ     Y6, Y7, Y6
+	VPMULUDQ   Y4, Y5, Y4
+	VPSLLQ     $0x20, Y6, Y5
+	VPADDQ     Y4, Y5, Y4
+	VPSRLQ     $0x1b, Y4, Y5
+	VXORPS     Y5, Y4, Y4
+	VMOVUPS    bits94d049bb133111eb<>+0(SB), Y5
+	VPSRLQ     $0x20, Y4, Y6
+	VPMULUDQ   Y6, Y5, Y6
+	VPSRLQ     $0x20, Y5, Y7
+	VPMULUDQ   Y4, Y7, Y7
+	VPADDQ     Y6, Y7, Y6
+	VPMULUDQ   Y4, Y5, Y4
+	VPSLLQ     $0x20, Y6, Y5
+	VPADDQ     Y4, Y5, Y4
+	VPSRLQ     $0x28, Y4, Y4
+	VPADDQ     bits9e3779b97f4a7c15<>+0(SB), Y2, Y5
+	VPSRLQ     $0x1e, Y5, Y6
+	VXORPS     Y6, Y5, Y5
+	VMOVUPS    bitsbf58476d1ce4e5b9<>+0(SB), Y6
+	VPSRLQ     $0x20, Y5, Y7
+	VPMULUDQ   Y7, Y6, Y7
+	VPSRLQ     $0x20, Y6, Y8
+	VPMULUDQ   Y5, Y8, Y8
+	VPADDQ     Y7, Y8, Y7
+	VPMULUDQ   Y5, Y6, Y5
+	VPSLLQ     $0x20, Y7, Y6
+	VPADDQ     Y5, Y6, Y5
+	VPSRLQ     $0x1b, Y5, Y6
+	VXORPS     Y6, Y5, Y5
+	VMOVUPS    bits94d049bb133111eb<>+0(SB), Y6
+	VPSRLQ     $0x20, Y5, Y7
+	VPMULUDQ   Y7, Y6, Y7
+	VPSRLQ     $0x20, Y6, Y8
+	VPMULUDQ   Y5, Y8, Y8
+	VPADDQ     Y7, Y8, Y7
+	VPMULUDQ   Y5, Y6, Y5
+	VPSLLQ     $0x20, Y7, Y6
+	VPADDQ     Y5, Y6, Y5
+	VPSRLQ     $0x28, Y5, Y5
+	VPSLLQ     $0x20, Y5, Y5
+	VORPS      Y5, Y4, Y4
+	VCVTDQ2PS  Y4, Y4
+	VMULPS     bits3380000033800000<>+0(SB), Y4, Y4
+	VMASKMOVPS Y4, Y3, (AX)(BX*1)
+	VPADDQ     bitsf1bbcdcbfa53e0a8<>+0(SB), Y2, Y2
+	VMOVAPS    Y2, Y2
+
+done2:
+	VPADDQ  Y0, Y1, Y1
+	VMOVAPS Y1, Y1
+	ADDQ    dst_Step+8(FP), AX
+	DECQ    DX
+	JG      again1
+	VZEROUPPER
+	RET
+
+DATA bitsbf58476d1ce4e5b9<>+0(SB)/8, $0xbf58476d1ce4e5b9
+DATA bitsbf58476d1ce4e5b9<>+8(SB)/8, $0xbf58476d1ce4e5b9
+DATA bitsbf58476d1ce4e5b9<>+16(SB)/8, $0xbf58476d1ce4e5b9
+DATA bitsbf58476d1ce4e5b9<>+24(SB)/8, $0xbf58476d1ce4e5b9
+GLOBL bitsbf58476d1ce4e5b9<>(SB), RODATA|NOPTR, $32
+
+DATA bits94d049bb133111eb<>+0(SB)/8, $0x94d049bb133111eb
+DATA bits94d049bb133111eb<>+8(SB)/8, $0x94d049bb133111eb
+DATA bits94d049bb133111eb<>+16(SB)/8, $0x94d049bb133111eb
+DATA bits94d049bb133111eb<>+24(SB)/8, $0x94d049bb133111eb
+GLOBL bits94d049bb133111eb<>(SB), RODATA|NOPTR, $32
+
+DATA bits9e3779b97f4a7c15<>+0(SB)/8, $0x9e3779b97f4a7c15
+DATA bits9e3779b97f4a7c15<>+8(SB)/8, $0x9e3779b97f4a7c15
+DATA bits9e3779b97f4a7c15<>+16(SB)/8, $0x9e3779b97f4a7c15
+DATA bits9e3779b97f4a7c15<>+24(SB)/8, $0x9e3779b97f4a7c15
+GLOBL bits9e3779b97f4a7c15<>(SB), RODATA|NOPTR, $32
+
+DATA bits3380000033800000<>+0(SB)/8, $0x3380000033800000
+DATA bits3380000033800000<>+8(SB)/8, $0x3380000033800000
+DATA bits3380000033800000<>+16(SB)/8, $0x3380000033800000
+DATA bits3380000033800000<>+24(SB)/8, $0x3380000033800000
+GLOBL bits3380000033800000<>(SB), RODATA|NOPTR, $32
+
+DATA bitsf1bbcdcbfa53e0a8<>+0(SB)/8, $0xf1bbcdcbfa53e0a8
+DATA bitsf1bbcdcbfa53e0a8<>+8(SB)/8, $0xf1bbcdcbfa53e0a8
+DATA bitsf1bbcdcbfa53e0a8<>+16(SB)/8, $0xf1bbcdcbfa53e0a8
+DATA bitsf1bbcdcbfa53e0a8<>+24(SB)/8, $0xf1bbcdcbfa53e0a8
+GLOBL bitsf1bbcdcbfa53e0a8<>(SB), RODATA|NOPTR, $32
+
 // func transposeAVX2Float32(dst Tile, src Tile, rows int, cols int)
 // Requires: AVX
 TEXT ·transposeAVX2Float32(SB), NOSPLIT, $0-48

@@ -8658,6 +8658,116 @@ done14:
 	VZEROUPPER
 	RET
 
+// func uniformAVX512Float32(dst Tile, rows int, cols int, state uint64, skip uint64, evens unsafe.Pointer)
+// Requires: AVX, AVX512F, BMI2
+TEXT ·uniformAVX512Float32(SB), NOSPLIT, $0-56
+	MOVQ         dst_At+0(FP), AX
+	MOVQ         cols+24(FP), CX
+	SHLQ         $0x02, CX
+	VPBROADCASTQ skip+40(FP), Z0
+	VPBROADCASTQ state+32(FP), Z1
+	MOVQ         evens+48(FP), DX
+	VPADDQ       (DX), Z1, Z1
+	MOVQ         rows+16(FP), DX
+
+again1:
+	VMOVUPS Z1, Z2
+	XORQ    BX, BX
+	LEAQ    -64(CX), SI
+	CMPQ    BX, SI
+	JG      rest3
+
+loop4:
+	VPSRLQ       $0x1e, Z2, Z3
+	VXORPS       Z3, Z2, Z3
+	VBROADCASTSD bitsbf58476d1ce4e5b9<>+0(SB), Z4
+	VPMULLQ      Z3, Z4, Z3
+	VPSRLQ       $0x1b, Z3, Z4
+	VXORPS       Z4, Z3, Z3
+	VBROADCASTSD bits94d049bb133111eb<>+0(SB), Z4
+	VPMULLQ      Z3, Z4, Z3
+	VPSRLQ       $0x28, Z3, Z3
+	VPADDQ.BCST  bits9e3779b97f4a7c15<>+0(SB), Z2, Z4
+	VPSRLQ       $0x1e, Z4, Z5
+	VXORPS       Z5, Z4, Z4
+	VBROADCASTSD bitsbf58476d1ce4e5b9<>+0(SB), Z5
+	VPMULLQ      Z4, Z5, Z4
+	VPSRLQ       $0x1b, Z4, Z5
+	VXORPS       Z5, Z4, Z4
+	VBROADCASTSD bits94d049bb133111eb<>+0(SB), Z5
+	VPMULLQ      Z4, Z5, Z4
+	VPSRLQ       $0x28, Z4, Z4
+	VPSLLQ       $0x20, Z4, Z4
+	VORPS        Z4, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS.BCST  bits3380000033800000<>+0(SB), Z3, Z3
+	VMOVUPS      Z3, (AX)(BX*1)
+	VPADDQ.BCST  bitse3779b97f4a7c150<>+0(SB), Z2, Z2
+	VMOVAPS      Z2, Z2
+	ADDQ         $0x00000040, BX
+	CMPQ         BX, SI
+	JLE          loop4
+
+rest3:
+	CMPQ         BX, CX
+	JEQ          done2
+	MOVQ         CX, SI
+	SUBQ         BX, SI
+	SHRQ         $0x02, SI
+	MOVQ         $-1, DI
+	BZHIQ        SI, DI, DI
+	KMOVW        DI, K1
+	VPSRLQ       $0x1e, Z2, Z3
+	VXORPS       Z3, Z2, Z3
+	VBROADCASTSD bitsbf58476d1ce4e5b9<>+0(SB), Z4
+	VPMULLQ      Z3, Z4, Z3
+	VPSRLQ       $0x1b, Z3, Z4
+	VXORPS       Z4, Z3, Z3
+	VBROADCASTSD bits94d049bb133111eb<>+0(SB), Z4
+	VPMULLQ      Z3, Z4, Z3
+	VPSRLQ       $0x28, Z3, Z3
+	VPADDQ.BCST  bits9e3779b97f4a7c15<>+0(SB), Z2, Z4
+	VPSRLQ       $0x1e, Z4, Z5
+	VXORPS       Z5, Z4, Z4
+	VBROADCASTSD bitsbf58476d1ce4e5b9<>+0(SB), Z5
+	VPMULLQ      Z4, Z5, Z4
+	VPSRLQ       $0x1b, Z4, Z5
+	VXORPS       Z5, Z4, Z4
+	VBROADCASTSD bits94d049bb133111eb<>+0(SB), Z5
+	VPMULLQ      Z4, Z5, Z4
+	VPSRLQ       $0x28, Z4, Z4
+	VPSLLQ       $0x20, Z4, Z4
+	VORPS        Z4, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMULPS.BCST  bits3380000033800000<>+0(SB), Z3, Z3
+	VMOVUPS      Z3, K1, (AX)(BX*1)
+	VPADDQ.BCST  bitse3779b97f4a7c150<>+0(SB), Z2, Z2
+	VMOVAPS      Z2, Z2
+
+done2:
+	VPADDQ  Z0, Z1, Z1
+	VMOVAPS Z1, Z1
+	ADDQ    dst_Step+8(FP), AX
+	DECQ    DX
+	JG      again1
+	VZEROUPPER
+	RET
+
+DATA bitsbf58476d1ce4e5b9<>+0(SB)/8, $0xbf58476d1ce4e5b9
+GLOBL bitsbf58476d1ce4e5b9<>(SB), RODATA|NOPTR, $8
+
+DATA bits94d049bb133111eb<>+0(SB)/8, $0x94d049bb133111eb
+GLOBL bits94d049bb133111eb<>(SB), RODATA|NOPTR, $8
+
+DATA bits9e3779b97f4a7c15<>+0(SB)/8, $0x9e3779b97f4a7c15
+GLOBL bits9e3779b97f4a7c15<>(SB), RODATA|NOPTR, $8
+
+DATA bits3380000033800000<>+0(SB)/8, $0x3380000033800000
+GLOBL bits3380000033800000<>(SB), RODATA|NOPTR, $8
+
+DATA bitse3779b97f4a7c150<>+0(SB)/8, $0xe3779b97f4a7c150
+GLOBL bitse3779b97f4a7c150<>(SB), RODATA|NOPTR, $8
+
 // func tileCopyVAVX512Float64(dst Tile, a Tile, b Tile, c Tile, rows int, cols int)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·tileCopyVAVX512Float64(SB), NOSPLIT, $0-80

@@ -40,6 +40,7 @@ type Set struct {
 	transpose   func(dst, src Tile, rows, cols int)       // of whole blocks; nil on the portable path
 	prefetch    func(at unsafe.Pointer, ahead, bytes int) // nil on the portable path
 	update      [methodCount]func(w, g, m, v unsafe.Pointer, n int, scale float64, k factors, clearGrad bool)
+	uniform     func(dst Tile, rows, cols int, state, skip uint64, evens unsafe.Pointer)
 	softmax     func(row, mask unsafe.Pointer, n int, scale float64)
 	softmaxGrad func(dp, p unsafe.Pointer, n int, scale float64)
 
@@ -81,7 +82,7 @@ func (s *Set) install(routines func(*Set)) {
 }
 
 func portableSet[T Float]() Set {
-	set := Set{size: sizeOf[T](), strided: moveStrided[T], softmax: softmax[T], softmaxGrad: softmaxGrad[T]}
+	set := Set{size: sizeOf[T](), strided: moveStrided[T], softmax: softmax[T], softmaxGrad: softmaxGrad[T], uniform: uniform[T]}
 	for op := range opCount {
 		for form := range Form(1)<<op.arity() - 1 {
 			set.ops[op][form] = portableKernel[T](op, form)

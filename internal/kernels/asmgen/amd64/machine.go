@@ -19,8 +19,8 @@ import (
 
 // The instruction sets.
 var (
-	AVX2   = simd.Traits{Name: "AVX2", Width: 32}
-	AVX512 = simd.Traits{Name: "AVX512", Width: 64}
+	AVX2   = simd.Traits{Name: "AVX2", Width: 32, WideLanes: true}
+	AVX512 = simd.Traits{Name: "AVX512", Width: 64, WideLanes: true}
 )
 
 type machine struct {

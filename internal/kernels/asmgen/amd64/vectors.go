@@ -74,6 +74,10 @@ func (m *machine) Factor(path string) simd.Bundle {
 	return m.name(m.broadcast(x))
 }
 
+func (m *machine) Pattern(path string) simd.Bundle {
+	return m.name(m.each("VPBROADCASTQ", bundle{simd.Component(m.signature, path).Addr}))
+}
+
 func (m *machine) Repeat(bits uint64) simd.Bundle { return m.name(m.repeat(bits)) }
 
 func (m *machine) Variables(b simd.Bundle, count int) simd.Bundle {
@@ -145,6 +149,10 @@ func (m *machine) apply(op simd.Op, a, b, c bundle) bundle {
 		return m.fused("VFNMADD231", c, a, b)
 	case simd.IntSub:
 		return m.each("VPSUBD", b, m.inRegisters(a))
+	case simd.WideAdd:
+		return m.each("VPADDQ", b, m.inRegisters(a))
+	case simd.WideMul:
+		return m.wideMul(m.inRegisters(a), m.inRegisters(b))
 	case simd.ToFloat:
 		return m.each("VCVTDQ2PS", a)
 	case simd.Less, simd.LessEq, simd.Equal, simd.NotEqual:
@@ -160,6 +168,16 @@ func (m *machine) apply(op simd.Op, a, b, c bundle) bundle {
 }
 
 func (m *machine) Shift(shift simd.Shift, b simd.Bundle, bits int) simd.Bundle {
-	opcode := []string{simd.Left: "VPSLLD", simd.Right: "VPSRLD", simd.RightSigned: "VPSRAD"}[shift]
+	opcode := []string{simd.Left: "VPSLLD", simd.Right: "VPSRLD", simd.RightSigned: "VPSRAD", simd.WideLeft: "VPSLLQ", simd.WideRight: "VPSRLQ"}[shift]
 	return m.name(m.each(opcode, immediate(uint8(bits)), m.operands(b)))
+}
+
+// AVX2 multiplies only the low halves of lanes, so it needs three products.
+func (m *machine) wideMul(a, b bundle) bundle {
+	if m.wide() {
+		return m.each("VPMULLQ", a, b)
+	}
+	high := func(x bundle) bundle { return m.each("VPSRLQ", immediate(32), x) }
+	crossed := m.each("VPADDQ", m.each("VPMULUDQ", high(a), b), m.each("VPMULUDQ", a, high(b)))
+	return m.each("VPADDQ", m.each("VPMULUDQ", a, b), m.each("VPSLLQ", immediate(32), crossed))
 }

@@ -110,12 +110,18 @@ func (m *machine) WriteFirst(to simd.Address, b simd.Bundle) {
 func (m *machine) Prefetch(at simd.Address, level int) { m.f.Prefetch(level, m.base(at), at.Offset) }
 
 func (m *machine) Factor(path string) simd.Bundle {
+	if m.f.Size == 8 {
+		return m.Pattern(path)
+	}
 	v := m.f.V()
 	m.f.MoveFloat(v, simd.Component(m.signature, path).Addr.Asm())
-	if m.f.Size == 8 {
-		return bundle(m.f.Fresh(asm.DUPD, v))
-	}
 	return bundle(m.f.Fresh(asm.DUPS, m.f.Fresh(asm.FCVTSD, v)))
+}
+
+func (m *machine) Pattern(path string) simd.Bundle {
+	v := m.f.V()
+	m.f.MoveFloat(v, simd.Component(m.signature, path).Addr.Asm())
+	return bundle(m.f.Fresh(asm.DUPD, v))
 }
 
 func (m *machine) Variables(b simd.Bundle, count int) (variables simd.Bundle) {

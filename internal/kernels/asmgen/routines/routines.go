@@ -50,6 +50,9 @@ func Vec(m simd.Machine, glue *Glue) {
 				g.transcendentals()
 				g.softmax()
 			}
+			if size == 4 && traits.WideLanes {
+				g.uniform()
+			}
 			// Wider vectors would not speed these up, so AVX-512 shares AVX2's.
 			if g.width <= 32 {
 				g.transpose()

@@ -94,6 +94,9 @@ const (
 	// IntSub and ToFloat take the lanes for 32-bit integers.
 	IntSub
 	ToFloat
+	// WideAdd and WideMul take them for 64-bit integers, and need Traits.WideLanes.
+	WideAdd
+	WideMul
 
 	// These give masks. Up to a width of 32 bytes a mask is a vector whose lanes
 	// have all bits set or none, except that Signs is good only for Choose.
@@ -115,6 +118,9 @@ const (
 	Left Shift = iota
 	Right
 	RightSigned
+	// These two move those of 64-bit lanes, and need Traits.WideLanes.
+	WideLeft
+	WideRight
 )
 
 // Conversion goes between float32 and a half type, rounding to nearest even.
@@ -138,6 +144,8 @@ type Traits struct {
 	// FlushesEarly says that the hardware looks for a denormal result before it
 	// rounds, where x86 looks afterwards.
 	FlushesEarly bool
+	// WideLanes says that vectors multiply 64-bit integers faster than scalars do.
+	WideLanes bool
 }
 
 // Machine writes one file of functions.
@@ -194,8 +202,10 @@ type Vectors interface {
 	// Prefetch brings a line into the cache of level 1 or 2.
 	Prefetch(at Address, level int)
 
-	// Factor broadcasts a float64 argument, and Repeat a pattern of 8 bytes.
+	// Factor broadcasts a float64 argument as an element. Pattern broadcasts the
+	// 8 bytes of an argument, and Repeat those of a constant.
 	Factor(path string) Bundle
+	Pattern(path string) Bundle
 	Repeat(bits uint64) Bundle
 	// Variables returns count copies, for Set and AddTo to change in a loop.
 	Variables(b Bundle, count int) Bundle

@@ -40,10 +40,8 @@ func (k *attention[T]) Do(task, worker int) {
 		group := span{first, min(first+k.group, k.queries)}
 		reach := k.reach(&w, group)
 		k.weigh(&w, p, group, reach)
-		for i := 0; k.Dropout > 0 && i < group.len(); i++ {
-			row := k.row(p, i, reach)
-			k.combine(prim.Mul, row, row, k.dropout(&w, first+i, reach))
-		}
+		k.drawDropout(&w, group, reach)
+		k.drop(&w, p, group.len(), reach)
 		k.multiply(&w, k.output(0, head).From(first, 0), p, group.len(), reach, values)
 	}
 }

@@ -118,28 +118,18 @@ func (k *attentionGrad[T]) byQuery(w *chunkWork) {
 
 		k.weigh(&w.headWork, p, group, reach)
 		k.multiply(&w.headWork, grads, w.outGrad.From(group.start, 0), group.len(), k.valueDepth, w.values.Columns(0, reach))
+		k.drawDropout(&w.headWork, group, reach)
+		k.drop(&w.headWork, grads, group.len(), reach)
 		for i := range group.len() {
 			weights, grad := k.row(p, i, w.reach), k.row(grads, i, w.reach)
-			k.throughSoftmax(w, group.start+i, weights[:reach], grad[:reach])
-			k.gate(w.head, group.start+i, grad[:reach])
+			k.rowKernels.SoftmaxGrad(grad[:reach], weights[:reach], T(k.Scale))
 			clear(weights[reach:])
 			clear(grad[reach:])
 		}
+		k.drop(&w.headWork, p, group.len(), reach)
+		k.gate(w.head, grads, group, reach)
 		k.multiply(&w.headWork, k.output(0, w.head).From(group.start, 0), grads, group.len(), reach, w.plainKeys)
 	}
-}
-
-// throughSoftmax turns the gradient of a query's weights into that of its
-// scores, and leaves the weights as dropout left them.
-func (k *attentionGrad[T]) throughSoftmax(w *chunkWork, query int, weights, grad []T) {
-	if k.Dropout == 0 {
-		k.rowKernels.SoftmaxGrad(grad, weights, T(k.Scale))
-		return
-	}
-	factors := k.dropout(&w.headWork, query, len(weights))
-	k.combine(prim.Mul, grad, grad, factors)
-	k.rowKernels.SoftmaxGrad(grad, weights, T(k.Scale))
-	k.combine(prim.Mul, weights, weights, factors)
 }
 
 // byKey adds to out the product of the chunk's weights, transposed, and its rows of m.

@@ -32,7 +32,7 @@ type heads[T vec.Float] struct {
 	reachTable      section
 	// Tables for gemm: multiples of an element, and the rows of one group.
 	elements, groupRows section
-	// packedKeys holds the keys transposed; spare has room for any one row.
+	// packedKeys holds the keys transposed; spare has room for a group's weights, or for a column.
 	packedKeys, spare, constants section
 
 	// distinct counts the different masks along the batch, the heads and the queries.
@@ -53,7 +53,7 @@ func newAttention[T vec.Float](b base, instr *program.Instr) device.Kernel {
 	h.elements = h.scratch.add(max(h.keys, h.keyDepth, h.valueDepth) * intSize)
 	h.groupRows = h.scratch.add(h.group * intSize)
 	h.packedKeys = h.scratch.add(b.engine.PanelBytes(h.keyDepth, h.keys))
-	h.spare = h.scratch.add(max(h.queries, h.keys) * h.size)
+	h.spare = h.scratch.add(max(h.queries*h.size, min(h.group, h.queries)*h.pitch))
 	h.constants = h.scratch.add(2 * h.size)
 	for _, mask := range instr.In[firstMask:][:h.Masks] {
 		for axis := range h.distinct {
@@ -163,9 +163,11 @@ func (h *heads[T]) multiply(w *headWork, out, m gemm.Matrix, rows, depth int, ri
 	h.engine.Apply(rowsOf(out, 0), left, right, gemm.Once, &w.ahead)
 }
 
-// combine sets dst to op of a and b, element by element.
-func (h *heads[T]) combine(op prim.Fn, dst, a, b []T) {
-	h.vectors.Kernel(vec.Op(op), 0)(tileOf(dst), tileOf(a), tileOf(b), vec.Tile{}, 1, len(dst))
+// combine sets the first rows and columns of dst to op of a and b, element by element.
+func (h *heads[T]) combine(op prim.Fn, dst, a, b gemm.Matrix, rows, cols int) {
+	h.vectors.Kernel(vec.Op(op), 0)(tileOf(dst), tileOf(a), tileOf(b), vec.Tile{}, rows, cols)
 }
 
-func tileOf[T vec.Float](row []T) vec.Tile { return vec.Tile{At: unsafe.Pointer(&row[0])} }
+func tileOf(m gemm.Matrix) vec.Tile { return vec.Tile{At: m.At, Step: m.Row} }
+
+func tileAt[T vec.Float](first *T) vec.Tile { return vec.Tile{At: unsafe.Pointer(first)} }

@@ -28,28 +28,25 @@ func (h *heads[T]) visible(query int) int {
 	return min(max(query+h.offset+1, 0), h.keys)
 }
 
-// mask returns the start of a query's row in the sum of the masks, or nil.
-func (h *heads[T]) mask(scratch []byte, head, query, length int) []T {
-	if h.Masks == 0 {
-		return nil
-	}
+// mask returns the first columns of some queries' rows in the sum of the masks.
+func (h *heads[T]) mask(scratch []byte, head int, queries span, cols int) gemm.Matrix {
 	first := 0
 	if h.Gated {
 		first = 1
 	}
-	sum := h.row(h.input(firstMask+first, head), query, length)
+	sum := h.input(firstMask+first, head).From(queries.start, 0)
 	for i := first + 1; i < h.Masks; i++ {
-		next := prim.As[T](h.spare.of(scratch))[:length]
-		h.combine(prim.Add, next, sum, h.row(h.input(firstMask+i, head), query, length))
+		next := h.rowsIn(h.spare, scratch)
+		h.combine(prim.Add, next, sum, h.input(firstMask+i, head).From(queries.start, 0), queries.len(), cols)
 		sum = next
 	}
 	return sum
 }
 
-// gate multiplies a query's scores, or their gradient, by its row of the gate.
-func (h *heads[T]) gate(head, query int, row []T) {
+// gate multiplies some queries' scores, or their gradients, by their rows of the gate.
+func (h *heads[T]) gate(head int, scores gemm.Matrix, queries span, cols int) {
 	if h.Gated {
-		h.combine(prim.Mul, row, row, h.row(h.input(firstMask, head), query, len(row)))
+		h.combine(prim.Mul, scores, scores, h.input(firstMask, head).From(queries.start, 0), queries.len(), cols)
 	}
 }
 
@@ -67,23 +64,38 @@ func (s *maskSearch[T]) Do(task, worker int) {
 	h := (*heads[T])(s)
 	head, scratch := task/h.distinct[1]*h.perBatch+task%h.distinct[1], h.pool.Scratch(worker, int(h.scratch))
 	reaches := h.reachTable.table(h.memory)[task*h.queries:][:h.queries]
+	masks, last := gemm.Matrix{}, 0
 	for query := range reaches {
+		if query%h.group == 0 {
+			masks = h.mask(scratch, head, span{query, min(query+h.group, h.queries)}, max(h.visible(query+h.group-1), 1))
+		}
 		switch visible := h.visible(query); {
 		case visible == 0:
 			reaches[query] = 0
 		case query > 0 && h.distinct[2] == 1 && visible == h.visible(query-1):
-			reaches[query] = reaches[query-1]
+			reaches[query] = last
 		default:
-			reaches[query] = reachOf(h.mask(scratch, head, query, visible))
+			reaches[query] = h.reachOf(scratch, h.row(masks, query%h.group, visible), last+1)
 			if reaches[query] > 0 && h.amplifies(head, query, visible) {
 				reaches[query] = visible
 			}
 		}
+		last = reaches[query]
 	}
 }
 
-func reachOf[T vec.Float](mask []T) int {
+// reachOf first tries, with vectors, whether all keys from a guess on are hidden.
+// Under the usual masks a query reaches at most one further than the one before.
+func (h *heads[T]) reachOf(scratch []byte, mask []T, guess int) int {
 	reach := len(mask)
+	if guess < reach {
+		top := prim.As[T](h.constants.of(scratch))
+		top[0] = hiddenMask
+		h.vectors.Kernel(vec.RowMax, 0)(tileAt(&top[0]), tileAt(&mask[guess]), vec.Tile{}, tileAt(&top[0]), 1, reach-guess)
+		if top[0] <= hiddenMask {
+			reach = guess
+		}
+	}
 	for reach > 0 && mask[reach-1] <= hiddenMask {
 		reach--
 	}
@@ -112,7 +124,7 @@ func (h *heads[T]) readReaches(w *headWork) {
 // longest returns the greatest length of a query or key, which is NaN if any is.
 func (h *heads[T]) longest(scratch []byte, m gemm.Matrix, rows int) float64 {
 	squares := prim.As[T](h.spare.of(scratch))[:rows]
-	h.dots(squares, m, vec.Tile{At: m.At, Step: m.Row})
+	h.dots(squares, m, tileOf(m))
 	return math.Sqrt(float64(slices.Max(squares)))
 }
 
@@ -120,7 +132,7 @@ func (h *heads[T]) longest(scratch []byte, m gemm.Matrix, rows int) float64 {
 func (h *heads[T]) dots(out []T, m gemm.Matrix, others vec.Tile) {
 	clear(out)
 	sums := vec.Tile{At: unsafe.Pointer(&out[0]), Step: h.size}
-	h.vectors.Kernel(vec.RowDot, 0)(sums, vec.Tile{At: m.At, Step: m.Row}, others, sums, len(out), h.keyDepth)
+	h.vectors.Kernel(vec.RowDot, 0)(sums, tileOf(m), others, sums, len(out), h.keyDepth)
 }
 
 // reach returns how many keys a group of queries works on: at least one, and
@@ -138,33 +150,47 @@ func (h *heads[T]) weigh(w *headWork, p gemm.Matrix, queries span, reach int) {
 	q := h.input(0, w.head).From(queries.start, 0)
 	if h.queries > fewQueries {
 		h.multiply(w, p, q, queries.len(), h.keyDepth, w.keys.Columns(0, reach))
+	} else {
+		for i := range queries.len() {
+			h.dots(h.row(p, i, reach), h.input(1, w.head), vec.Tile{At: q.From(i, 0).At})
+		}
+	}
+	h.gate(w.head, p, queries, reach)
+	var masks gemm.Matrix
+	if h.Masks > 0 {
+		masks = h.mask(w.scratch, w.head, queries, reach)
 	}
 	for i := range queries.len() {
 		query, row := queries.start+i, h.row(p, i, reach)
-		if h.queries <= fewQueries {
-			h.dots(row, h.input(1, w.head), vec.Tile{At: q.From(i, 0).At})
-		}
 		visible := min(h.visible(query), reach)
-		if w.reaches != nil && w.reaches[query] == 0 {
+		switch {
+		case visible == 0 || h.Masks > 0 && w.reaches[query] == 0:
 			visible = 0
-		}
-		if visible > 0 {
-			h.gate(w.head, query, row[:visible])
-			h.rowKernels.Softmax(row[:visible], h.mask(w.scratch, w.head, query, visible), T(h.Scale))
+		case h.Masks > 0:
+			h.rowKernels.Softmax(row[:visible], h.row(masks, i, visible), T(h.Scale))
+		default:
+			h.rowKernels.Softmax(row[:visible], nil, T(h.Scale))
 		}
 		clear(row[visible:])
 	}
 }
 
-// dropout returns what a query's first weights are multiplied by.
-func (h *heads[T]) dropout(w *headWork, query, length int) []T {
-	factors, keep := prim.As[T](h.spare.of(w.scratch))[:length], 1-h.Dropout
-	prim.FillUniform(factors, h.key, uint64((w.head*h.queries+query)*h.keys))
+// drawDropout marks which of some queries' first weights are kept, for drop.
+func (h *heads[T]) drawDropout(w *headWork, queries span, cols int) {
+	if h.Dropout == 0 {
+		return
+	}
 	// The two constants lie in scratch memory, where a kernel can point at them for free.
-	constants := prim.As[T](h.constants.of(w.scratch))
-	constants[0], constants[1] = T(keep), T(1/keep)
-	row := tileOf(factors)
-	h.vectors.Kernel(vec.Op(prim.Less), vec.ScalarB)(row, row, tileOf(constants), vec.Tile{}, 1, length)
-	h.vectors.Kernel(vec.Op(prim.Mul), vec.ScalarB)(row, row, tileOf(constants[1:]), vec.Tile{}, 1, length)
-	return factors
+	kept, constants := tileOf(h.rowsIn(h.spare, w.scratch)), prim.As[T](h.constants.of(w.scratch))
+	constants[0], constants[1] = T(1-h.Dropout), T(1/(1-h.Dropout))
+	h.vectors.Uniform(kept, queries.len(), cols, h.key, (w.head*h.queries+queries.start)*h.keys, h.keys)
+	h.vectors.Kernel(vec.Op(prim.Less), vec.ScalarB)(kept, kept, tileAt(&constants[0]), vec.Tile{}, queries.len(), cols)
+}
+
+// drop applies the latest draw to weights, or to their gradients.
+func (h *heads[T]) drop(w *headWork, m gemm.Matrix, rows, cols int) {
+	if h.Dropout > 0 {
+		kept, constants := tileOf(h.rowsIn(h.spare, w.scratch)), prim.As[T](h.constants.of(w.scratch))
+		h.vectors.Kernel(vec.MulMul, vec.ScalarB)(tileOf(m), kept, tileAt(&constants[1]), tileOf(m), rows, cols)
+	}
 }

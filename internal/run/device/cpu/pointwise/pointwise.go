@@ -55,9 +55,9 @@ func compile(instr *program.Instr, at site, level isa.Level) (device.Kernel, err
 	case instr.Op == program.BlockNorms:
 		return newBlockNorms[float64](instr, at, level), nil
 	case instr.Op == program.Random && dtype == prim.Float32:
-		return newRandom[float32](instr, at), nil
+		return newRandom[float32](instr, at, level), nil
 	case instr.Op == program.Random:
-		return newRandom[float64](instr, at), nil
+		return newRandom[float64](instr, at, level), nil
 	case instr.Op == program.Update && dtype == prim.Float32:
 		return newUpdate[float32](instr, at, level), nil
 	case instr.Op == program.Update:

@@ -2,6 +2,7 @@ package pointwise
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/kernels/isa"
 	"github.com/lockstep/lockstep/internal/kernels/vec"
@@ -34,12 +35,14 @@ func (s *vectorSite) span(task int) (from, to int) {
 
 type random[T vec.Float] struct {
 	vectorSite
+	set          *vec.Set
 	distribution prim.Distribution
 	stream, key  uint64
 }
 
-func newRandom[T vec.Float](instr *program.Instr, at site) *random[T] {
-	return &random[T]{vectorSite: newVectorSite(instr, at, 16), distribution: instr.Distribution, stream: instr.Stream}
+func newRandom[T vec.Float](instr *program.Instr, at site, level isa.Level) *random[T] {
+	set := vec.SetFor(instr.Out[0].DType(), level)
+	return &random[T]{vectorSite: newVectorSite(instr, at, 16), set: set, distribution: instr.Distribution, stream: instr.Stream}
 }
 
 func (k *random[T]) Launch(step *program.Step) {
@@ -51,7 +54,7 @@ func (k *random[T]) Do(task, _ int) {
 	from, to := k.span(task)
 	out := prim.As[T](k.memory(0))[:to]
 	if k.distribution == prim.Uniform {
-		prim.FillUniform(out[from:], k.key, uint64(from))
+		k.set.Uniform(vec.Tile{At: unsafe.Pointer(&out[from])}, 1, to-from, k.key, from, 0)
 		return
 	}
 	for i := from; i < to; i++ {
