@@ -14,7 +14,7 @@ const (
 	// their square root, is within the bound of a plain sum.
 	gradPositions = 512
 	// gradTiles is the size of a chunk, and sumBytes bounds a task's sums.
-	gradTiles, sumBytes = 40, 1 << 20
+	gradTiles, sumBytes = 32, 2400 << 10
 	// groupTiles repays taking a sum back, which costs as much as nine tiles.
 	groupTiles = 128
 )
