@@ -41,7 +41,8 @@ func (l *lowerer) lowerMatMul(n *ir.Node) {
 	out, _ = asMatrix(out, true)
 	in.Out = []program.Operand{out}
 	if byRows && l.suitsPanels(n) && !in.In[1].Buffer.Constant { // a device keeps a constant one packed
-		l.usePanels(in, n.Args[1])
+		l.multiplyByPanels(in, n.Args[1])
+		return
 	}
 	l.emit(in)
 }

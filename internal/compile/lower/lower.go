@@ -45,6 +45,7 @@ type value struct {
 	view      program.Operand
 	packed    program.Operand // a contiguous copy of the view, if one was needed
 	panels    program.Operand // a copy for products, likewise
+	leftOver  program.Operand // the columns that fill no panel
 	results   []program.Operand
 	delivered bool // its one user already has it
 }

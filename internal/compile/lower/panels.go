@@ -8,12 +8,13 @@ import (
 // A product of few rows spends a quarter of its time on rearranging its right
 // operand. Where many share one, as the steps of a recurrent net do, it is cut
 // once into contiguous panels of columns, and each product becomes a batch with
-// a product for each panel, which a device can read as it lies.
+// a product for each panel, which a device can read as it lies. Columns that
+// are left over get a copy and a product of their own.
 const (
 	panelColumns = 32
 	// panelUsers is the fewest products that repay the copy, and panelRows the
 	// most rows at which they gain.
-	panelUsers, panelRows = 8, 64
+	panelUsers, panelRows = 8, 128
 	// panelElements is the smallest operand that does not stay in L1.
 	panelElements = 8 << 10
 )
@@ -21,23 +22,29 @@ const (
 func (l *lowerer) suitsPanels(n *ir.Node) bool {
 	right := n.Args[1]
 	return len(n.Shape) == 2 && len(n.Args) == 2 && n.Shape[0] <= panelRows && len(l.users[right.ID]) >= panelUsers &&
-		n.Shape[1] > panelColumns && n.Shape[1]%panelColumns == 0 && right.Count() >= panelElements
+		n.Shape[1] > panelColumns && right.Count() >= panelElements
 }
 
-// usePanels rewrites the instruction of a product whose right operand is the node right.
-func (l *lowerer) usePanels(in *program.Instr, right *ir.Node) {
-	v := &l.values[right.ID]
-	if v.panels.Buffer == nil {
-		source := byPanel(in.In[1])
-		v.panels = l.temp(right.DType, source.Shape)
-		l.emit(program.Copy(v.panels, source))
+// multiplyByPanels emits a product whose right operand is the node right.
+func (l *lowerer) multiplyByPanels(in *program.Instr, right *ir.Node) {
+	v, left, columns := &l.values[right.ID], in.In[0], right.Shape[1]
+	whole := columns / panelColumns * panelColumns
+	multiply := func(left, source, out program.Operand, copied *program.Operand) {
+		if copied.Buffer == nil {
+			*copied = l.temp(right.DType, source.Shape)
+			l.emit(program.Copy(*copied, source))
+		}
+		l.emit(&program.Instr{Op: program.MatMul, ReLU: in.ReLU, In: []program.Operand{left, *copied}, Out: []program.Operand{out}})
 	}
-	left := in.In[0]
-	left.Shape, left.Strides = append([]int{v.panels.Shape[0]}, left.Shape...), append([]int{0}, left.Strides...)
-	in.In, in.Out[0] = []program.Operand{left, v.panels}, byPanel(in.Out[0])
+	repeated := left
+	repeated.Shape, repeated.Strides = append([]int{whole / panelColumns}, left.Shape...), append([]int{0}, left.Strides...)
+	multiply(repeated, byPanel(in.In[1]), byPanel(in.Out[0]), &v.panels)
+	if whole < columns {
+		multiply(left, in.In[1].Slice(1, whole, 1, columns-whole, 0), in.Out[0].Slice(1, whole, 1, columns-whole, 0), &v.leftOver)
+	}
 }
 
-// byPanel views a matrix as [panels, rows, panelColumns].
+// byPanel views a matrix's whole panels as [panels, rows, panelColumns].
 func byPanel(m program.Operand) program.Operand {
 	m.Shape = []int{m.Shape[1] / panelColumns, m.Shape[0], panelColumns}
 	m.Strides = []int{panelColumns * m.Strides[1], m.Strides[0], m.Strides[1]}

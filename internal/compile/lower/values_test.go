@@ -1,6 +1,7 @@
 package lower_test
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -28,12 +29,12 @@ func compiled(t *testing.T, m *irtest.Model) program.Program {
 }
 
 func TestPanelsGiveThePlainProducts(t *testing.T) {
-	recur := func(shared bool) ([][]float64, bool) {
+	recur := func(width int, shared bool) ([][]float64, bool) {
 		m := irtest.New(prim.Float64)
 		weight := func() *ir.Node {
-			return m.Given(m.DType, func(i int) float64 { return math.Sin(float64(i*i)) / 8 }, 96, 96)
+			return m.Given(m.DType, func(i int) float64 { return math.Sin(float64(i*i)) / 8 }, width, width)
 		}
-		h, w := m.Weight(5, 96), weight()
+		h, w := m.Weight(5, width), weight()
 		for range 9 {
 			if !shared {
 				w = weight()
@@ -42,12 +43,14 @@ func TestPanelsGiveThePlainProducts(t *testing.T) {
 		}
 		m.Train(h)
 		p := compiled(t, m)
-		return m.Run(t, p), strings.Contains(p.String(), "[3 96 32]")
+		return m.Run(t, p), strings.Contains(p.String(), fmt.Sprint([]int{3, width, 32}))
 	}
-	got, hasPanels := recur(true)
-	want, _ := recur(false)
-	if err := irtest.Compare(got, want, 1e-12); err != nil || !hasPanels {
-		t.Errorf("%v; panels: %t", err, hasPanels)
+	for _, width := range []int{96, 97, 110} {
+		got, hasPanels := recur(width, true)
+		want, _ := recur(width, false)
+		if err := irtest.Compare(got, want, 1e-12); err != nil || !hasPanels {
+			t.Errorf("width %d: %v; panels: %t", width, err, hasPanels)
+		}
 	}
 }
 

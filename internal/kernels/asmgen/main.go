@@ -61,7 +61,7 @@ func (a architecture) files() map[string]source {
 		files["vec/"+name], files["gemm/spatial/"+name] = vecMachine.Source, spatialMachine.Source
 	}
 	files["vec/routines_"+a.name+".go"] = goSource(generated + vecHeader + vec.Installers.String() + vec.Declarations.String())
-	files["gemm/spatial/routines_"+a.name+".go"] = goSource(generated + spatialHeader + spatial.Installers.String() + "}\n\n" + spatial.Declarations.String())
+	files["gemm/spatial/routines_"+a.name+".go"] = goSource(generated + "package spatial\n\n" + spatial.Installers.String() + spatial.Declarations.String())
 	for name, source := range a.gemm {
 		files["gemm/"+name] = source
 	}
@@ -82,11 +82,4 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-`
-
-const spatialHeader = `package spatial
-
-import "github.com/lockstep/lockstep/internal/kernels/isa"
-
-var transformers = [isa.Count][2][transformCount]func(Lines){
 `

@@ -74,23 +74,20 @@ func Vec(m simd.Machine, glue *Glue) {
 	}
 }
 
-// Spatial writes the routines of package spatial, and a row of its table of transforms.
+// Spatial writes the routines of package spatial.
 func Spatial(m simd.Machine, glue *Glue) {
 	traits := m.Traits()
-	fmt.Fprintf(&glue.Installers, "isa.%s: {\n", traits.Name)
 	for _, size := range []int{4, 8} {
 		g := &gen{Machine: m, width: traits.Width, size: size, glue: glue, suffix: fmt.Sprint("Float", 8*size)}
 		// Poolings are bound by memory, so AVX-512 shares AVX2's.
 		if g.width <= 32 {
 			g.poolings()
 		}
-		g.suffix = traits.Name + g.suffix
-		g.winograd()
+		g.installer(traits.Name, g.winograd)
 	}
-	glue.Installers.WriteString("},\n")
 }
 
-// installer writes the method of vec.Set that puts some routines in their fields.
+// installer writes the method of the package's Set that puts some routines in their fields.
 func (g *gen) installer(name string, routines func()) {
 	g.suffix = fmt.Sprint(name, "Float", 8*g.size)
 	fmt.Fprintf(&g.glue.Installers, "func (s *Set) use%s() {\n", g.suffix)
@@ -98,7 +95,7 @@ func (g *gen) installer(name string, routines func()) {
 	g.glue.Installers.WriteString("}\n\n")
 }
 
-// routine writes one function. It becomes the given field of vec.Set, if any.
+// routine writes one function. It becomes the given field of the Set, if any.
 func (g *gen) routine(name, field, parameters string, body func()) {
 	name += g.suffix
 	signature, err := gotypes.ParseSignatureInPackage(structs, "func("+parameters+")")
@@ -121,7 +118,8 @@ var structs = func() *types.Package {
 		"Tile":     "At unsafe.Pointer; Step int",
 		"factors":  "Decay, Shrink, Rate, First, Keep, Second, Unbias, Epsilon float64",
 		"poolArgs": "image, imageGrad, pooled unsafe.Pointer; taps *int; tapCount, count, step, pixel int; area float64",
-		"Lines":    "From, To [6]unsafe.Pointer; Bias unsafe.Pointer; Channels, Count, FromStep, ToStep, Rows, FromDown, ToDown int; ReLU bool",
+		"Lines":    "From, To [6]unsafe.Pointer; Channels, Count, FromStep, ToStep, Rows, FromDown, ToDown int",
+		"Tiles":    "Image unsafe.Pointer; Step, Right, Down int; Planes unsafe.Pointer; Pitch, Plane, Count, Channels int; Bias unsafe.Pointer; ReLU bool",
 	} {
 		layout, err := types.Eval(token.NewFileSet(), pkg, token.NoPos, "struct{"+fields+"}")
 		if err != nil {

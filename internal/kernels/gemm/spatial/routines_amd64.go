@@ -2,17 +2,32 @@
 
 package spatial
 
-import "github.com/lockstep/lockstep/internal/kernels/isa"
+func (s *Set) useAVX2Float32() {
+	s.TileInput = winogradTileInputAVX2Float32
+	s.TileOutput = winogradTileOutputAVX2Float32
+	s.LineInput = winogradLineInputAVX2Float32
+	s.LineOutputGrad = winogradLineOutputGradAVX2Float32
+}
 
-var transformers = [isa.Count][2][transformCount]func(Lines){
-	isa.AVX2: {
-		{input2AVX2Float32, output2AVX2Float32, input4AVX2Float32, outputGrad4AVX2Float32},
-		{input2AVX2Float64, output2AVX2Float64, input4AVX2Float64, outputGrad4AVX2Float64},
-	},
-	isa.AVX512: {
-		{input2AVX512Float32, output2AVX512Float32, input4AVX512Float32, outputGrad4AVX512Float32},
-		{input2AVX512Float64, output2AVX512Float64, input4AVX512Float64, outputGrad4AVX512Float64},
-	},
+func (s *Set) useAVX2Float64() {
+	s.TileInput = winogradTileInputAVX2Float64
+	s.TileOutput = winogradTileOutputAVX2Float64
+	s.LineInput = winogradLineInputAVX2Float64
+	s.LineOutputGrad = winogradLineOutputGradAVX2Float64
+}
+
+func (s *Set) useAVX512Float32() {
+	s.TileInput = winogradTileInputAVX512Float32
+	s.TileOutput = winogradTileOutputAVX512Float32
+	s.LineInput = winogradLineInputAVX512Float32
+	s.LineOutputGrad = winogradLineOutputGradAVX512Float32
+}
+
+func (s *Set) useAVX512Float64() {
+	s.TileInput = winogradTileInputAVX512Float64
+	s.TileOutput = winogradTileOutputAVX512Float64
+	s.LineInput = winogradLineInputAVX512Float64
+	s.LineOutputGrad = winogradLineOutputGradAVX512Float64
 }
 
 //go:noescape
@@ -28,16 +43,16 @@ func avgPoolFloat32(p poolArgs)
 func avgPoolGradFloat32(p poolArgs)
 
 //go:noescape
-func input2AVX2Float32(l Lines)
+func winogradTileInputAVX2Float32(t Tiles)
 
 //go:noescape
-func output2AVX2Float32(l Lines)
+func winogradTileOutputAVX2Float32(t Tiles)
 
 //go:noescape
-func input4AVX2Float32(l Lines)
+func winogradLineInputAVX2Float32(l Lines)
 
 //go:noescape
-func outputGrad4AVX2Float32(l Lines)
+func winogradLineOutputGradAVX2Float32(l Lines)
 
 //go:noescape
 func maxPoolFloat64(p poolArgs)
@@ -52,37 +67,37 @@ func avgPoolFloat64(p poolArgs)
 func avgPoolGradFloat64(p poolArgs)
 
 //go:noescape
-func input2AVX2Float64(l Lines)
+func winogradTileInputAVX2Float64(t Tiles)
 
 //go:noescape
-func output2AVX2Float64(l Lines)
+func winogradTileOutputAVX2Float64(t Tiles)
 
 //go:noescape
-func input4AVX2Float64(l Lines)
+func winogradLineInputAVX2Float64(l Lines)
 
 //go:noescape
-func outputGrad4AVX2Float64(l Lines)
+func winogradLineOutputGradAVX2Float64(l Lines)
 
 //go:noescape
-func input2AVX512Float32(l Lines)
+func winogradTileInputAVX512Float32(t Tiles)
 
 //go:noescape
-func output2AVX512Float32(l Lines)
+func winogradTileOutputAVX512Float32(t Tiles)
 
 //go:noescape
-func input4AVX512Float32(l Lines)
+func winogradLineInputAVX512Float32(l Lines)
 
 //go:noescape
-func outputGrad4AVX512Float32(l Lines)
+func winogradLineOutputGradAVX512Float32(l Lines)
 
 //go:noescape
-func input2AVX512Float64(l Lines)
+func winogradTileInputAVX512Float64(t Tiles)
 
 //go:noescape
-func output2AVX512Float64(l Lines)
+func winogradTileOutputAVX512Float64(t Tiles)
 
 //go:noescape
-func input4AVX512Float64(l Lines)
+func winogradLineInputAVX512Float64(l Lines)
 
 //go:noescape
-func outputGrad4AVX512Float64(l Lines)
+func winogradLineOutputGradAVX512Float64(l Lines)

@@ -2,13 +2,18 @@
 
 package spatial
 
-import "github.com/lockstep/lockstep/internal/kernels/isa"
+func (s *Set) useNEONFloat32() {
+	s.TileInput = winogradTileInputNEONFloat32
+	s.TileOutput = winogradTileOutputNEONFloat32
+	s.LineInput = winogradLineInputNEONFloat32
+	s.LineOutputGrad = winogradLineOutputGradNEONFloat32
+}
 
-var transformers = [isa.Count][2][transformCount]func(Lines){
-	isa.NEON: {
-		{input2NEONFloat32, output2NEONFloat32, input4NEONFloat32, outputGrad4NEONFloat32},
-		{input2NEONFloat64, output2NEONFloat64, input4NEONFloat64, outputGrad4NEONFloat64},
-	},
+func (s *Set) useNEONFloat64() {
+	s.TileInput = winogradTileInputNEONFloat64
+	s.TileOutput = winogradTileOutputNEONFloat64
+	s.LineInput = winogradLineInputNEONFloat64
+	s.LineOutputGrad = winogradLineOutputGradNEONFloat64
 }
 
 //go:noescape
@@ -24,16 +29,16 @@ func avgPoolFloat32(p poolArgs)
 func avgPoolGradFloat32(p poolArgs)
 
 //go:noescape
-func input2NEONFloat32(l Lines)
+func winogradTileInputNEONFloat32(t Tiles)
 
 //go:noescape
-func output2NEONFloat32(l Lines)
+func winogradTileOutputNEONFloat32(t Tiles)
 
 //go:noescape
-func input4NEONFloat32(l Lines)
+func winogradLineInputNEONFloat32(l Lines)
 
 //go:noescape
-func outputGrad4NEONFloat32(l Lines)
+func winogradLineOutputGradNEONFloat32(l Lines)
 
 //go:noescape
 func maxPoolFloat64(p poolArgs)
@@ -48,13 +53,13 @@ func avgPoolFloat64(p poolArgs)
 func avgPoolGradFloat64(p poolArgs)
 
 //go:noescape
-func input2NEONFloat64(l Lines)
+func winogradTileInputNEONFloat64(t Tiles)
 
 //go:noescape
-func output2NEONFloat64(l Lines)
+func winogradTileOutputNEONFloat64(t Tiles)
 
 //go:noescape
-func input4NEONFloat64(l Lines)
+func winogradLineInputNEONFloat64(l Lines)
 
 //go:noescape
-func outputGrad4NEONFloat64(l Lines)
+func winogradLineOutputGradNEONFloat64(l Lines)

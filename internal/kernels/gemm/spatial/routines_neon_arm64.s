@@ -709,243 +709,519 @@ done2:
 	BGT again1
 	RET
 
-// func input2NEONFloat32(l Lines)
-TEXT ·input2NEONFloat32(SB), NOSPLIT, $0-168
-	MOVD $constants<>(SB), R12
-	MOVD ZR, R0
-	MOVD ZR, R1
-	MOVD l_Channels+104(FP), R2
+// func winogradTileInputNEONFloat32(t Tiles)
+TEXT ·winogradTileInputNEONFloat32(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R13
+	MOVD t_Image+0(FP), R0
+	MOVD t_Planes+32(FP), R1
+	MOVD t_Channels+64(FP), R2
 	LSL $2, R2, R2
-	MOVD l_Rows+136(FP), R3
+	MOVD t_Right+16(FP), R3
+	MOVD t_Down+24(FP), R4
+	MOVD t_Plane+48(FP), R5
+	ADD R3, R3, R6
+	MOVD t_Count+56(FP), R7
 
 again1:
-	MOVD R0, R4
-	MOVD R1, R5
-	MOVD l_Count+112(FP), R6
+	MOVD ZR, R8
+	ADD $-32, R2, R9
+	CMP R9, R8
+	BGT rest3
 
-again2:
-	MOVD ZR, R7
-	ADD $-32, R2, R8
-	CMP R8, R7
-	BGT rest4
-
-loop5:
-	ADD R7, R4, R9
-	ADD R7, R5, R10
-	MOVD l_From_0+0(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad400560 // ldp q0, q1, [x11, #0]
-	MOVD l_From_1+8(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad400d62 // ldp q2, q3, [x11, #0]
-	MOVD l_From_2+16(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad401564 // ldp q4, q5, [x11, #0]
-	MOVD l_From_3+24(FP), R11
-	ADD R9, R11, R9
-	WORD $0xad401d26 // ldp q6, q7, [x9, #0]
+loop4:
+	ADD R8, R0, R10
+	ADD R8, R1, R11
+	WORD $0xad400540 // ldp q0, q1, [x10, #0]
+	ADD R3, R10, R12
+	WORD $0xad400d82 // ldp q2, q3, [x12, #0]
+	ADD R6, R10, R12
+	WORD $0xad401584 // ldp q4, q5, [x12, #0]
+	ADD R3, R12, R12
+	WORD $0xad401d86 // ldp q6, q7, [x12, #0]
+	ADD R4, R10, R10
+	WORD $0xad402548 // ldp q8, q9, [x10, #0]
+	ADD R3, R10, R12
+	WORD $0xad402d8a // ldp q10, q11, [x12, #0]
+	ADD R6, R10, R12
+	WORD $0xad40358c // ldp q12, q13, [x12, #0]
+	ADD R3, R12, R12
+	WORD $0xad403d8e // ldp q14, q15, [x12, #0]
+	ADD R4, R10, R10
+	WORD $0xad404550 // ldp q16, q17, [x10, #0]
+	ADD R3, R10, R12
+	WORD $0xad404d92 // ldp q18, q19, [x12, #0]
+	ADD R6, R10, R12
+	WORD $0xad405594 // ldp q20, q21, [x12, #0]
+	ADD R3, R12, R12
+	WORD $0xad405d96 // ldp q22, q23, [x12, #0]
+	ADD R4, R10, R10
+	WORD $0x4eb0d400 // fsub v0.4s, v0.4s, v16.4s
+	WORD $0x4eb1d421 // fsub v1.4s, v1.4s, v17.4s
+	WORD $0x4eb2d442 // fsub v2.4s, v2.4s, v18.4s
+	WORD $0x4eb3d463 // fsub v3.4s, v3.4s, v19.4s
+	WORD $0x4eb4d484 // fsub v4.4s, v4.4s, v20.4s
+	WORD $0x4eb5d4a5 // fsub v5.4s, v5.4s, v21.4s
+	WORD $0x4eb6d4c6 // fsub v6.4s, v6.4s, v22.4s
+	WORD $0x4eb7d4e7 // fsub v7.4s, v7.4s, v23.4s
 	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
 	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
-	MOVD l_To_0+48(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000520 // stp q0, q1, [x9, #0]
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4e24d440 // fadd v0.4s, v2.4s, v4.4s
 	WORD $0x4e25d461 // fadd v1.4s, v3.4s, v5.4s
-	MOVD l_To_1+56(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000520 // stp q0, q1, [x9, #0]
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4ea2d480 // fsub v0.4s, v4.4s, v2.4s
 	WORD $0x4ea3d4a1 // fsub v1.4s, v5.4s, v3.4s
-	MOVD l_To_2+64(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000520 // stp q0, q1, [x9, #0]
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4ea2d4c0 // fsub v0.4s, v6.4s, v2.4s
 	WORD $0x4ea3d4e1 // fsub v1.4s, v7.4s, v3.4s
-	MOVD l_To_3+72(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000520 // stp q0, q1, [x9, #0]
-	ADD $32, R7, R7
-	CMP R8, R7
-	BLE loop5
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e30d500 // fadd v0.4s, v8.4s, v16.4s
+	WORD $0x4e31d521 // fadd v1.4s, v9.4s, v17.4s
+	WORD $0x4e32d542 // fadd v2.4s, v10.4s, v18.4s
+	WORD $0x4e33d563 // fadd v3.4s, v11.4s, v19.4s
+	WORD $0x4e34d584 // fadd v4.4s, v12.4s, v20.4s
+	WORD $0x4e35d5a5 // fadd v5.4s, v13.4s, v21.4s
+	WORD $0x4e36d5c6 // fadd v6.4s, v14.4s, v22.4s
+	WORD $0x4e37d5e7 // fadd v7.4s, v15.4s, v23.4s
+	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
+	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e24d440 // fadd v0.4s, v2.4s, v4.4s
+	WORD $0x4e25d461 // fadd v1.4s, v3.4s, v5.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea2d480 // fsub v0.4s, v4.4s, v2.4s
+	WORD $0x4ea3d4a1 // fsub v1.4s, v5.4s, v3.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea2d4c0 // fsub v0.4s, v6.4s, v2.4s
+	WORD $0x4ea3d4e1 // fsub v1.4s, v7.4s, v3.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea8d600 // fsub v0.4s, v16.4s, v8.4s
+	WORD $0x4ea9d621 // fsub v1.4s, v17.4s, v9.4s
+	WORD $0x4eaad642 // fsub v2.4s, v18.4s, v10.4s
+	WORD $0x4eabd663 // fsub v3.4s, v19.4s, v11.4s
+	WORD $0x4eacd684 // fsub v4.4s, v20.4s, v12.4s
+	WORD $0x4eadd6a5 // fsub v5.4s, v21.4s, v13.4s
+	WORD $0x4eaed6c6 // fsub v6.4s, v22.4s, v14.4s
+	WORD $0x4eafd6e7 // fsub v7.4s, v23.4s, v15.4s
+	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
+	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e24d440 // fadd v0.4s, v2.4s, v4.4s
+	WORD $0x4e25d461 // fadd v1.4s, v3.4s, v5.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea2d480 // fsub v0.4s, v4.4s, v2.4s
+	WORD $0x4ea3d4a1 // fsub v1.4s, v5.4s, v3.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea2d4c0 // fsub v0.4s, v6.4s, v2.4s
+	WORD $0x4ea3d4e1 // fsub v1.4s, v7.4s, v3.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0xad400540 // ldp q0, q1, [x10, #0]
+	ADD R3, R10, R12
+	WORD $0xad400d82 // ldp q2, q3, [x12, #0]
+	ADD R6, R10, R12
+	WORD $0xad401584 // ldp q4, q5, [x12, #0]
+	ADD R3, R12, R12
+	WORD $0xad401d86 // ldp q6, q7, [x12, #0]
+	ADD R4, R10, R10
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	WORD $0x4eacd484 // fsub v4.4s, v4.4s, v12.4s
+	WORD $0x4eadd4a5 // fsub v5.4s, v5.4s, v13.4s
+	WORD $0x4eaed4c6 // fsub v6.4s, v6.4s, v14.4s
+	WORD $0x4eafd4e7 // fsub v7.4s, v7.4s, v15.4s
+	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
+	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e24d440 // fadd v0.4s, v2.4s, v4.4s
+	WORD $0x4e25d461 // fadd v1.4s, v3.4s, v5.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea2d480 // fsub v0.4s, v4.4s, v2.4s
+	WORD $0x4ea3d4a1 // fsub v1.4s, v5.4s, v3.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea2d4c0 // fsub v0.4s, v6.4s, v2.4s
+	WORD $0x4ea3d4e1 // fsub v1.4s, v7.4s, v3.4s
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	ADD $32, R8, R8
+	CMP R9, R8
+	BLE loop4
 
-rest4:
-	CMP R2, R7
-	BEQ done3
-	ADD $-16, R2, R8
-	CMP R8, R7
-	BGT rest6
+rest3:
+	CMP R2, R8
+	BEQ done2
+	ADD $-16, R2, R9
+	CMP R9, R8
+	BGT rest5
 
-loop7:
-	ADD R7, R4, R9
-	ADD R7, R5, R10
-	MOVD l_From_0+0(FP), R11
-	WORD $0x3ce96960 // ldr q0, [x11, x9]
-	MOVD l_From_1+8(FP), R11
-	WORD $0x3ce96961 // ldr q1, [x11, x9]
-	MOVD l_From_2+16(FP), R11
-	WORD $0x3ce96962 // ldr q2, [x11, x9]
-	MOVD l_From_3+24(FP), R11
-	WORD $0x3ce96963 // ldr q3, [x11, x9]
+loop6:
+	ADD R8, R0, R10
+	ADD R8, R1, R11
+	WORD $0x3dc00140 // ldr q0, [x10, #0]
+	WORD $0x3ce36941 // ldr q1, [x10, x3]
+	ADD R6, R10, R12
+	WORD $0x3dc00182 // ldr q2, [x12, #0]
+	WORD $0x3ce36983 // ldr q3, [x12, x3]
+	ADD R4, R10, R10
+	WORD $0x3dc00144 // ldr q4, [x10, #0]
+	WORD $0x3ce36945 // ldr q5, [x10, x3]
+	ADD R6, R10, R12
+	WORD $0x3dc00186 // ldr q6, [x12, #0]
+	WORD $0x3ce36987 // ldr q7, [x12, x3]
+	ADD R4, R10, R10
+	WORD $0x3dc00148 // ldr q8, [x10, #0]
+	WORD $0x3ce36949 // ldr q9, [x10, x3]
+	ADD R6, R10, R12
+	WORD $0x3dc0018a // ldr q10, [x12, #0]
+	WORD $0x3ce3698b // ldr q11, [x12, x3]
+	ADD R4, R10, R10
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
 	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
-	MOVD l_To_0+48(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4e22d420 // fadd v0.4s, v1.4s, v2.4s
-	MOVD l_To_1+56(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4ea1d440 // fsub v0.4s, v2.4s, v1.4s
-	MOVD l_To_2+64(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4ea1d460 // fsub v0.4s, v3.4s, v1.4s
-	MOVD l_To_3+72(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
-	ADD $16, R7, R7
-	CMP R8, R7
-	BLE loop7
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e28d480 // fadd v0.4s, v4.4s, v8.4s
+	WORD $0x4e29d4a1 // fadd v1.4s, v5.4s, v9.4s
+	WORD $0x4e2ad4c2 // fadd v2.4s, v6.4s, v10.4s
+	WORD $0x4e2bd4e3 // fadd v3.4s, v7.4s, v11.4s
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e22d420 // fadd v0.4s, v1.4s, v2.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea1d440 // fsub v0.4s, v2.4s, v1.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea1d460 // fsub v0.4s, v3.4s, v1.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea4d500 // fsub v0.4s, v8.4s, v4.4s
+	WORD $0x4ea5d521 // fsub v1.4s, v9.4s, v5.4s
+	WORD $0x4ea6d542 // fsub v2.4s, v10.4s, v6.4s
+	WORD $0x4ea7d563 // fsub v3.4s, v11.4s, v7.4s
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e22d420 // fadd v0.4s, v1.4s, v2.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea1d440 // fsub v0.4s, v2.4s, v1.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea1d460 // fsub v0.4s, v3.4s, v1.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x3dc00140 // ldr q0, [x10, #0]
+	WORD $0x3ce36941 // ldr q1, [x10, x3]
+	ADD R6, R10, R12
+	WORD $0x3dc00182 // ldr q2, [x12, #0]
+	WORD $0x3ce36983 // ldr q3, [x12, x3]
+	ADD R4, R10, R10
+	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
+	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
+	WORD $0x4ea6d442 // fsub v2.4s, v2.4s, v6.4s
+	WORD $0x4ea7d463 // fsub v3.4s, v3.4s, v7.4s
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e22d420 // fadd v0.4s, v1.4s, v2.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea1d440 // fsub v0.4s, v2.4s, v1.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ea1d460 // fsub v0.4s, v3.4s, v1.4s
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	ADD $16, R8, R8
+	CMP R9, R8
+	BLE loop6
 
-rest6:
-	CMP R2, R7
-	BEQ done3
-	SUB R7, R2, R8
-	ADD $16, R12, R9
-	SUB R8, R9, R9
-	WORD $0x3dc00120 // ldr q0, [x9, #0]
-	ADD R7, R4, R9
-	ADD R7, R5, R7
-	MOVD l_From_0+0(FP), R10
-	ADD R9, R10, R10
+rest5:
+	CMP R2, R8
+	BEQ done2
+	SUB R8, R2, R9
+	ADD $16, R13, R10
+	SUB R9, R10, R10
+	WORD $0x3dc00140 // ldr q0, [x10, #0]
+	ADD R8, R0, R10
+	ADD R8, R1, R8
 	WORD $0xbd400140 // ldr s0, [x10, #0]
-	TBZ $3, R8, part103
+	TBZ $3, R9, part274
 	WORD $0xfd400140 // ldr d0, [x10, #0]
-	TBZ $2, R8, part103
-	ADD $8, R10, R10
-	WORD $0x4d408140 // ld1 {v0.s}[2], [x10]
+	TBZ $2, R9, part274
+	ADD $8, R10, R11
+	WORD $0x4d408160 // ld1 {v0.s}[2], [x11]
 
-part103:
-	MOVD l_From_1+8(FP), R10
-	ADD R9, R10, R10
-	WORD $0xbd400141 // ldr s1, [x10, #0]
-	TBZ $3, R8, part112
-	WORD $0xfd400141 // ldr d1, [x10, #0]
-	TBZ $2, R8, part112
-	ADD $8, R10, R10
-	WORD $0x4d408141 // ld1 {v1.s}[2], [x10]
+part274:
+	ADD R3, R10, R11
+	WORD $0xbd400161 // ldr s1, [x11, #0]
+	TBZ $3, R9, part282
+	WORD $0xfd400161 // ldr d1, [x11, #0]
+	TBZ $2, R9, part282
+	ADD $8, R11, R11
+	WORD $0x4d408161 // ld1 {v1.s}[2], [x11]
 
-part112:
-	MOVD l_From_2+16(FP), R10
-	ADD R9, R10, R10
-	WORD $0xbd400142 // ldr s2, [x10, #0]
-	TBZ $3, R8, part121
-	WORD $0xfd400142 // ldr d2, [x10, #0]
-	TBZ $2, R8, part121
-	ADD $8, R10, R10
-	WORD $0x4d408142 // ld1 {v2.s}[2], [x10]
+part282:
+	ADD R6, R10, R11
+	WORD $0xbd400162 // ldr s2, [x11, #0]
+	TBZ $3, R9, part291
+	WORD $0xfd400162 // ldr d2, [x11, #0]
+	TBZ $2, R9, part291
+	ADD $8, R11, R12
+	WORD $0x4d408182 // ld1 {v2.s}[2], [x12]
 
-part121:
-	MOVD l_From_3+24(FP), R10
-	ADD R9, R10, R9
-	WORD $0xbd400123 // ldr s3, [x9, #0]
-	TBZ $3, R8, part130
-	WORD $0xfd400123 // ldr d3, [x9, #0]
-	TBZ $2, R8, part130
-	ADD $8, R9, R9
+part291:
+	ADD R3, R11, R11
+	WORD $0xbd400163 // ldr s3, [x11, #0]
+	TBZ $3, R9, part299
+	WORD $0xfd400163 // ldr d3, [x11, #0]
+	TBZ $2, R9, part299
+	ADD $8, R11, R11
+	WORD $0x4d408163 // ld1 {v3.s}[2], [x11]
+
+part299:
+	ADD R4, R10, R10
+	WORD $0xbd400144 // ldr s4, [x10, #0]
+	TBZ $3, R9, part307
+	WORD $0xfd400144 // ldr d4, [x10, #0]
+	TBZ $2, R9, part307
+	ADD $8, R10, R11
+	WORD $0x4d408164 // ld1 {v4.s}[2], [x11]
+
+part307:
+	ADD R3, R10, R11
+	WORD $0xbd400165 // ldr s5, [x11, #0]
+	TBZ $3, R9, part315
+	WORD $0xfd400165 // ldr d5, [x11, #0]
+	TBZ $2, R9, part315
+	ADD $8, R11, R11
+	WORD $0x4d408165 // ld1 {v5.s}[2], [x11]
+
+part315:
+	ADD R6, R10, R11
+	WORD $0xbd400166 // ldr s6, [x11, #0]
+	TBZ $3, R9, part324
+	WORD $0xfd400166 // ldr d6, [x11, #0]
+	TBZ $2, R9, part324
+	ADD $8, R11, R12
+	WORD $0x4d408186 // ld1 {v6.s}[2], [x12]
+
+part324:
+	ADD R3, R11, R11
+	WORD $0xbd400167 // ldr s7, [x11, #0]
+	TBZ $3, R9, part332
+	WORD $0xfd400167 // ldr d7, [x11, #0]
+	TBZ $2, R9, part332
+	ADD $8, R11, R11
+	WORD $0x4d408167 // ld1 {v7.s}[2], [x11]
+
+part332:
+	ADD R4, R10, R10
+	WORD $0xbd400148 // ldr s8, [x10, #0]
+	TBZ $3, R9, part340
+	WORD $0xfd400148 // ldr d8, [x10, #0]
+	TBZ $2, R9, part340
+	ADD $8, R10, R11
+	WORD $0x4d408168 // ld1 {v8.s}[2], [x11]
+
+part340:
+	ADD R3, R10, R11
+	WORD $0xbd400169 // ldr s9, [x11, #0]
+	TBZ $3, R9, part348
+	WORD $0xfd400169 // ldr d9, [x11, #0]
+	TBZ $2, R9, part348
+	ADD $8, R11, R11
+	WORD $0x4d408169 // ld1 {v9.s}[2], [x11]
+
+part348:
+	ADD R6, R10, R11
+	WORD $0xbd40016a // ldr s10, [x11, #0]
+	TBZ $3, R9, part357
+	WORD $0xfd40016a // ldr d10, [x11, #0]
+	TBZ $2, R9, part357
+	ADD $8, R11, R12
+	WORD $0x4d40818a // ld1 {v10.s}[2], [x12]
+
+part357:
+	ADD R3, R11, R11
+	WORD $0xbd40016b // ldr s11, [x11, #0]
+	TBZ $3, R9, part365
+	WORD $0xfd40016b // ldr d11, [x11, #0]
+	TBZ $2, R9, part365
+	ADD $8, R11, R11
+	WORD $0x4d40816b // ld1 {v11.s}[2], [x11]
+
+part365:
+	ADD R4, R10, R10
+	WORD $0x4ea8d400 // fsub v0.4s, v0.4s, v8.4s
+	WORD $0x4ea9d421 // fsub v1.4s, v1.4s, v9.4s
+	WORD $0x4eaad442 // fsub v2.4s, v2.4s, v10.4s
+	WORD $0x4eabd463 // fsub v3.4s, v3.4s, v11.4s
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4e22d420 // fadd v0.4s, v1.4s, v2.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ea1d440 // fsub v0.4s, v2.4s, v1.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ea1d460 // fsub v0.4s, v3.4s, v1.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4e28d480 // fadd v0.4s, v4.4s, v8.4s
+	WORD $0x4e29d4a1 // fadd v1.4s, v5.4s, v9.4s
+	WORD $0x4e2ad4c2 // fadd v2.4s, v6.4s, v10.4s
+	WORD $0x4e2bd4e3 // fadd v3.4s, v7.4s, v11.4s
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4e22d420 // fadd v0.4s, v1.4s, v2.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ea1d440 // fsub v0.4s, v2.4s, v1.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ea1d460 // fsub v0.4s, v3.4s, v1.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ea4d500 // fsub v0.4s, v8.4s, v4.4s
+	WORD $0x4ea5d521 // fsub v1.4s, v9.4s, v5.4s
+	WORD $0x4ea6d542 // fsub v2.4s, v10.4s, v6.4s
+	WORD $0x4ea7d563 // fsub v3.4s, v11.4s, v7.4s
+	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4e22d420 // fadd v0.4s, v1.4s, v2.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ea1d440 // fsub v0.4s, v2.4s, v1.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ea1d460 // fsub v0.4s, v3.4s, v1.4s
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0xbd400140 // ldr s0, [x10, #0]
+	TBZ $3, R9, part421
+	WORD $0xfd400140 // ldr d0, [x10, #0]
+	TBZ $2, R9, part421
+	ADD $8, R10, R11
+	WORD $0x4d408160 // ld1 {v0.s}[2], [x11]
+
+part421:
+	ADD R3, R10, R11
+	WORD $0xbd400161 // ldr s1, [x11, #0]
+	TBZ $3, R9, part429
+	WORD $0xfd400161 // ldr d1, [x11, #0]
+	TBZ $2, R9, part429
+	ADD $8, R11, R11
+	WORD $0x4d408161 // ld1 {v1.s}[2], [x11]
+
+part429:
+	ADD R6, R10, R11
+	WORD $0xbd400162 // ldr s2, [x11, #0]
+	TBZ $3, R9, part438
+	WORD $0xfd400162 // ldr d2, [x11, #0]
+	TBZ $2, R9, part438
+	ADD $8, R11, R12
+	WORD $0x4d408182 // ld1 {v2.s}[2], [x12]
+
+part438:
+	ADD R3, R11, R11
+	WORD $0xbd400163 // ldr s3, [x11, #0]
+	TBZ $3, R9, part446
+	WORD $0xfd400163 // ldr d3, [x11, #0]
+	TBZ $2, R9, part446
+	ADD $8, R11, R9
 	WORD $0x4d408123 // ld1 {v3.s}[2], [x9]
 
-part130:
+part446:
+	ADD R4, R10, R10
+	WORD $0x4ea4d400 // fsub v0.4s, v0.4s, v4.4s
+	WORD $0x4ea5d421 // fsub v1.4s, v1.4s, v5.4s
+	WORD $0x4ea6d442 // fsub v2.4s, v2.4s, v6.4s
+	WORD $0x4ea7d463 // fsub v3.4s, v3.4s, v7.4s
 	WORD $0x4ea2d400 // fsub v0.4s, v0.4s, v2.4s
-	MOVD l_To_0+48(FP), R9
-	ADD R7, R9, R9
-	WORD $0xbd000120 // str s0, [x9, #0]
-	TBZ $3, R8, part140
-	WORD $0xfd000120 // str d0, [x9, #0]
-	TBZ $2, R8, part140
-	ADD $8, R9, R9
-	WORD $0x4d008120 // st1 {v0.s}[2], [x9]
-
-part140:
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
 	WORD $0x4e22d420 // fadd v0.4s, v1.4s, v2.4s
-	MOVD l_To_1+56(FP), R9
-	ADD R7, R9, R9
-	WORD $0xbd000120 // str s0, [x9, #0]
-	TBZ $3, R8, part150
-	WORD $0xfd000120 // str d0, [x9, #0]
-	TBZ $2, R8, part150
-	ADD $8, R9, R9
-	WORD $0x4d008120 // st1 {v0.s}[2], [x9]
-
-part150:
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
 	WORD $0x4ea1d440 // fsub v0.4s, v2.4s, v1.4s
-	MOVD l_To_2+64(FP), R9
-	ADD R7, R9, R9
-	WORD $0xbd000120 // str s0, [x9, #0]
-	TBZ $3, R8, part160
-	WORD $0xfd000120 // str d0, [x9, #0]
-	TBZ $2, R8, part160
-	ADD $8, R9, R9
-	WORD $0x4d008120 // st1 {v0.s}[2], [x9]
-
-part160:
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
 	WORD $0x4ea1d460 // fsub v0.4s, v3.4s, v1.4s
-	MOVD l_To_3+72(FP), R9
-	ADD R7, R9, R7
-	WORD $0xbd0000e0 // str s0, [x7, #0]
-	TBZ $3, R8, part170
-	WORD $0xfd0000e0 // str d0, [x7, #0]
-	TBZ $2, R8, part170
-	ADD $8, R7, R7
-	WORD $0x4d0080e0 // st1 {v0.s}[2], [x7]
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
 
-part170:
-
-done3:
-	MOVD l_FromStep+120(FP), R7
-	ADD R7, R4, R4
-	MOVD l_ToStep+128(FP), R7
-	ADD R7, R5, R5
-	SUBS $1, R6, R6
-	BGT again2
-	MOVD l_FromDown+144(FP), R4
-	ADD R4, R0, R0
-	MOVD l_ToDown+152(FP), R4
-	ADD R4, R1, R1
-	SUBS $1, R3, R3
+done2:
+	MOVD t_Step+8(FP), R8
+	ADD R8, R0, R0
+	MOVD t_Pitch+40(FP), R8
+	ADD R8, R1, R1
+	SUBS $1, R7, R7
 	BGT again1
 	RET
 
-// func output2NEONFloat32(l Lines)
-TEXT ·output2NEONFloat32(SB), NOSPLIT, $0-168
-	MOVD $constants<>(SB), R12
-	MOVD ZR, R0
-	MOVD ZR, R1
-	MOVD l_Channels+104(FP), R2
+// func winogradTileOutputNEONFloat32(t Tiles)
+TEXT ·winogradTileOutputNEONFloat32(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R11
+	MOVD t_Image+0(FP), R0
+	MOVD t_Planes+32(FP), R1
+	MOVD t_Channels+64(FP), R2
 	LSL $2, R2, R2
-	MOVD l_Rows+136(FP), R3
+	MOVD t_Right+16(FP), R3
+	MOVD t_Down+24(FP), R4
+	MOVD t_Plane+48(FP), R5
+	ADD R3, R3, R6
+	MOVD t_Count+56(FP), R6
 
 again1:
-	MOVD R0, R4
-	MOVD R1, R5
-	MOVD l_Count+112(FP), R6
-
-again2:
 	MOVD ZR, R7
 	ADD $-32, R2, R8
 	CMP R8, R7
-	BGT rest4
+	BGT rest3
 
-loop5:
-	ADD R7, R4, R9
-	ADD R7, R5, R10
-	MOVD l_From_0+0(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad400560 // ldp q0, q1, [x11, #0]
-	MOVD l_From_1+8(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad400d62 // ldp q2, q3, [x11, #0]
-	MOVD l_From_2+16(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad401564 // ldp q4, q5, [x11, #0]
-	MOVD l_From_3+24(FP), R11
-	ADD R9, R11, R9
-	WORD $0xad401d26 // ldp q6, q7, [x9, #0]
+loop4:
+	ADD R7, R0, R9
+	ADD R7, R1, R10
+	WORD $0xad400540 // ldp q0, q1, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad401544 // ldp q4, q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad401d46 // ldp q6, q7, [x10, #0]
+	ADD R5, R10, R10
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
@@ -954,242 +1230,431 @@ loop5:
 	WORD $0x4ea5d463 // fsub v3.4s, v3.4s, v5.4s
 	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
 	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
-	MOVD l_Bias+96(FP), R9
-	CBZ R9, skip6
-	ADD R7, R9, R9
-	WORD $0xad401524 // ldp q4, q5, [x9, #0]
+	WORD $0xad401544 // ldp q4, q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad401d46 // ldp q6, q7, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad402548 // ldp q8, q9, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad402d4a // ldp q10, q11, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	WORD $0x4e29d4a5 // fadd v5.4s, v5.4s, v9.4s
+	WORD $0x4ea8d4c6 // fsub v6.4s, v6.4s, v8.4s
+	WORD $0x4ea9d4e7 // fsub v7.4s, v7.4s, v9.4s
+	WORD $0x4e2ad4c6 // fadd v6.4s, v6.4s, v10.4s
+	WORD $0x4e2bd4e7 // fadd v7.4s, v7.4s, v11.4s
+	WORD $0xad402548 // ldp q8, q9, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad402d4a // ldp q10, q11, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad40354c // ldp q12, q13, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e2ad508 // fadd v8.4s, v8.4s, v10.4s
+	WORD $0x4e2bd529 // fadd v9.4s, v9.4s, v11.4s
+	WORD $0x4e2cd508 // fadd v8.4s, v8.4s, v12.4s
+	WORD $0x4e2dd529 // fadd v9.4s, v9.4s, v13.4s
+	WORD $0x4eacd54a // fsub v10.4s, v10.4s, v12.4s
+	WORD $0x4eadd56b // fsub v11.4s, v11.4s, v13.4s
+	WORD $0x4e2ed54a // fadd v10.4s, v10.4s, v14.4s
+	WORD $0x4e2fd56b // fadd v11.4s, v11.4s, v15.4s
+	WORD $0xad40354c // ldp q12, q13, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad404550 // ldp q16, q17, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad404d52 // ldp q18, q19, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e2ed58c // fadd v12.4s, v12.4s, v14.4s
+	WORD $0x4e2fd5ad // fadd v13.4s, v13.4s, v15.4s
+	WORD $0x4e30d58c // fadd v12.4s, v12.4s, v16.4s
+	WORD $0x4e31d5ad // fadd v13.4s, v13.4s, v17.4s
+	WORD $0x4eb0d5ce // fsub v14.4s, v14.4s, v16.4s
+	WORD $0x4eb1d5ef // fsub v15.4s, v15.4s, v17.4s
+	WORD $0x4e32d5ce // fadd v14.4s, v14.4s, v18.4s
+	WORD $0x4e33d5ef // fadd v15.4s, v15.4s, v19.4s
 	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
 	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
-	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
-	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	WORD $0x4e29d421 // fadd v1.4s, v1.4s, v9.4s
+	WORD $0x4ea8d484 // fsub v4.4s, v4.4s, v8.4s
+	WORD $0x4ea9d4a5 // fsub v5.4s, v5.4s, v9.4s
+	WORD $0x4e2cd484 // fadd v4.4s, v4.4s, v12.4s
+	WORD $0x4e2dd4a5 // fadd v5.4s, v5.4s, v13.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
+	WORD $0x4e2ad442 // fadd v2.4s, v2.4s, v10.4s
+	WORD $0x4e2bd463 // fadd v3.4s, v3.4s, v11.4s
+	WORD $0x4eaad4c6 // fsub v6.4s, v6.4s, v10.4s
+	WORD $0x4eabd4e7 // fsub v7.4s, v7.4s, v11.4s
+	WORD $0x4e2ed4c6 // fadd v6.4s, v6.4s, v14.4s
+	WORD $0x4e2fd4e7 // fadd v7.4s, v7.4s, v15.4s
+	MOVD t_Bias+72(FP), R10
+	CBZ R10, skip5
+	ADD R7, R10, R10
+	WORD $0xad402548 // ldp q8, q9, [x10, #0]
+	WORD $0x4e28d400 // fadd v0.4s, v0.4s, v8.4s
+	WORD $0x4e29d421 // fadd v1.4s, v1.4s, v9.4s
+	WORD $0x4e28d442 // fadd v2.4s, v2.4s, v8.4s
+	WORD $0x4e29d463 // fadd v3.4s, v3.4s, v9.4s
+	WORD $0x4e28d484 // fadd v4.4s, v4.4s, v8.4s
+	WORD $0x4e29d4a5 // fadd v5.4s, v5.4s, v9.4s
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
+
+skip5:
+	MOVBU t_ReLU+80(FP), R10
+	CBZ R10, skip6
+	WORD $0x3dc00568 // ldr q8, [x11, #16]
+	WORD $0x6ea0e509 // fcmgt v9.4s, v8.4s, v0.4s
+	WORD $0x6ea1e508 // fcmgt v8.4s, v8.4s, v1.4s
+	WORD $0x3dc00d6a // ldr q10, [x11, #48]
+	WORD $0x4e6a1c00 // bic v0.16b, v0.16b, v10.16b
+	WORD $0x4e6a1c21 // bic v1.16b, v1.16b, v10.16b
+	WORD $0x3dc00d6a // ldr q10, [x11, #48]
+	WORD $0x6e601d49 // bsl v9.16b, v10.16b, v0.16b
+	WORD $0x6e611d48 // bsl v8.16b, v10.16b, v1.16b
+	WORD $0x4ea91d20 // mov v0.16b, v9.16b
+	WORD $0x4ea81d01 // mov v1.16b, v8.16b
+	WORD $0x3dc00568 // ldr q8, [x11, #16]
+	WORD $0x6ea2e509 // fcmgt v9.4s, v8.4s, v2.4s
+	WORD $0x6ea3e508 // fcmgt v8.4s, v8.4s, v3.4s
+	WORD $0x3dc00d6a // ldr q10, [x11, #48]
+	WORD $0x4e6a1c42 // bic v2.16b, v2.16b, v10.16b
+	WORD $0x4e6a1c63 // bic v3.16b, v3.16b, v10.16b
+	WORD $0x3dc00d6a // ldr q10, [x11, #48]
+	WORD $0x6e621d49 // bsl v9.16b, v10.16b, v2.16b
+	WORD $0x6e631d48 // bsl v8.16b, v10.16b, v3.16b
+	WORD $0x4ea91d22 // mov v2.16b, v9.16b
+	WORD $0x4ea81d03 // mov v3.16b, v8.16b
+	WORD $0x3dc00568 // ldr q8, [x11, #16]
+	WORD $0x6ea4e509 // fcmgt v9.4s, v8.4s, v4.4s
+	WORD $0x6ea5e508 // fcmgt v8.4s, v8.4s, v5.4s
+	WORD $0x3dc00d6a // ldr q10, [x11, #48]
+	WORD $0x4e6a1c84 // bic v4.16b, v4.16b, v10.16b
+	WORD $0x4e6a1ca5 // bic v5.16b, v5.16b, v10.16b
+	WORD $0x3dc00d6a // ldr q10, [x11, #48]
+	WORD $0x6e641d49 // bsl v9.16b, v10.16b, v4.16b
+	WORD $0x6e651d48 // bsl v8.16b, v10.16b, v5.16b
+	WORD $0x4ea91d24 // mov v4.16b, v9.16b
+	WORD $0x4ea81d05 // mov v5.16b, v8.16b
+	WORD $0x3dc00568 // ldr q8, [x11, #16]
+	WORD $0x6ea6e509 // fcmgt v9.4s, v8.4s, v6.4s
+	WORD $0x6ea7e508 // fcmgt v8.4s, v8.4s, v7.4s
+	WORD $0x3dc00d6a // ldr q10, [x11, #48]
+	WORD $0x4e6a1cc6 // bic v6.16b, v6.16b, v10.16b
+	WORD $0x4e6a1ce7 // bic v7.16b, v7.16b, v10.16b
+	WORD $0x3dc00d6a // ldr q10, [x11, #48]
+	WORD $0x6e661d49 // bsl v9.16b, v10.16b, v6.16b
+	WORD $0x6e671d48 // bsl v8.16b, v10.16b, v7.16b
+	WORD $0x4ea91d26 // mov v6.16b, v9.16b
+	WORD $0x4ea81d07 // mov v7.16b, v8.16b
 
 skip6:
-	MOVBU l_ReLU+160(FP), R9
-	CBZ R9, skip7
-	WORD $0x3dc00584 // ldr q4, [x12, #16]
-	WORD $0x6ea0e485 // fcmgt v5.4s, v4.4s, v0.4s
-	WORD $0x6ea1e484 // fcmgt v4.4s, v4.4s, v1.4s
-	WORD $0x3dc00d86 // ldr q6, [x12, #48]
-	WORD $0x4e661c00 // bic v0.16b, v0.16b, v6.16b
-	WORD $0x4e661c21 // bic v1.16b, v1.16b, v6.16b
-	WORD $0x3dc00d86 // ldr q6, [x12, #48]
-	WORD $0x6e601cc5 // bsl v5.16b, v6.16b, v0.16b
-	WORD $0x6e611cc4 // bsl v4.16b, v6.16b, v1.16b
-	WORD $0x4ea51ca0 // mov v0.16b, v5.16b
-	WORD $0x4ea41c81 // mov v1.16b, v4.16b
-	WORD $0x3dc00584 // ldr q4, [x12, #16]
-	WORD $0x6ea2e485 // fcmgt v5.4s, v4.4s, v2.4s
-	WORD $0x6ea3e484 // fcmgt v4.4s, v4.4s, v3.4s
-	WORD $0x3dc00d86 // ldr q6, [x12, #48]
-	WORD $0x4e661c42 // bic v2.16b, v2.16b, v6.16b
-	WORD $0x4e661c63 // bic v3.16b, v3.16b, v6.16b
-	WORD $0x3dc00d86 // ldr q6, [x12, #48]
-	WORD $0x6e621cc5 // bsl v5.16b, v6.16b, v2.16b
-	WORD $0x6e631cc4 // bsl v4.16b, v6.16b, v3.16b
-	WORD $0x4ea51ca2 // mov v2.16b, v5.16b
-	WORD $0x4ea41c83 // mov v3.16b, v4.16b
-
-skip7:
-	MOVD l_To_0+48(FP), R9
-	ADD R10, R9, R9
+	ADD R4, R9, R10
+	ADD R3, R10, R12
+	WORD $0xad001d86 // stp q6, q7, [x12, #0]
+	WORD $0xad001544 // stp q4, q5, [x10, #0]
+	ADD R3, R9, R10
+	WORD $0xad000d42 // stp q2, q3, [x10, #0]
 	WORD $0xad000520 // stp q0, q1, [x9, #0]
-	MOVD l_To_1+56(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000d22 // stp q2, q3, [x9, #0]
 	ADD $32, R7, R7
 	CMP R8, R7
-	BLE loop5
+	BLE loop4
 
-rest4:
+rest3:
 	CMP R2, R7
-	BEQ done3
+	BEQ done2
 	ADD $-16, R2, R8
 	CMP R8, R7
-	BGT rest8
+	BGT rest7
 
-loop9:
-	ADD R7, R4, R9
-	ADD R7, R5, R10
-	MOVD l_From_0+0(FP), R11
-	WORD $0x3ce96960 // ldr q0, [x11, x9]
-	MOVD l_From_1+8(FP), R11
-	WORD $0x3ce96961 // ldr q1, [x11, x9]
-	MOVD l_From_2+16(FP), R11
-	WORD $0x3ce96962 // ldr q2, [x11, x9]
-	MOVD l_From_3+24(FP), R11
-	WORD $0x3ce96963 // ldr q3, [x11, x9]
+loop8:
+	ADD R7, R0, R9
+	ADD R7, R1, R10
+	WORD $0x3dc00140 // ldr q0, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00141 // ldr q1, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00142 // ldr q2, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00143 // ldr q3, [x10, #0]
+	ADD R5, R10, R10
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
 	WORD $0x4ea2d421 // fsub v1.4s, v1.4s, v2.4s
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
-	MOVD l_Bias+96(FP), R9
-	CBZ R9, skip10
-	WORD $0x3ce76922 // ldr q2, [x9, x7]
+	WORD $0x3dc00142 // ldr q2, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00143 // ldr q3, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00144 // ldr q4, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00145 // ldr q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e23d442 // fadd v2.4s, v2.4s, v3.4s
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4ea4d463 // fsub v3.4s, v3.4s, v4.4s
+	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
+	WORD $0x3dc00144 // ldr q4, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00145 // ldr q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00146 // ldr q6, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00147 // ldr q7, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4ea6d4a5 // fsub v5.4s, v5.4s, v6.4s
+	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
+	WORD $0x3dc00146 // ldr q6, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00147 // ldr q7, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00148 // ldr q8, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00149 // ldr q9, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e27d4c6 // fadd v6.4s, v6.4s, v7.4s
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8d4e7 // fsub v7.4s, v7.4s, v8.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
-	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4ea4d442 // fsub v2.4s, v2.4s, v4.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	WORD $0x4ea5d463 // fsub v3.4s, v3.4s, v5.4s
+	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
+	MOVD t_Bias+72(FP), R10
+	CBZ R10, skip9
+	WORD $0x3ce76944 // ldr q4, [x10, x7]
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+
+skip9:
+	MOVBU t_ReLU+80(FP), R10
+	CBZ R10, skip10
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ea0e484 // fcmgt v4.4s, v4.4s, v0.4s
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x4e651c00 // bic v0.16b, v0.16b, v5.16b
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x6e601ca4 // bsl v4.16b, v5.16b, v0.16b
+	WORD $0x4ea41c80 // mov v0.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ea1e484 // fcmgt v4.4s, v4.4s, v1.4s
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x6e611ca4 // bsl v4.16b, v5.16b, v1.16b
+	WORD $0x4ea41c81 // mov v1.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ea2e484 // fcmgt v4.4s, v4.4s, v2.4s
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x4e651c42 // bic v2.16b, v2.16b, v5.16b
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x6e621ca4 // bsl v4.16b, v5.16b, v2.16b
+	WORD $0x4ea41c82 // mov v2.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ea3e484 // fcmgt v4.4s, v4.4s, v3.4s
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x4e651c63 // bic v3.16b, v3.16b, v5.16b
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x6e631ca4 // bsl v4.16b, v5.16b, v3.16b
+	WORD $0x4ea41c83 // mov v3.16b, v4.16b
 
 skip10:
-	MOVBU l_ReLU+160(FP), R9
-	CBZ R9, skip11
-	WORD $0x3dc00582 // ldr q2, [x12, #16]
-	WORD $0x6ea0e442 // fcmgt v2.4s, v2.4s, v0.4s
-	WORD $0x3dc00d83 // ldr q3, [x12, #48]
-	WORD $0x4e631c00 // bic v0.16b, v0.16b, v3.16b
-	WORD $0x3dc00d83 // ldr q3, [x12, #48]
-	WORD $0x6e601c62 // bsl v2.16b, v3.16b, v0.16b
-	WORD $0x4ea21c40 // mov v0.16b, v2.16b
-	WORD $0x3dc00582 // ldr q2, [x12, #16]
-	WORD $0x6ea1e442 // fcmgt v2.4s, v2.4s, v1.4s
-	WORD $0x3dc00d83 // ldr q3, [x12, #48]
-	WORD $0x4e631c21 // bic v1.16b, v1.16b, v3.16b
-	WORD $0x3dc00d83 // ldr q3, [x12, #48]
-	WORD $0x6e611c62 // bsl v2.16b, v3.16b, v1.16b
-	WORD $0x4ea21c41 // mov v1.16b, v2.16b
-
-skip11:
-	MOVD l_To_0+48(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
-	MOVD l_To_1+56(FP), R9
-	WORD $0x3caa6921 // str q1, [x9, x10]
+	ADD R4, R9, R10
+	WORD $0x3ca36943 // str q3, [x10, x3]
+	WORD $0x3d800142 // str q2, [x10, #0]
+	WORD $0x3ca36921 // str q1, [x9, x3]
+	WORD $0x3d800120 // str q0, [x9, #0]
 	ADD $16, R7, R7
 	CMP R8, R7
-	BLE loop9
+	BLE loop8
 
-rest8:
+rest7:
 	CMP R2, R7
-	BEQ done3
+	BEQ done2
 	SUB R7, R2, R8
-	ADD $16, R12, R9
+	ADD $16, R11, R9
 	SUB R8, R9, R9
 	WORD $0x3dc00120 // ldr q0, [x9, #0]
-	ADD R7, R4, R9
-	ADD R7, R5, R10
-	MOVD l_From_0+0(FP), R11
-	ADD R9, R11, R11
-	WORD $0xbd400160 // ldr s0, [x11, #0]
-	TBZ $3, R8, part156
-	WORD $0xfd400160 // ldr d0, [x11, #0]
-	TBZ $2, R8, part156
-	ADD $8, R11, R11
-	WORD $0x4d408160 // ld1 {v0.s}[2], [x11]
-
-part156:
-	MOVD l_From_1+8(FP), R11
-	ADD R9, R11, R11
-	WORD $0xbd400161 // ldr s1, [x11, #0]
-	TBZ $3, R8, part165
-	WORD $0xfd400161 // ldr d1, [x11, #0]
-	TBZ $2, R8, part165
-	ADD $8, R11, R11
-	WORD $0x4d408161 // ld1 {v1.s}[2], [x11]
-
-part165:
-	MOVD l_From_2+16(FP), R11
-	ADD R9, R11, R11
-	WORD $0xbd400162 // ldr s2, [x11, #0]
-	TBZ $3, R8, part174
-	WORD $0xfd400162 // ldr d2, [x11, #0]
-	TBZ $2, R8, part174
-	ADD $8, R11, R11
-	WORD $0x4d408162 // ld1 {v2.s}[2], [x11]
-
-part174:
-	MOVD l_From_3+24(FP), R11
-	ADD R9, R11, R9
-	WORD $0xbd400123 // ldr s3, [x9, #0]
-	TBZ $3, R8, part183
-	WORD $0xfd400123 // ldr d3, [x9, #0]
-	TBZ $2, R8, part183
-	ADD $8, R9, R9
-	WORD $0x4d408123 // ld1 {v3.s}[2], [x9]
-
-part183:
+	ADD R7, R0, R9
+	ADD R7, R1, R10
+	WORD $0x3dc00140 // ldr q0, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00141 // ldr q1, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00142 // ldr q2, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00143 // ldr q3, [x10, #0]
+	ADD R5, R10, R10
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
 	WORD $0x4ea2d421 // fsub v1.4s, v1.4s, v2.4s
 	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
-	MOVD l_Bias+96(FP), R9
-	CBZ R9, skip12
-	ADD R7, R9, R7
-	WORD $0xbd4000e2 // ldr s2, [x7, #0]
-	TBZ $3, R8, part197
-	WORD $0xfd4000e2 // ldr d2, [x7, #0]
-	TBZ $2, R8, part197
-	ADD $8, R7, R7
-	WORD $0x4d4080e2 // ld1 {v2.s}[2], [x7]
-
-part197:
+	WORD $0x3dc00142 // ldr q2, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00143 // ldr q3, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00144 // ldr q4, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00145 // ldr q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e23d442 // fadd v2.4s, v2.4s, v3.4s
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4ea4d463 // fsub v3.4s, v3.4s, v4.4s
+	WORD $0x4e25d463 // fadd v3.4s, v3.4s, v5.4s
+	WORD $0x3dc00144 // ldr q4, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00145 // ldr q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00146 // ldr q6, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00147 // ldr q7, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e25d484 // fadd v4.4s, v4.4s, v5.4s
+	WORD $0x4e26d484 // fadd v4.4s, v4.4s, v6.4s
+	WORD $0x4ea6d4a5 // fsub v5.4s, v5.4s, v6.4s
+	WORD $0x4e27d4a5 // fadd v5.4s, v5.4s, v7.4s
+	WORD $0x3dc00146 // ldr q6, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00147 // ldr q7, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00148 // ldr q8, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00149 // ldr q9, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e27d4c6 // fadd v6.4s, v6.4s, v7.4s
+	WORD $0x4e28d4c6 // fadd v6.4s, v6.4s, v8.4s
+	WORD $0x4ea8d4e7 // fsub v7.4s, v7.4s, v8.4s
+	WORD $0x4e29d4e7 // fadd v7.4s, v7.4s, v9.4s
 	WORD $0x4e22d400 // fadd v0.4s, v0.4s, v2.4s
-	WORD $0x4e22d421 // fadd v1.4s, v1.4s, v2.4s
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4ea4d442 // fsub v2.4s, v2.4s, v4.4s
+	WORD $0x4e26d442 // fadd v2.4s, v2.4s, v6.4s
+	WORD $0x4e23d421 // fadd v1.4s, v1.4s, v3.4s
+	WORD $0x4e25d421 // fadd v1.4s, v1.4s, v5.4s
+	WORD $0x4ea5d463 // fsub v3.4s, v3.4s, v5.4s
+	WORD $0x4e27d463 // fadd v3.4s, v3.4s, v7.4s
+	MOVD t_Bias+72(FP), R10
+	CBZ R10, skip11
+	ADD R7, R10, R7
+	WORD $0xbd4000e4 // ldr s4, [x7, #0]
+	TBZ $3, R8, part370
+	WORD $0xfd4000e4 // ldr d4, [x7, #0]
+	TBZ $2, R8, part370
+	ADD $8, R7, R7
+	WORD $0x4d4080e4 // ld1 {v4.s}[2], [x7]
+
+part370:
+	WORD $0x4e24d400 // fadd v0.4s, v0.4s, v4.4s
+	WORD $0x4e24d421 // fadd v1.4s, v1.4s, v4.4s
+	WORD $0x4e24d442 // fadd v2.4s, v2.4s, v4.4s
+	WORD $0x4e24d463 // fadd v3.4s, v3.4s, v4.4s
+
+skip11:
+	MOVBU t_ReLU+80(FP), R7
+	CBZ R7, skip12
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ea0e484 // fcmgt v4.4s, v4.4s, v0.4s
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x4e651c00 // bic v0.16b, v0.16b, v5.16b
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x6e601ca4 // bsl v4.16b, v5.16b, v0.16b
+	WORD $0x4ea41c80 // mov v0.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ea1e484 // fcmgt v4.4s, v4.4s, v1.4s
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x6e611ca4 // bsl v4.16b, v5.16b, v1.16b
+	WORD $0x4ea41c81 // mov v1.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ea2e484 // fcmgt v4.4s, v4.4s, v2.4s
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x4e651c42 // bic v2.16b, v2.16b, v5.16b
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x6e621ca4 // bsl v4.16b, v5.16b, v2.16b
+	WORD $0x4ea41c82 // mov v2.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ea3e484 // fcmgt v4.4s, v4.4s, v3.4s
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x4e651c63 // bic v3.16b, v3.16b, v5.16b
+	WORD $0x3dc00d65 // ldr q5, [x11, #48]
+	WORD $0x6e631ca4 // bsl v4.16b, v5.16b, v3.16b
+	WORD $0x4ea41c83 // mov v3.16b, v4.16b
 
 skip12:
-	MOVBU l_ReLU+160(FP), R7
-	CBZ R7, skip13
-	WORD $0x3dc00582 // ldr q2, [x12, #16]
-	WORD $0x6ea0e442 // fcmgt v2.4s, v2.4s, v0.4s
-	WORD $0x3dc00d83 // ldr q3, [x12, #48]
-	WORD $0x4e631c00 // bic v0.16b, v0.16b, v3.16b
-	WORD $0x3dc00d83 // ldr q3, [x12, #48]
-	WORD $0x6e601c62 // bsl v2.16b, v3.16b, v0.16b
-	WORD $0x4ea21c40 // mov v0.16b, v2.16b
-	WORD $0x3dc00582 // ldr q2, [x12, #16]
-	WORD $0x6ea1e442 // fcmgt v2.4s, v2.4s, v1.4s
-	WORD $0x3dc00d83 // ldr q3, [x12, #48]
-	WORD $0x4e631c21 // bic v1.16b, v1.16b, v3.16b
-	WORD $0x3dc00d83 // ldr q3, [x12, #48]
-	WORD $0x6e611c62 // bsl v2.16b, v3.16b, v1.16b
-	WORD $0x4ea21c41 // mov v1.16b, v2.16b
+	ADD R4, R9, R7
+	ADD R3, R7, R10
+	WORD $0xbd000143 // str s3, [x10, #0]
+	TBZ $3, R8, part420
+	WORD $0xfd000143 // str d3, [x10, #0]
+	TBZ $2, R8, part420
+	ADD $8, R10, R10
+	WORD $0x4d008143 // st1 {v3.s}[2], [x10]
 
-skip13:
-	MOVD l_To_0+48(FP), R7
-	ADD R10, R7, R7
-	WORD $0xbd0000e0 // str s0, [x7, #0]
-	TBZ $3, R8, part228
-	WORD $0xfd0000e0 // str d0, [x7, #0]
-	TBZ $2, R8, part228
+part420:
+	WORD $0xbd0000e2 // str s2, [x7, #0]
+	TBZ $3, R8, part427
+	WORD $0xfd0000e2 // str d2, [x7, #0]
+	TBZ $2, R8, part427
 	ADD $8, R7, R7
-	WORD $0x4d0080e0 // st1 {v0.s}[2], [x7]
+	WORD $0x4d0080e2 // st1 {v2.s}[2], [x7]
 
-part228:
-	MOVD l_To_1+56(FP), R7
-	ADD R10, R7, R7
+part427:
+	ADD R3, R9, R7
 	WORD $0xbd0000e1 // str s1, [x7, #0]
-	TBZ $3, R8, part237
+	TBZ $3, R8, part435
 	WORD $0xfd0000e1 // str d1, [x7, #0]
-	TBZ $2, R8, part237
+	TBZ $2, R8, part435
 	ADD $8, R7, R7
 	WORD $0x4d0080e1 // st1 {v1.s}[2], [x7]
 
-part237:
+part435:
+	WORD $0xbd000120 // str s0, [x9, #0]
+	TBZ $3, R8, part442
+	WORD $0xfd000120 // str d0, [x9, #0]
+	TBZ $2, R8, part442
+	ADD $8, R9, R7
+	WORD $0x4d0080e0 // st1 {v0.s}[2], [x7]
 
-done3:
-	MOVD l_FromStep+120(FP), R7
-	ADD R7, R4, R4
-	MOVD l_ToStep+128(FP), R7
-	ADD R7, R5, R5
+part442:
+
+done2:
+	MOVD t_Step+8(FP), R7
+	ADD R7, R0, R0
+	MOVD t_Pitch+40(FP), R7
+	ADD R7, R1, R1
 	SUBS $1, R6, R6
-	BGT again2
-	MOVD l_FromDown+144(FP), R4
-	ADD R4, R0, R0
-	MOVD l_ToDown+152(FP), R4
-	ADD R4, R1, R1
-	SUBS $1, R3, R3
 	BGT again1
 	RET
 
-// func input4NEONFloat32(l Lines)
-TEXT ·input4NEONFloat32(SB), NOSPLIT, $0-168
+// func winogradLineInputNEONFloat32(l Lines)
+TEXT ·winogradLineInputNEONFloat32(SB), NOSPLIT, $0-152
 	MOVD $constants<>(SB), R12
 	MOVD ZR, R0
 	MOVD ZR, R1
-	MOVD l_Channels+104(FP), R2
+	MOVD l_Channels+96(FP), R2
 	LSL $2, R2, R2
-	MOVD l_Rows+136(FP), R3
+	MOVD l_Rows+128(FP), R3
 
 again1:
 	MOVD R0, R4
 	MOVD R1, R5
-	MOVD l_Count+112(FP), R6
+	MOVD l_Count+104(FP), R6
 
 again2:
 	MOVD ZR, R7
@@ -1517,33 +1982,33 @@ part327:
 part342:
 
 done3:
-	MOVD l_FromStep+120(FP), R7
+	MOVD l_FromStep+112(FP), R7
 	ADD R7, R4, R4
-	MOVD l_ToStep+128(FP), R7
+	MOVD l_ToStep+120(FP), R7
 	ADD R7, R5, R5
 	SUBS $1, R6, R6
 	BGT again2
-	MOVD l_FromDown+144(FP), R4
+	MOVD l_FromDown+136(FP), R4
 	ADD R4, R0, R0
-	MOVD l_ToDown+152(FP), R4
+	MOVD l_ToDown+144(FP), R4
 	ADD R4, R1, R1
 	SUBS $1, R3, R3
 	BGT again1
 	RET
 
-// func outputGrad4NEONFloat32(l Lines)
-TEXT ·outputGrad4NEONFloat32(SB), NOSPLIT, $0-168
+// func winogradLineOutputGradNEONFloat32(l Lines)
+TEXT ·winogradLineOutputGradNEONFloat32(SB), NOSPLIT, $0-152
 	MOVD $constants<>(SB), R12
 	MOVD ZR, R0
 	MOVD ZR, R1
-	MOVD l_Channels+104(FP), R2
+	MOVD l_Channels+96(FP), R2
 	LSL $2, R2, R2
-	MOVD l_Rows+136(FP), R3
+	MOVD l_Rows+128(FP), R3
 
 again1:
 	MOVD R0, R4
 	MOVD R1, R5
-	MOVD l_Count+112(FP), R6
+	MOVD l_Count+104(FP), R6
 
 again2:
 	MOVD ZR, R7
@@ -1805,15 +2270,15 @@ part261:
 part270:
 
 done3:
-	MOVD l_FromStep+120(FP), R7
+	MOVD l_FromStep+112(FP), R7
 	ADD R7, R4, R4
-	MOVD l_ToStep+128(FP), R7
+	MOVD l_ToStep+120(FP), R7
 	ADD R7, R5, R5
 	SUBS $1, R6, R6
 	BGT again2
-	MOVD l_FromDown+144(FP), R4
+	MOVD l_FromDown+136(FP), R4
 	ADD R4, R0, R0
-	MOVD l_ToDown+152(FP), R4
+	MOVD l_ToDown+144(FP), R4
 	ADD R4, R1, R1
 	SUBS $1, R3, R3
 	BGT again1
@@ -2436,187 +2901,407 @@ done2:
 	BGT again1
 	RET
 
-// func input2NEONFloat64(l Lines)
-TEXT ·input2NEONFloat64(SB), NOSPLIT, $0-168
-	MOVD $constants<>(SB), R12
-	MOVD ZR, R0
-	MOVD ZR, R1
-	MOVD l_Channels+104(FP), R2
+// func winogradTileInputNEONFloat64(t Tiles)
+TEXT ·winogradTileInputNEONFloat64(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R13
+	MOVD t_Image+0(FP), R0
+	MOVD t_Planes+32(FP), R1
+	MOVD t_Channels+64(FP), R2
 	LSL $3, R2, R2
-	MOVD l_Rows+136(FP), R3
+	MOVD t_Right+16(FP), R3
+	MOVD t_Down+24(FP), R4
+	MOVD t_Plane+48(FP), R5
+	ADD R3, R3, R6
+	MOVD t_Count+56(FP), R7
 
 again1:
-	MOVD R0, R4
-	MOVD R1, R5
-	MOVD l_Count+112(FP), R6
+	MOVD ZR, R8
+	ADD $-32, R2, R9
+	CMP R9, R8
+	BGT rest3
 
-again2:
-	MOVD ZR, R7
-	ADD $-32, R2, R8
-	CMP R8, R7
-	BGT rest4
-
-loop5:
-	ADD R7, R4, R9
-	ADD R7, R5, R10
-	MOVD l_From_0+0(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad400560 // ldp q0, q1, [x11, #0]
-	MOVD l_From_1+8(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad400d62 // ldp q2, q3, [x11, #0]
-	MOVD l_From_2+16(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad401564 // ldp q4, q5, [x11, #0]
-	MOVD l_From_3+24(FP), R11
-	ADD R9, R11, R9
-	WORD $0xad401d26 // ldp q6, q7, [x9, #0]
+loop4:
+	ADD R8, R0, R10
+	ADD R8, R1, R11
+	WORD $0xad400540 // ldp q0, q1, [x10, #0]
+	ADD R3, R10, R12
+	WORD $0xad400d82 // ldp q2, q3, [x12, #0]
+	ADD R6, R10, R12
+	WORD $0xad401584 // ldp q4, q5, [x12, #0]
+	ADD R3, R12, R12
+	WORD $0xad401d86 // ldp q6, q7, [x12, #0]
+	ADD R4, R10, R10
+	WORD $0xad402548 // ldp q8, q9, [x10, #0]
+	ADD R3, R10, R12
+	WORD $0xad402d8a // ldp q10, q11, [x12, #0]
+	ADD R6, R10, R12
+	WORD $0xad40358c // ldp q12, q13, [x12, #0]
+	ADD R3, R12, R12
+	WORD $0xad403d8e // ldp q14, q15, [x12, #0]
+	ADD R4, R10, R10
+	WORD $0xad404550 // ldp q16, q17, [x10, #0]
+	ADD R3, R10, R12
+	WORD $0xad404d92 // ldp q18, q19, [x12, #0]
+	ADD R6, R10, R12
+	WORD $0xad405594 // ldp q20, q21, [x12, #0]
+	ADD R3, R12, R12
+	WORD $0xad405d96 // ldp q22, q23, [x12, #0]
+	ADD R4, R10, R10
+	WORD $0x4ef0d400 // fsub v0.2d, v0.2d, v16.2d
+	WORD $0x4ef1d421 // fsub v1.2d, v1.2d, v17.2d
+	WORD $0x4ef2d442 // fsub v2.2d, v2.2d, v18.2d
+	WORD $0x4ef3d463 // fsub v3.2d, v3.2d, v19.2d
+	WORD $0x4ef4d484 // fsub v4.2d, v4.2d, v20.2d
+	WORD $0x4ef5d4a5 // fsub v5.2d, v5.2d, v21.2d
+	WORD $0x4ef6d4c6 // fsub v6.2d, v6.2d, v22.2d
+	WORD $0x4ef7d4e7 // fsub v7.2d, v7.2d, v23.2d
 	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
 	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
-	MOVD l_To_0+48(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000520 // stp q0, q1, [x9, #0]
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4e64d440 // fadd v0.2d, v2.2d, v4.2d
 	WORD $0x4e65d461 // fadd v1.2d, v3.2d, v5.2d
-	MOVD l_To_1+56(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000520 // stp q0, q1, [x9, #0]
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4ee2d480 // fsub v0.2d, v4.2d, v2.2d
 	WORD $0x4ee3d4a1 // fsub v1.2d, v5.2d, v3.2d
-	MOVD l_To_2+64(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000520 // stp q0, q1, [x9, #0]
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4ee2d4c0 // fsub v0.2d, v6.2d, v2.2d
 	WORD $0x4ee3d4e1 // fsub v1.2d, v7.2d, v3.2d
-	MOVD l_To_3+72(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000520 // stp q0, q1, [x9, #0]
-	ADD $32, R7, R7
-	CMP R8, R7
-	BLE loop5
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e70d500 // fadd v0.2d, v8.2d, v16.2d
+	WORD $0x4e71d521 // fadd v1.2d, v9.2d, v17.2d
+	WORD $0x4e72d542 // fadd v2.2d, v10.2d, v18.2d
+	WORD $0x4e73d563 // fadd v3.2d, v11.2d, v19.2d
+	WORD $0x4e74d584 // fadd v4.2d, v12.2d, v20.2d
+	WORD $0x4e75d5a5 // fadd v5.2d, v13.2d, v21.2d
+	WORD $0x4e76d5c6 // fadd v6.2d, v14.2d, v22.2d
+	WORD $0x4e77d5e7 // fadd v7.2d, v15.2d, v23.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e64d440 // fadd v0.2d, v2.2d, v4.2d
+	WORD $0x4e65d461 // fadd v1.2d, v3.2d, v5.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee2d480 // fsub v0.2d, v4.2d, v2.2d
+	WORD $0x4ee3d4a1 // fsub v1.2d, v5.2d, v3.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee2d4c0 // fsub v0.2d, v6.2d, v2.2d
+	WORD $0x4ee3d4e1 // fsub v1.2d, v7.2d, v3.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee8d600 // fsub v0.2d, v16.2d, v8.2d
+	WORD $0x4ee9d621 // fsub v1.2d, v17.2d, v9.2d
+	WORD $0x4eead642 // fsub v2.2d, v18.2d, v10.2d
+	WORD $0x4eebd663 // fsub v3.2d, v19.2d, v11.2d
+	WORD $0x4eecd684 // fsub v4.2d, v20.2d, v12.2d
+	WORD $0x4eedd6a5 // fsub v5.2d, v21.2d, v13.2d
+	WORD $0x4eeed6c6 // fsub v6.2d, v22.2d, v14.2d
+	WORD $0x4eefd6e7 // fsub v7.2d, v23.2d, v15.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e64d440 // fadd v0.2d, v2.2d, v4.2d
+	WORD $0x4e65d461 // fadd v1.2d, v3.2d, v5.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee2d480 // fsub v0.2d, v4.2d, v2.2d
+	WORD $0x4ee3d4a1 // fsub v1.2d, v5.2d, v3.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee2d4c0 // fsub v0.2d, v6.2d, v2.2d
+	WORD $0x4ee3d4e1 // fsub v1.2d, v7.2d, v3.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0xad400540 // ldp q0, q1, [x10, #0]
+	ADD R3, R10, R12
+	WORD $0xad400d82 // ldp q2, q3, [x12, #0]
+	ADD R6, R10, R12
+	WORD $0xad401584 // ldp q4, q5, [x12, #0]
+	ADD R3, R12, R12
+	WORD $0xad401d86 // ldp q6, q7, [x12, #0]
+	ADD R4, R10, R10
+	WORD $0x4ee8d400 // fsub v0.2d, v0.2d, v8.2d
+	WORD $0x4ee9d421 // fsub v1.2d, v1.2d, v9.2d
+	WORD $0x4eead442 // fsub v2.2d, v2.2d, v10.2d
+	WORD $0x4eebd463 // fsub v3.2d, v3.2d, v11.2d
+	WORD $0x4eecd484 // fsub v4.2d, v4.2d, v12.2d
+	WORD $0x4eedd4a5 // fsub v5.2d, v5.2d, v13.2d
+	WORD $0x4eeed4c6 // fsub v6.2d, v6.2d, v14.2d
+	WORD $0x4eefd4e7 // fsub v7.2d, v7.2d, v15.2d
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e64d440 // fadd v0.2d, v2.2d, v4.2d
+	WORD $0x4e65d461 // fadd v1.2d, v3.2d, v5.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee2d480 // fsub v0.2d, v4.2d, v2.2d
+	WORD $0x4ee3d4a1 // fsub v1.2d, v5.2d, v3.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee2d4c0 // fsub v0.2d, v6.2d, v2.2d
+	WORD $0x4ee3d4e1 // fsub v1.2d, v7.2d, v3.2d
+	WORD $0xad000560 // stp q0, q1, [x11, #0]
+	ADD R5, R11, R11
+	ADD $32, R8, R8
+	CMP R9, R8
+	BLE loop4
 
-rest4:
-	CMP R2, R7
-	BEQ done3
-	ADD $-16, R2, R8
-	CMP R8, R7
-	BGT rest6
+rest3:
+	CMP R2, R8
+	BEQ done2
+	ADD $-16, R2, R9
+	CMP R9, R8
+	BGT rest5
 
-loop7:
-	ADD R7, R4, R9
-	ADD R7, R5, R10
-	MOVD l_From_0+0(FP), R11
-	WORD $0x3ce96960 // ldr q0, [x11, x9]
-	MOVD l_From_1+8(FP), R11
-	WORD $0x3ce96961 // ldr q1, [x11, x9]
-	MOVD l_From_2+16(FP), R11
-	WORD $0x3ce96962 // ldr q2, [x11, x9]
-	MOVD l_From_3+24(FP), R11
-	WORD $0x3ce96963 // ldr q3, [x11, x9]
+loop6:
+	ADD R8, R0, R10
+	ADD R8, R1, R11
+	WORD $0x3dc00140 // ldr q0, [x10, #0]
+	WORD $0x3ce36941 // ldr q1, [x10, x3]
+	ADD R6, R10, R12
+	WORD $0x3dc00182 // ldr q2, [x12, #0]
+	WORD $0x3ce36983 // ldr q3, [x12, x3]
+	ADD R4, R10, R10
+	WORD $0x3dc00144 // ldr q4, [x10, #0]
+	WORD $0x3ce36945 // ldr q5, [x10, x3]
+	ADD R6, R10, R12
+	WORD $0x3dc00186 // ldr q6, [x12, #0]
+	WORD $0x3ce36987 // ldr q7, [x12, x3]
+	ADD R4, R10, R10
+	WORD $0x3dc00148 // ldr q8, [x10, #0]
+	WORD $0x3ce36949 // ldr q9, [x10, x3]
+	ADD R6, R10, R12
+	WORD $0x3dc0018a // ldr q10, [x12, #0]
+	WORD $0x3ce3698b // ldr q11, [x12, x3]
+	ADD R4, R10, R10
+	WORD $0x4ee8d400 // fsub v0.2d, v0.2d, v8.2d
+	WORD $0x4ee9d421 // fsub v1.2d, v1.2d, v9.2d
+	WORD $0x4eead442 // fsub v2.2d, v2.2d, v10.2d
+	WORD $0x4eebd463 // fsub v3.2d, v3.2d, v11.2d
 	WORD $0x4ee2d400 // fsub v0.2d, v0.2d, v2.2d
-	MOVD l_To_0+48(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4e62d420 // fadd v0.2d, v1.2d, v2.2d
-	MOVD l_To_1+56(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4ee1d440 // fsub v0.2d, v2.2d, v1.2d
-	MOVD l_To_2+64(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
 	WORD $0x4ee1d460 // fsub v0.2d, v3.2d, v1.2d
-	MOVD l_To_3+72(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
-	ADD $16, R7, R7
-	CMP R8, R7
-	BLE loop7
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e68d480 // fadd v0.2d, v4.2d, v8.2d
+	WORD $0x4e69d4a1 // fadd v1.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c2 // fadd v2.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e3 // fadd v3.2d, v7.2d, v11.2d
+	WORD $0x4ee2d400 // fsub v0.2d, v0.2d, v2.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e62d420 // fadd v0.2d, v1.2d, v2.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee1d440 // fsub v0.2d, v2.2d, v1.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee1d460 // fsub v0.2d, v3.2d, v1.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee4d500 // fsub v0.2d, v8.2d, v4.2d
+	WORD $0x4ee5d521 // fsub v1.2d, v9.2d, v5.2d
+	WORD $0x4ee6d542 // fsub v2.2d, v10.2d, v6.2d
+	WORD $0x4ee7d563 // fsub v3.2d, v11.2d, v7.2d
+	WORD $0x4ee2d400 // fsub v0.2d, v0.2d, v2.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e62d420 // fadd v0.2d, v1.2d, v2.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee1d440 // fsub v0.2d, v2.2d, v1.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee1d460 // fsub v0.2d, v3.2d, v1.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x3dc00140 // ldr q0, [x10, #0]
+	WORD $0x3ce36941 // ldr q1, [x10, x3]
+	ADD R6, R10, R12
+	WORD $0x3dc00182 // ldr q2, [x12, #0]
+	WORD $0x3ce36983 // ldr q3, [x12, x3]
+	ADD R4, R10, R10
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	WORD $0x4ee2d400 // fsub v0.2d, v0.2d, v2.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4e62d420 // fadd v0.2d, v1.2d, v2.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee1d440 // fsub v0.2d, v2.2d, v1.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	WORD $0x4ee1d460 // fsub v0.2d, v3.2d, v1.2d
+	WORD $0x3d800160 // str q0, [x11, #0]
+	ADD R5, R11, R11
+	ADD $16, R8, R8
+	CMP R9, R8
+	BLE loop6
 
-rest6:
-	CMP R2, R7
-	BEQ done3
-	SUB R7, R2, R8
-	ADD $16, R12, R9
-	SUB R8, R9, R8
-	WORD $0x3dc00100 // ldr q0, [x8, #0]
-	ADD R7, R4, R8
-	ADD R7, R5, R7
-	MOVD l_From_0+0(FP), R9
-	ADD R8, R9, R9
+rest5:
+	CMP R2, R8
+	BEQ done2
+	SUB R8, R2, R9
+	ADD $16, R13, R10
+	SUB R9, R10, R9
+	WORD $0x3dc00120 // ldr q0, [x9, #0]
+	ADD R8, R0, R9
+	ADD R8, R1, R8
 	WORD $0xfd400120 // ldr d0, [x9, #0]
-	MOVD l_From_1+8(FP), R9
-	ADD R8, R9, R9
-	WORD $0xfd400121 // ldr d1, [x9, #0]
-	MOVD l_From_2+16(FP), R9
-	ADD R8, R9, R9
-	WORD $0xfd400122 // ldr d2, [x9, #0]
-	MOVD l_From_3+24(FP), R9
-	ADD R8, R9, R8
-	WORD $0xfd400103 // ldr d3, [x8, #0]
+	ADD R3, R9, R10
+	WORD $0xfd400141 // ldr d1, [x10, #0]
+	ADD R6, R9, R10
+	WORD $0xfd400142 // ldr d2, [x10, #0]
+	ADD R3, R10, R10
+	WORD $0xfd400143 // ldr d3, [x10, #0]
+	ADD R4, R9, R9
+	WORD $0xfd400124 // ldr d4, [x9, #0]
+	ADD R3, R9, R10
+	WORD $0xfd400145 // ldr d5, [x10, #0]
+	ADD R6, R9, R10
+	WORD $0xfd400146 // ldr d6, [x10, #0]
+	ADD R3, R10, R10
+	WORD $0xfd400147 // ldr d7, [x10, #0]
+	ADD R4, R9, R9
+	WORD $0xfd400128 // ldr d8, [x9, #0]
+	ADD R3, R9, R10
+	WORD $0xfd400149 // ldr d9, [x10, #0]
+	ADD R6, R9, R10
+	WORD $0xfd40014a // ldr d10, [x10, #0]
+	ADD R3, R10, R10
+	WORD $0xfd40014b // ldr d11, [x10, #0]
+	ADD R4, R9, R9
+	WORD $0x4ee8d400 // fsub v0.2d, v0.2d, v8.2d
+	WORD $0x4ee9d421 // fsub v1.2d, v1.2d, v9.2d
+	WORD $0x4eead442 // fsub v2.2d, v2.2d, v10.2d
+	WORD $0x4eebd463 // fsub v3.2d, v3.2d, v11.2d
 	WORD $0x4ee2d400 // fsub v0.2d, v0.2d, v2.2d
-	MOVD l_To_0+48(FP), R8
-	ADD R7, R8, R8
-	WORD $0xfd000100 // str d0, [x8, #0]
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
 	WORD $0x4e62d420 // fadd v0.2d, v1.2d, v2.2d
-	MOVD l_To_1+56(FP), R8
-	ADD R7, R8, R8
-	WORD $0xfd000100 // str d0, [x8, #0]
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
 	WORD $0x4ee1d440 // fsub v0.2d, v2.2d, v1.2d
-	MOVD l_To_2+64(FP), R8
-	ADD R7, R8, R8
-	WORD $0xfd000100 // str d0, [x8, #0]
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
 	WORD $0x4ee1d460 // fsub v0.2d, v3.2d, v1.2d
-	MOVD l_To_3+72(FP), R8
-	ADD R7, R8, R7
-	WORD $0xfd0000e0 // str d0, [x7, #0]
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4e68d480 // fadd v0.2d, v4.2d, v8.2d
+	WORD $0x4e69d4a1 // fadd v1.2d, v5.2d, v9.2d
+	WORD $0x4e6ad4c2 // fadd v2.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e3 // fadd v3.2d, v7.2d, v11.2d
+	WORD $0x4ee2d400 // fsub v0.2d, v0.2d, v2.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4e62d420 // fadd v0.2d, v1.2d, v2.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ee1d440 // fsub v0.2d, v2.2d, v1.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ee1d460 // fsub v0.2d, v3.2d, v1.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ee4d500 // fsub v0.2d, v8.2d, v4.2d
+	WORD $0x4ee5d521 // fsub v1.2d, v9.2d, v5.2d
+	WORD $0x4ee6d542 // fsub v2.2d, v10.2d, v6.2d
+	WORD $0x4ee7d563 // fsub v3.2d, v11.2d, v7.2d
+	WORD $0x4ee2d400 // fsub v0.2d, v0.2d, v2.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4e62d420 // fadd v0.2d, v1.2d, v2.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ee1d440 // fsub v0.2d, v2.2d, v1.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ee1d460 // fsub v0.2d, v3.2d, v1.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0xfd400120 // ldr d0, [x9, #0]
+	ADD R3, R9, R10
+	WORD $0xfd400141 // ldr d1, [x10, #0]
+	ADD R6, R9, R10
+	WORD $0xfd400142 // ldr d2, [x10, #0]
+	ADD R3, R10, R10
+	WORD $0xfd400143 // ldr d3, [x10, #0]
+	ADD R4, R9, R9
+	WORD $0x4ee4d400 // fsub v0.2d, v0.2d, v4.2d
+	WORD $0x4ee5d421 // fsub v1.2d, v1.2d, v5.2d
+	WORD $0x4ee6d442 // fsub v2.2d, v2.2d, v6.2d
+	WORD $0x4ee7d463 // fsub v3.2d, v3.2d, v7.2d
+	WORD $0x4ee2d400 // fsub v0.2d, v0.2d, v2.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4e62d420 // fadd v0.2d, v1.2d, v2.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ee1d440 // fsub v0.2d, v2.2d, v1.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
+	WORD $0x4ee1d460 // fsub v0.2d, v3.2d, v1.2d
+	WORD $0x3d800100 // str q0, [x8, #0]
+	ADD R5, R8, R8
 
-done3:
-	MOVD l_FromStep+120(FP), R7
-	ADD R7, R4, R4
-	MOVD l_ToStep+128(FP), R7
-	ADD R7, R5, R5
-	SUBS $1, R6, R6
-	BGT again2
-	MOVD l_FromDown+144(FP), R4
-	ADD R4, R0, R0
-	MOVD l_ToDown+152(FP), R4
-	ADD R4, R1, R1
-	SUBS $1, R3, R3
+done2:
+	MOVD t_Step+8(FP), R8
+	ADD R8, R0, R0
+	MOVD t_Pitch+40(FP), R8
+	ADD R8, R1, R1
+	SUBS $1, R7, R7
 	BGT again1
 	RET
 
-// func output2NEONFloat64(l Lines)
-TEXT ·output2NEONFloat64(SB), NOSPLIT, $0-168
-	MOVD $constants<>(SB), R12
-	MOVD ZR, R0
-	MOVD ZR, R1
-	MOVD l_Channels+104(FP), R2
+// func winogradTileOutputNEONFloat64(t Tiles)
+TEXT ·winogradTileOutputNEONFloat64(SB), NOSPLIT, $0-88
+	MOVD $constants<>(SB), R11
+	MOVD t_Image+0(FP), R0
+	MOVD t_Planes+32(FP), R1
+	MOVD t_Channels+64(FP), R2
 	LSL $3, R2, R2
-	MOVD l_Rows+136(FP), R3
+	MOVD t_Right+16(FP), R3
+	MOVD t_Down+24(FP), R4
+	MOVD t_Plane+48(FP), R5
+	ADD R3, R3, R6
+	MOVD t_Count+56(FP), R6
 
 again1:
-	MOVD R0, R4
-	MOVD R1, R5
-	MOVD l_Count+112(FP), R6
-
-again2:
 	MOVD ZR, R7
 	ADD $-32, R2, R8
 	CMP R8, R7
-	BGT rest4
+	BGT rest3
 
-loop5:
-	ADD R7, R4, R9
-	ADD R7, R5, R10
-	MOVD l_From_0+0(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad400560 // ldp q0, q1, [x11, #0]
-	MOVD l_From_1+8(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad400d62 // ldp q2, q3, [x11, #0]
-	MOVD l_From_2+16(FP), R11
-	ADD R9, R11, R11
-	WORD $0xad401564 // ldp q4, q5, [x11, #0]
-	MOVD l_From_3+24(FP), R11
-	ADD R9, R11, R9
-	WORD $0xad401d26 // ldp q6, q7, [x9, #0]
+loop4:
+	ADD R7, R0, R9
+	ADD R7, R1, R10
+	WORD $0xad400540 // ldp q0, q1, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad400d42 // ldp q2, q3, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad401544 // ldp q4, q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad401d46 // ldp q6, q7, [x10, #0]
+	ADD R5, R10, R10
 	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
 	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
 	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
@@ -2625,193 +3310,396 @@ loop5:
 	WORD $0x4ee5d463 // fsub v3.2d, v3.2d, v5.2d
 	WORD $0x4e66d442 // fadd v2.2d, v2.2d, v6.2d
 	WORD $0x4e67d463 // fadd v3.2d, v3.2d, v7.2d
-	MOVD l_Bias+96(FP), R9
-	CBZ R9, skip6
-	ADD R7, R9, R9
-	WORD $0xad401524 // ldp q4, q5, [x9, #0]
+	WORD $0xad401544 // ldp q4, q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad401d46 // ldp q6, q7, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad402548 // ldp q8, q9, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad402d4a // ldp q10, q11, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e66d484 // fadd v4.2d, v4.2d, v6.2d
+	WORD $0x4e67d4a5 // fadd v5.2d, v5.2d, v7.2d
+	WORD $0x4e68d484 // fadd v4.2d, v4.2d, v8.2d
+	WORD $0x4e69d4a5 // fadd v5.2d, v5.2d, v9.2d
+	WORD $0x4ee8d4c6 // fsub v6.2d, v6.2d, v8.2d
+	WORD $0x4ee9d4e7 // fsub v7.2d, v7.2d, v9.2d
+	WORD $0x4e6ad4c6 // fadd v6.2d, v6.2d, v10.2d
+	WORD $0x4e6bd4e7 // fadd v7.2d, v7.2d, v11.2d
+	WORD $0xad402548 // ldp q8, q9, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad402d4a // ldp q10, q11, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad40354c // ldp q12, q13, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e6ad508 // fadd v8.2d, v8.2d, v10.2d
+	WORD $0x4e6bd529 // fadd v9.2d, v9.2d, v11.2d
+	WORD $0x4e6cd508 // fadd v8.2d, v8.2d, v12.2d
+	WORD $0x4e6dd529 // fadd v9.2d, v9.2d, v13.2d
+	WORD $0x4eecd54a // fsub v10.2d, v10.2d, v12.2d
+	WORD $0x4eedd56b // fsub v11.2d, v11.2d, v13.2d
+	WORD $0x4e6ed54a // fadd v10.2d, v10.2d, v14.2d
+	WORD $0x4e6fd56b // fadd v11.2d, v11.2d, v15.2d
+	WORD $0xad40354c // ldp q12, q13, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad403d4e // ldp q14, q15, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad404550 // ldp q16, q17, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0xad404d52 // ldp q18, q19, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e6ed58c // fadd v12.2d, v12.2d, v14.2d
+	WORD $0x4e6fd5ad // fadd v13.2d, v13.2d, v15.2d
+	WORD $0x4e70d58c // fadd v12.2d, v12.2d, v16.2d
+	WORD $0x4e71d5ad // fadd v13.2d, v13.2d, v17.2d
+	WORD $0x4ef0d5ce // fsub v14.2d, v14.2d, v16.2d
+	WORD $0x4ef1d5ef // fsub v15.2d, v15.2d, v17.2d
+	WORD $0x4e72d5ce // fadd v14.2d, v14.2d, v18.2d
+	WORD $0x4e73d5ef // fadd v15.2d, v15.2d, v19.2d
 	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
 	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
-	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
-	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	WORD $0x4e68d400 // fadd v0.2d, v0.2d, v8.2d
+	WORD $0x4e69d421 // fadd v1.2d, v1.2d, v9.2d
+	WORD $0x4ee8d484 // fsub v4.2d, v4.2d, v8.2d
+	WORD $0x4ee9d4a5 // fsub v5.2d, v5.2d, v9.2d
+	WORD $0x4e6cd484 // fadd v4.2d, v4.2d, v12.2d
+	WORD $0x4e6dd4a5 // fadd v5.2d, v5.2d, v13.2d
+	WORD $0x4e66d442 // fadd v2.2d, v2.2d, v6.2d
+	WORD $0x4e67d463 // fadd v3.2d, v3.2d, v7.2d
+	WORD $0x4e6ad442 // fadd v2.2d, v2.2d, v10.2d
+	WORD $0x4e6bd463 // fadd v3.2d, v3.2d, v11.2d
+	WORD $0x4eead4c6 // fsub v6.2d, v6.2d, v10.2d
+	WORD $0x4eebd4e7 // fsub v7.2d, v7.2d, v11.2d
+	WORD $0x4e6ed4c6 // fadd v6.2d, v6.2d, v14.2d
+	WORD $0x4e6fd4e7 // fadd v7.2d, v7.2d, v15.2d
+	MOVD t_Bias+72(FP), R10
+	CBZ R10, skip5
+	ADD R7, R10, R10
+	WORD $0xad402548 // ldp q8, q9, [x10, #0]
+	WORD $0x4e68d400 // fadd v0.2d, v0.2d, v8.2d
+	WORD $0x4e69d421 // fadd v1.2d, v1.2d, v9.2d
+	WORD $0x4e68d442 // fadd v2.2d, v2.2d, v8.2d
+	WORD $0x4e69d463 // fadd v3.2d, v3.2d, v9.2d
+	WORD $0x4e68d484 // fadd v4.2d, v4.2d, v8.2d
+	WORD $0x4e69d4a5 // fadd v5.2d, v5.2d, v9.2d
+	WORD $0x4e68d4c6 // fadd v6.2d, v6.2d, v8.2d
+	WORD $0x4e69d4e7 // fadd v7.2d, v7.2d, v9.2d
+
+skip5:
+	MOVBU t_ReLU+80(FP), R10
+	CBZ R10, skip6
+	WORD $0x3dc00568 // ldr q8, [x11, #16]
+	WORD $0x6ee0e509 // fcmgt v9.2d, v8.2d, v0.2d
+	WORD $0x6ee1e508 // fcmgt v8.2d, v8.2d, v1.2d
+	WORD $0x3dc03d6a // ldr q10, [x11, #240]
+	WORD $0x4e6a1c00 // bic v0.16b, v0.16b, v10.16b
+	WORD $0x4e6a1c21 // bic v1.16b, v1.16b, v10.16b
+	WORD $0x3dc03d6a // ldr q10, [x11, #240]
+	WORD $0x6e601d49 // bsl v9.16b, v10.16b, v0.16b
+	WORD $0x6e611d48 // bsl v8.16b, v10.16b, v1.16b
+	WORD $0x4ea91d20 // mov v0.16b, v9.16b
+	WORD $0x4ea81d01 // mov v1.16b, v8.16b
+	WORD $0x3dc00568 // ldr q8, [x11, #16]
+	WORD $0x6ee2e509 // fcmgt v9.2d, v8.2d, v2.2d
+	WORD $0x6ee3e508 // fcmgt v8.2d, v8.2d, v3.2d
+	WORD $0x3dc03d6a // ldr q10, [x11, #240]
+	WORD $0x4e6a1c42 // bic v2.16b, v2.16b, v10.16b
+	WORD $0x4e6a1c63 // bic v3.16b, v3.16b, v10.16b
+	WORD $0x3dc03d6a // ldr q10, [x11, #240]
+	WORD $0x6e621d49 // bsl v9.16b, v10.16b, v2.16b
+	WORD $0x6e631d48 // bsl v8.16b, v10.16b, v3.16b
+	WORD $0x4ea91d22 // mov v2.16b, v9.16b
+	WORD $0x4ea81d03 // mov v3.16b, v8.16b
+	WORD $0x3dc00568 // ldr q8, [x11, #16]
+	WORD $0x6ee4e509 // fcmgt v9.2d, v8.2d, v4.2d
+	WORD $0x6ee5e508 // fcmgt v8.2d, v8.2d, v5.2d
+	WORD $0x3dc03d6a // ldr q10, [x11, #240]
+	WORD $0x4e6a1c84 // bic v4.16b, v4.16b, v10.16b
+	WORD $0x4e6a1ca5 // bic v5.16b, v5.16b, v10.16b
+	WORD $0x3dc03d6a // ldr q10, [x11, #240]
+	WORD $0x6e641d49 // bsl v9.16b, v10.16b, v4.16b
+	WORD $0x6e651d48 // bsl v8.16b, v10.16b, v5.16b
+	WORD $0x4ea91d24 // mov v4.16b, v9.16b
+	WORD $0x4ea81d05 // mov v5.16b, v8.16b
+	WORD $0x3dc00568 // ldr q8, [x11, #16]
+	WORD $0x6ee6e509 // fcmgt v9.2d, v8.2d, v6.2d
+	WORD $0x6ee7e508 // fcmgt v8.2d, v8.2d, v7.2d
+	WORD $0x3dc03d6a // ldr q10, [x11, #240]
+	WORD $0x4e6a1cc6 // bic v6.16b, v6.16b, v10.16b
+	WORD $0x4e6a1ce7 // bic v7.16b, v7.16b, v10.16b
+	WORD $0x3dc03d6a // ldr q10, [x11, #240]
+	WORD $0x6e661d49 // bsl v9.16b, v10.16b, v6.16b
+	WORD $0x6e671d48 // bsl v8.16b, v10.16b, v7.16b
+	WORD $0x4ea91d26 // mov v6.16b, v9.16b
+	WORD $0x4ea81d07 // mov v7.16b, v8.16b
 
 skip6:
-	MOVBU l_ReLU+160(FP), R9
-	CBZ R9, skip7
-	WORD $0x3dc00584 // ldr q4, [x12, #16]
-	WORD $0x6ee0e485 // fcmgt v5.2d, v4.2d, v0.2d
-	WORD $0x6ee1e484 // fcmgt v4.2d, v4.2d, v1.2d
-	WORD $0x3dc03d86 // ldr q6, [x12, #240]
-	WORD $0x4e661c00 // bic v0.16b, v0.16b, v6.16b
-	WORD $0x4e661c21 // bic v1.16b, v1.16b, v6.16b
-	WORD $0x3dc03d86 // ldr q6, [x12, #240]
-	WORD $0x6e601cc5 // bsl v5.16b, v6.16b, v0.16b
-	WORD $0x6e611cc4 // bsl v4.16b, v6.16b, v1.16b
-	WORD $0x4ea51ca0 // mov v0.16b, v5.16b
-	WORD $0x4ea41c81 // mov v1.16b, v4.16b
-	WORD $0x3dc00584 // ldr q4, [x12, #16]
-	WORD $0x6ee2e485 // fcmgt v5.2d, v4.2d, v2.2d
-	WORD $0x6ee3e484 // fcmgt v4.2d, v4.2d, v3.2d
-	WORD $0x3dc03d86 // ldr q6, [x12, #240]
-	WORD $0x4e661c42 // bic v2.16b, v2.16b, v6.16b
-	WORD $0x4e661c63 // bic v3.16b, v3.16b, v6.16b
-	WORD $0x3dc03d86 // ldr q6, [x12, #240]
-	WORD $0x6e621cc5 // bsl v5.16b, v6.16b, v2.16b
-	WORD $0x6e631cc4 // bsl v4.16b, v6.16b, v3.16b
-	WORD $0x4ea51ca2 // mov v2.16b, v5.16b
-	WORD $0x4ea41c83 // mov v3.16b, v4.16b
-
-skip7:
-	MOVD l_To_0+48(FP), R9
-	ADD R10, R9, R9
+	ADD R4, R9, R10
+	ADD R3, R10, R12
+	WORD $0xad001d86 // stp q6, q7, [x12, #0]
+	WORD $0xad001544 // stp q4, q5, [x10, #0]
+	ADD R3, R9, R10
+	WORD $0xad000d42 // stp q2, q3, [x10, #0]
 	WORD $0xad000520 // stp q0, q1, [x9, #0]
-	MOVD l_To_1+56(FP), R9
-	ADD R10, R9, R9
-	WORD $0xad000d22 // stp q2, q3, [x9, #0]
 	ADD $32, R7, R7
 	CMP R8, R7
-	BLE loop5
+	BLE loop4
 
-rest4:
+rest3:
 	CMP R2, R7
-	BEQ done3
+	BEQ done2
 	ADD $-16, R2, R8
 	CMP R8, R7
-	BGT rest8
+	BGT rest7
 
-loop9:
-	ADD R7, R4, R9
-	ADD R7, R5, R10
-	MOVD l_From_0+0(FP), R11
-	WORD $0x3ce96960 // ldr q0, [x11, x9]
-	MOVD l_From_1+8(FP), R11
-	WORD $0x3ce96961 // ldr q1, [x11, x9]
-	MOVD l_From_2+16(FP), R11
-	WORD $0x3ce96962 // ldr q2, [x11, x9]
-	MOVD l_From_3+24(FP), R11
-	WORD $0x3ce96963 // ldr q3, [x11, x9]
+loop8:
+	ADD R7, R0, R9
+	ADD R7, R1, R10
+	WORD $0x3dc00140 // ldr q0, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00141 // ldr q1, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00142 // ldr q2, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00143 // ldr q3, [x10, #0]
+	ADD R5, R10, R10
 	WORD $0x4e61d400 // fadd v0.2d, v0.2d, v1.2d
 	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
 	WORD $0x4ee2d421 // fsub v1.2d, v1.2d, v2.2d
 	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
-	MOVD l_Bias+96(FP), R9
-	CBZ R9, skip10
-	WORD $0x3ce76922 // ldr q2, [x9, x7]
+	WORD $0x3dc00142 // ldr q2, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00143 // ldr q3, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00144 // ldr q4, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00145 // ldr q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e63d442 // fadd v2.2d, v2.2d, v3.2d
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4ee4d463 // fsub v3.2d, v3.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	WORD $0x3dc00144 // ldr q4, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00145 // ldr q5, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00146 // ldr q6, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00147 // ldr q7, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e65d484 // fadd v4.2d, v4.2d, v5.2d
+	WORD $0x4e66d484 // fadd v4.2d, v4.2d, v6.2d
+	WORD $0x4ee6d4a5 // fsub v5.2d, v5.2d, v6.2d
+	WORD $0x4e67d4a5 // fadd v5.2d, v5.2d, v7.2d
+	WORD $0x3dc00146 // ldr q6, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00147 // ldr q7, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00148 // ldr q8, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x3dc00149 // ldr q9, [x10, #0]
+	ADD R5, R10, R10
+	WORD $0x4e67d4c6 // fadd v6.2d, v6.2d, v7.2d
+	WORD $0x4e68d4c6 // fadd v6.2d, v6.2d, v8.2d
+	WORD $0x4ee8d4e7 // fsub v7.2d, v7.2d, v8.2d
+	WORD $0x4e69d4e7 // fadd v7.2d, v7.2d, v9.2d
 	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
-	WORD $0x4e62d421 // fadd v1.2d, v1.2d, v2.2d
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4ee4d442 // fsub v2.2d, v2.2d, v4.2d
+	WORD $0x4e66d442 // fadd v2.2d, v2.2d, v6.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	WORD $0x4ee5d463 // fsub v3.2d, v3.2d, v5.2d
+	WORD $0x4e67d463 // fadd v3.2d, v3.2d, v7.2d
+	MOVD t_Bias+72(FP), R10
+	CBZ R10, skip9
+	WORD $0x3ce76944 // ldr q4, [x10, x7]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e64d421 // fadd v1.2d, v1.2d, v4.2d
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e64d463 // fadd v3.2d, v3.2d, v4.2d
+
+skip9:
+	MOVBU t_ReLU+80(FP), R10
+	CBZ R10, skip10
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ee0e484 // fcmgt v4.2d, v4.2d, v0.2d
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x4e651c00 // bic v0.16b, v0.16b, v5.16b
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x6e601ca4 // bsl v4.16b, v5.16b, v0.16b
+	WORD $0x4ea41c80 // mov v0.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ee1e484 // fcmgt v4.2d, v4.2d, v1.2d
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x6e611ca4 // bsl v4.16b, v5.16b, v1.16b
+	WORD $0x4ea41c81 // mov v1.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ee2e484 // fcmgt v4.2d, v4.2d, v2.2d
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x4e651c42 // bic v2.16b, v2.16b, v5.16b
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x6e621ca4 // bsl v4.16b, v5.16b, v2.16b
+	WORD $0x4ea41c82 // mov v2.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ee3e484 // fcmgt v4.2d, v4.2d, v3.2d
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x4e651c63 // bic v3.16b, v3.16b, v5.16b
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x6e631ca4 // bsl v4.16b, v5.16b, v3.16b
+	WORD $0x4ea41c83 // mov v3.16b, v4.16b
 
 skip10:
-	MOVBU l_ReLU+160(FP), R9
-	CBZ R9, skip11
-	WORD $0x3dc00582 // ldr q2, [x12, #16]
-	WORD $0x6ee0e442 // fcmgt v2.2d, v2.2d, v0.2d
-	WORD $0x3dc03d83 // ldr q3, [x12, #240]
-	WORD $0x4e631c00 // bic v0.16b, v0.16b, v3.16b
-	WORD $0x3dc03d83 // ldr q3, [x12, #240]
-	WORD $0x6e601c62 // bsl v2.16b, v3.16b, v0.16b
-	WORD $0x4ea21c40 // mov v0.16b, v2.16b
-	WORD $0x3dc00582 // ldr q2, [x12, #16]
-	WORD $0x6ee1e442 // fcmgt v2.2d, v2.2d, v1.2d
-	WORD $0x3dc03d83 // ldr q3, [x12, #240]
-	WORD $0x4e631c21 // bic v1.16b, v1.16b, v3.16b
-	WORD $0x3dc03d83 // ldr q3, [x12, #240]
-	WORD $0x6e611c62 // bsl v2.16b, v3.16b, v1.16b
-	WORD $0x4ea21c41 // mov v1.16b, v2.16b
-
-skip11:
-	MOVD l_To_0+48(FP), R9
-	WORD $0x3caa6920 // str q0, [x9, x10]
-	MOVD l_To_1+56(FP), R9
-	WORD $0x3caa6921 // str q1, [x9, x10]
+	ADD R4, R9, R10
+	WORD $0x3ca36943 // str q3, [x10, x3]
+	WORD $0x3d800142 // str q2, [x10, #0]
+	WORD $0x3ca36921 // str q1, [x9, x3]
+	WORD $0x3d800120 // str q0, [x9, #0]
 	ADD $16, R7, R7
 	CMP R8, R7
-	BLE loop9
+	BLE loop8
 
-rest8:
+rest7:
 	CMP R2, R7
-	BEQ done3
+	BEQ done2
 	SUB R7, R2, R8
-	ADD $16, R12, R9
+	ADD $16, R11, R9
 	SUB R8, R9, R8
 	WORD $0x3dc00100 // ldr q0, [x8, #0]
-	ADD R7, R4, R8
-	ADD R7, R5, R9
-	MOVD l_From_0+0(FP), R10
-	ADD R8, R10, R10
-	WORD $0xfd400140 // ldr d0, [x10, #0]
-	MOVD l_From_1+8(FP), R10
-	ADD R8, R10, R10
-	WORD $0xfd400141 // ldr d1, [x10, #0]
-	MOVD l_From_2+16(FP), R10
-	ADD R8, R10, R10
-	WORD $0xfd400142 // ldr d2, [x10, #0]
-	MOVD l_From_3+24(FP), R10
-	ADD R8, R10, R8
-	WORD $0xfd400103 // ldr d3, [x8, #0]
+	ADD R7, R0, R8
+	ADD R7, R1, R9
+	WORD $0x3dc00120 // ldr q0, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00121 // ldr q1, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00122 // ldr q2, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00123 // ldr q3, [x9, #0]
+	ADD R5, R9, R9
 	WORD $0x4e61d400 // fadd v0.2d, v0.2d, v1.2d
 	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
 	WORD $0x4ee2d421 // fsub v1.2d, v1.2d, v2.2d
 	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
-	MOVD l_Bias+96(FP), R8
-	CBZ R8, skip12
-	ADD R7, R8, R7
-	WORD $0xfd4000e2 // ldr d2, [x7, #0]
+	WORD $0x3dc00122 // ldr q2, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00123 // ldr q3, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00124 // ldr q4, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00125 // ldr q5, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x4e63d442 // fadd v2.2d, v2.2d, v3.2d
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4ee4d463 // fsub v3.2d, v3.2d, v4.2d
+	WORD $0x4e65d463 // fadd v3.2d, v3.2d, v5.2d
+	WORD $0x3dc00124 // ldr q4, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00125 // ldr q5, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00126 // ldr q6, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00127 // ldr q7, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x4e65d484 // fadd v4.2d, v4.2d, v5.2d
+	WORD $0x4e66d484 // fadd v4.2d, v4.2d, v6.2d
+	WORD $0x4ee6d4a5 // fsub v5.2d, v5.2d, v6.2d
+	WORD $0x4e67d4a5 // fadd v5.2d, v5.2d, v7.2d
+	WORD $0x3dc00126 // ldr q6, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00127 // ldr q7, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00128 // ldr q8, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x3dc00129 // ldr q9, [x9, #0]
+	ADD R5, R9, R9
+	WORD $0x4e67d4c6 // fadd v6.2d, v6.2d, v7.2d
+	WORD $0x4e68d4c6 // fadd v6.2d, v6.2d, v8.2d
+	WORD $0x4ee8d4e7 // fsub v7.2d, v7.2d, v8.2d
+	WORD $0x4e69d4e7 // fadd v7.2d, v7.2d, v9.2d
 	WORD $0x4e62d400 // fadd v0.2d, v0.2d, v2.2d
-	WORD $0x4e62d421 // fadd v1.2d, v1.2d, v2.2d
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4ee4d442 // fsub v2.2d, v2.2d, v4.2d
+	WORD $0x4e66d442 // fadd v2.2d, v2.2d, v6.2d
+	WORD $0x4e63d421 // fadd v1.2d, v1.2d, v3.2d
+	WORD $0x4e65d421 // fadd v1.2d, v1.2d, v5.2d
+	WORD $0x4ee5d463 // fsub v3.2d, v3.2d, v5.2d
+	WORD $0x4e67d463 // fadd v3.2d, v3.2d, v7.2d
+	MOVD t_Bias+72(FP), R9
+	CBZ R9, skip11
+	ADD R7, R9, R7
+	WORD $0xfd4000e4 // ldr d4, [x7, #0]
+	WORD $0x4e64d400 // fadd v0.2d, v0.2d, v4.2d
+	WORD $0x4e64d421 // fadd v1.2d, v1.2d, v4.2d
+	WORD $0x4e64d442 // fadd v2.2d, v2.2d, v4.2d
+	WORD $0x4e64d463 // fadd v3.2d, v3.2d, v4.2d
+
+skip11:
+	MOVBU t_ReLU+80(FP), R7
+	CBZ R7, skip12
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ee0e484 // fcmgt v4.2d, v4.2d, v0.2d
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x4e651c00 // bic v0.16b, v0.16b, v5.16b
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x6e601ca4 // bsl v4.16b, v5.16b, v0.16b
+	WORD $0x4ea41c80 // mov v0.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ee1e484 // fcmgt v4.2d, v4.2d, v1.2d
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x4e651c21 // bic v1.16b, v1.16b, v5.16b
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x6e611ca4 // bsl v4.16b, v5.16b, v1.16b
+	WORD $0x4ea41c81 // mov v1.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ee2e484 // fcmgt v4.2d, v4.2d, v2.2d
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x4e651c42 // bic v2.16b, v2.16b, v5.16b
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x6e621ca4 // bsl v4.16b, v5.16b, v2.16b
+	WORD $0x4ea41c82 // mov v2.16b, v4.16b
+	WORD $0x3dc00564 // ldr q4, [x11, #16]
+	WORD $0x6ee3e484 // fcmgt v4.2d, v4.2d, v3.2d
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x4e651c63 // bic v3.16b, v3.16b, v5.16b
+	WORD $0x3dc03d65 // ldr q5, [x11, #240]
+	WORD $0x6e631ca4 // bsl v4.16b, v5.16b, v3.16b
+	WORD $0x4ea41c83 // mov v3.16b, v4.16b
 
 skip12:
-	MOVBU l_ReLU+160(FP), R7
-	CBZ R7, skip13
-	WORD $0x3dc00582 // ldr q2, [x12, #16]
-	WORD $0x6ee0e442 // fcmgt v2.2d, v2.2d, v0.2d
-	WORD $0x3dc03d83 // ldr q3, [x12, #240]
-	WORD $0x4e631c00 // bic v0.16b, v0.16b, v3.16b
-	WORD $0x3dc03d83 // ldr q3, [x12, #240]
-	WORD $0x6e601c62 // bsl v2.16b, v3.16b, v0.16b
-	WORD $0x4ea21c40 // mov v0.16b, v2.16b
-	WORD $0x3dc00582 // ldr q2, [x12, #16]
-	WORD $0x6ee1e442 // fcmgt v2.2d, v2.2d, v1.2d
-	WORD $0x3dc03d83 // ldr q3, [x12, #240]
-	WORD $0x4e631c21 // bic v1.16b, v1.16b, v3.16b
-	WORD $0x3dc03d83 // ldr q3, [x12, #240]
-	WORD $0x6e611c62 // bsl v2.16b, v3.16b, v1.16b
-	WORD $0x4ea21c41 // mov v1.16b, v2.16b
-
-skip13:
-	MOVD l_To_0+48(FP), R7
-	ADD R9, R7, R7
-	WORD $0xfd0000e0 // str d0, [x7, #0]
-	MOVD l_To_1+56(FP), R7
-	ADD R9, R7, R7
+	ADD R4, R8, R7
+	ADD R3, R7, R9
+	WORD $0xfd000123 // str d3, [x9, #0]
+	WORD $0xfd0000e2 // str d2, [x7, #0]
+	ADD R3, R8, R7
 	WORD $0xfd0000e1 // str d1, [x7, #0]
+	WORD $0xfd000100 // str d0, [x8, #0]
 
-done3:
-	MOVD l_FromStep+120(FP), R7
-	ADD R7, R4, R4
-	MOVD l_ToStep+128(FP), R7
-	ADD R7, R5, R5
+done2:
+	MOVD t_Step+8(FP), R7
+	ADD R7, R0, R0
+	MOVD t_Pitch+40(FP), R7
+	ADD R7, R1, R1
 	SUBS $1, R6, R6
-	BGT again2
-	MOVD l_FromDown+144(FP), R4
-	ADD R4, R0, R0
-	MOVD l_ToDown+152(FP), R4
-	ADD R4, R1, R1
-	SUBS $1, R3, R3
 	BGT again1
 	RET
 
-// func input4NEONFloat64(l Lines)
-TEXT ·input4NEONFloat64(SB), NOSPLIT, $0-168
+// func winogradLineInputNEONFloat64(l Lines)
+TEXT ·winogradLineInputNEONFloat64(SB), NOSPLIT, $0-152
 	MOVD $constants<>(SB), R12
 	MOVD ZR, R0
 	MOVD ZR, R1
-	MOVD l_Channels+104(FP), R2
+	MOVD l_Channels+96(FP), R2
 	LSL $3, R2, R2
-	MOVD l_Rows+136(FP), R3
+	MOVD l_Rows+128(FP), R3
 
 again1:
 	MOVD R0, R4
 	MOVD R1, R5
-	MOVD l_Count+112(FP), R6
+	MOVD l_Count+104(FP), R6
 
 again2:
 	MOVD ZR, R7
@@ -3055,33 +3943,33 @@ rest6:
 	WORD $0xfd0000e5 // str d5, [x7, #0]
 
 done3:
-	MOVD l_FromStep+120(FP), R7
+	MOVD l_FromStep+112(FP), R7
 	ADD R7, R4, R4
-	MOVD l_ToStep+128(FP), R7
+	MOVD l_ToStep+120(FP), R7
 	ADD R7, R5, R5
 	SUBS $1, R6, R6
 	BGT again2
-	MOVD l_FromDown+144(FP), R4
+	MOVD l_FromDown+136(FP), R4
 	ADD R4, R0, R0
-	MOVD l_ToDown+152(FP), R4
+	MOVD l_ToDown+144(FP), R4
 	ADD R4, R1, R1
 	SUBS $1, R3, R3
 	BGT again1
 	RET
 
-// func outputGrad4NEONFloat64(l Lines)
-TEXT ·outputGrad4NEONFloat64(SB), NOSPLIT, $0-168
+// func winogradLineOutputGradNEONFloat64(l Lines)
+TEXT ·winogradLineOutputGradNEONFloat64(SB), NOSPLIT, $0-152
 	MOVD $constants<>(SB), R12
 	MOVD ZR, R0
 	MOVD ZR, R1
-	MOVD l_Channels+104(FP), R2
+	MOVD l_Channels+96(FP), R2
 	LSL $3, R2, R2
-	MOVD l_Rows+136(FP), R3
+	MOVD l_Rows+128(FP), R3
 
 again1:
 	MOVD R0, R4
 	MOVD R1, R5
-	MOVD l_Count+112(FP), R6
+	MOVD l_Count+104(FP), R6
 
 again2:
 	MOVD ZR, R7
@@ -3273,15 +4161,15 @@ rest6:
 	WORD $0xfd0000e3 // str d3, [x7, #0]
 
 done3:
-	MOVD l_FromStep+120(FP), R7
+	MOVD l_FromStep+112(FP), R7
 	ADD R7, R4, R4
-	MOVD l_ToStep+128(FP), R7
+	MOVD l_ToStep+120(FP), R7
 	ADD R7, R5, R5
 	SUBS $1, R6, R6
 	BGT again2
-	MOVD l_FromDown+144(FP), R4
+	MOVD l_FromDown+136(FP), R4
 	ADD R4, R0, R0
-	MOVD l_ToDown+152(FP), R4
+	MOVD l_ToDown+144(FP), R4
 	ADD R4, R1, R1
 	SUBS $1, R3, R3
 	BGT again1

@@ -7,6 +7,6 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-var transformers [isa.Count][2][transformCount]func(Lines)
+func installAssembly(*[isa.Count][2]Set) {}
 
 func poolVectors(prim.DType, Pooling, *Windows) { panic("spatial: no assembly on this architecture") }

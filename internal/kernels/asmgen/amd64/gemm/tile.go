@@ -213,7 +213,12 @@ func (t tile) outerProduct(leftOffset, rightOffset int) {
 	}
 	element := t.spare(t.width)
 	for row, pointer := range rowPointers[:t.height] {
-		t.broadcast(Mem{Base: pointer, Index: stepOffset, Scale: 1, Disp: leftOffset}, element)
+		at := Mem{Base: pointer, Index: stepOffset, Scale: 1, Disp: leftOffset}
+		if t.width == 1 && t.broadcastsInPlace {
+			t.multiplyAddBroadcast(at, t.spare(0), t.sum(row, 0))
+			continue
+		}
+		t.broadcast(at, element)
 		for col := range t.width {
 			t.multiplyAdd(t.spare(col), element, t.sum(row, col))
 		}

@@ -18,11 +18,13 @@ type target struct {
 	rows, vectors, sums int
 	// With AVX2 the hardware fetches panels in time, and every instruction counts.
 	prefetchesPanels bool
+	// A multiply-add of AVX-512 can broadcast its operand, which pays if that is used once.
+	broadcastsInPlace bool
 }
 
 var (
 	avx2   = target{name: "AVX2", bytes: 32, registers: 16, rows: 6, vectors: 3, sums: 12}
-	avx512 = target{name: "AVX512", bytes: 64, registers: 32, rows: 8, vectors: 3, sums: 24, prefetchesPanels: true}
+	avx512 = target{name: "AVX512", bytes: 64, registers: 32, rows: 8, vectors: 3, sums: 24, prefetchesPanels: true, broadcastsInPlace: true}
 )
 
 // tallest returns the rows of the highest tile that has so many vectors.
@@ -111,6 +113,10 @@ func (g *gen) add(ops ...Op)          { typed(g, g.VADDPS, g.VADDPD)(ops...) }
 func (g *gen) compare(ops ...Op)      { typed(g, g.VCMPPS, g.VCMPPD)(ops...) }
 func (g *gen) broadcast(from, to Op)  { typed(g, g.VBROADCASTSS, g.VBROADCASTSD)(from, to) }
 func (g *gen) multiplyAdd(a, b, c Op) { typed(g, g.VFMADD231PS, g.VFMADD231PD)(a, b, c) }
+
+func (g *gen) multiplyAddBroadcast(a, b, c Op) {
+	typed(g, g.VFMADD231PS_BCST, g.VFMADD231PD_BCST)(a, b, c)
+}
 
 // mask is the last vector register, which setMask and the masked moves use.
 func (g *gen) mask() reg.VecPhysical { return g.vector(g.registers - 1) }

@@ -49,10 +49,8 @@ func newConv(b base, instr *program.Instr) device.Kernel {
 
 func (c *correlation) taps() int { return c.y.taps * c.x.taps }
 
-func (c *correlation) positions() int { return c.images * c.y.positions * c.x.positions }
-
 func (c *correlation) kernel(b base) device.Kernel {
-	if c.suitsWinograd() {
+	if c.suitsWinograd(resultChannels, resultPositions) {
 		return newWinograd(b, c)
 	}
 	return newDirect(b, c)

@@ -116,7 +116,7 @@ func TestConvAcrossBands(t *testing.T) {
 	deep.window.Dilation = [2]int{2, 1}
 	eachOp(t, convolutions, func(t *testing.T, op program.Op) {
 		var problems []*problem
-		for i, g := range []geometry{same3x3(5, 28, 1, 32), same3x3(3, 32, 3, 16), same3x3(3, 14, 32, 64), strided, wide, pointwise, deep, wideTiles, same3x3(4, 7, 130, 70), same3x3(11, 7, 130, 70), same3x3(6, 30, 16, 20)} {
+		for i, g := range []geometry{same3x3(5, 28, 1, 32), same3x3(3, 32, 3, 16), same3x3(3, 14, 32, 64), strided, wide, pointwise, deep, wideTiles, same3x3(4, 7, 130, 70), same3x3(11, 7, 130, 70), same3x3(6, 30, 16, 20), same3x3(4, 13, 8, 11)} {
 			problems = append(problems, newDice(uint64(i)).anyConv(op, g))
 		}
 		verify(t, problems...)
@@ -140,7 +140,7 @@ func TestWinograd(t *testing.T) {
 		verify(t, draw(20, func(d dice) *problem {
 			g := d.plain3x3()
 			p := d.anyConv(op, g)
-			if c := forward(g.window, []int{g.images, g.in[0], g.in[1], g.channels}, []int{g.images, g.out[0], g.out[1], g.filters}, 4); !c.suitsWinograd() {
+			if c := forward(g.window, []int{g.images, g.in[0], g.in[1], g.channels}, []int{g.images, g.out[0], g.out[1], g.filters}, 4); !c.suitsWinograd(resultChannels, resultPositions) {
 				t.Fatalf("%v does not use Winograd's form", p)
 			}
 			if in := p.in[0]; d.coin() {

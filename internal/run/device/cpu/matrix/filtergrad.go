@@ -26,7 +26,7 @@ type filterGrad struct {
 
 func newFilterGrad(b base, instr *program.Instr) device.Kernel {
 	c := forward(instr.Window, instr.In[0].Shape, instr.In[1].Shape, b.size)
-	if c.suitsWinograd() && c.positions() >= gradPositions {
+	if c.suitsWinograd(gradChannels, gradPositions) {
 		return newWinogradGrad(b, &c, instr.Out[0].Mode)
 	}
 	k := &filterGrad{base: b, filters: c.outputs}

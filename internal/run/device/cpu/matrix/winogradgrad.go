@@ -13,6 +13,7 @@ const (
 	// gradPositions is the fewest at which the transforms' rounding, which grows as
 	// their square root, is within the bound of a plain sum.
 	gradPositions = 512
+	gradChannels  = 8
 	// gradTiles is the size of a chunk, and sumBytes bounds a task's sums.
 	gradTiles, sumBytes = 32, 2400 << 10
 	// groupTiles repays taking a sum back, which costs as much as nine tiles.
@@ -38,17 +39,18 @@ type winogradGrad struct {
 }
 
 func newWinogradGrad(b base, c *correlation, mode program.Mode) *winogradGrad {
-	k := &winogradGrad{base: b, tiles: newTiling(c, gradSide, gradTiles), image: c.source(b.size), grad: c.results()}
+	k := &winogradGrad{base: b, tiles: newTiling(c, gradTiles), image: c.source(b.size), grad: c.results()}
 	groups := max(min(k.tiles.count(), k.tiles.lines*k.tiles.cols/groupTiles)&^1, 1)
 	k.total = newFilterSums(&k.base, &k.shared, groups, c, mode)
 	k.sumRow = prim.RoundUp(c.outputs*b.size, cacheLine)
 	most := min(max(sumBytes/(gradPlanes*k.sumRow), 1), prim.CeilDiv(c.channels, prim.CeilDiv(b.pool.Threads(), k.total.groups)))
 	k.channels = min(prim.EvenPart(c.channels, prim.RoundUp(most, filterChannels), filterChannels), c.channels)
 
+	transforms := spatial.For(b.level, b.dtype)
 	k.tileRows = k.shared.add(k.tiles.chunkTiles() * intSize)
 	k.elements = k.shared.add(k.channels * intSize)
-	k.inputs = newTransformer(&k.base, &k.scratch, &k.tiles, spatial.Input4, k.image, k.channels)
-	k.grads = newTransformer(&k.base, &k.scratch, &k.tiles, spatial.OutputGrad4, k.grad, c.outputs)
+	k.inputs = newTransformer(&k.base, &k.scratch, &k.tiles, transforms.LineInput, gradSide+2, k.image, k.channels)
+	k.grads = newTransformer(&k.base, &k.scratch, &k.tiles, transforms.LineOutputGrad, gradSide, k.grad, c.outputs)
 	k.sumPlane = oddLines(k.channels * k.sumRow)
 	k.sums = k.scratch.add(gradPlanes * k.sumPlane)
 	return k
@@ -79,8 +81,8 @@ func (k *winogradGrad) Do(task, worker int) {
 		left := gemm.Left{Rows: k.elements.table(k.memory)[:image.channels], Steps: k.tileRows.table(k.memory)[:c.tiles()]}
 		for plane := 0; plane < gradPlanes; plane += batch.Count {
 			out := gemm.Output{At: unsafe.Add(k.sums.at(scratch), plane*k.sumPlane), Row: k.sumRow, Add: index > first}
-			left.At = k.inputs.planeOf(scratch, plane).At
-			e.Apply(out, left, e.InPlace(k.grads.planeOf(scratch, plane), filters), batch, &ahead)
+			left.At = k.inputs.planes.matrix(scratch, plane, k.size).At
+			e.Apply(out, left, e.InPlace(k.grads.planes.matrix(scratch, plane, k.size), filters), batch, &ahead)
 		}
 	}
 

@@ -8,8 +8,8 @@ import (
 	"github.com/lockstep/lockstep/internal/prim"
 )
 
-// tiling cuts a batch's results into Winograd's square tiles, and groups those
-// into chunks. A line is a row of tiles; lines count on from one image to the next.
+// tiling cuts a batch's results into the tiles of a filter's gradient, and groups
+// those into chunks. A line is a row of tiles; lines count on from one image to the next.
 type tiling struct {
 	perImage, lines, cols int
 	chunkLines, chunkCols int
@@ -20,9 +20,9 @@ type chunk struct{ lines, cols span }
 
 func (c chunk) tiles() int { return c.lines.len() * c.cols.len() }
 
-// newTiling makes chunks of about so many tiles of the given side.
-func newTiling(c *correlation, side, tiles int) tiling {
-	t := tiling{perImage: prim.CeilDiv(c.y.positions, side), cols: prim.CeilDiv(c.x.positions, side)}
+// newTiling makes chunks of about so many tiles.
+func newTiling(c *correlation, tiles int) tiling {
+	t := tiling{perImage: prim.CeilDiv(c.y.positions, gradSide), cols: prim.CeilDiv(c.x.positions, gradSide)}
 	t.lines, t.chunkCols = c.images*t.perImage, prim.EvenPart(t.cols, tiles, 1)
 	t.chunkLines = prim.EvenPart(t.lines, (tiles+t.chunkCols/2)/t.chunkCols, 1)
 	return t
@@ -60,53 +60,40 @@ func (c *correlation) results() picture {
 	return picture{height: c.y.positions, width: c.x.positions, channels: c.outputs, image: c.result.image, y: c.result.y, x: c.result.x}
 }
 
-// transformer goes between a picture and planes, a line at a time. It transforms
-// each column of pixels once, for all tiles that share it, into a strip that stays
-// in L1, and then each row of the strip. The strip holds the padding on both sides.
+// points is the side of a tile's transform.
+const points = gradSide + 2
+
+// transformer takes a picture into planes, a line at a time. It transforms each
+// column of pixels once, for all tiles that share it, into a strip that stays in
+// L1, and then each row of the strip. The strip holds the padding on both sides.
 type transformer struct {
 	*base
 	*tiling
-	kind                spatial.Transform
-	side, reads, writes int
+	planes
+	apply func(spatial.Lines)
+	reads int // pixels
 
-	planes       section
-	pitch, plane int // bytes to the next tile, and to the next plane
-	strip        section
-	stripRow     int
+	strip    section
+	stripRow int
 	// outside stands for the rows above and below an image.
 	outside section
 }
 
 // newTransformer makes room for some of a picture's channels.
-func newTransformer(b *base, scratch *layout, t *tiling, kind spatial.Transform, p picture, channels int) transformer {
-	w := transformer{base: b, tiling: t, kind: kind}
-	w.side, w.reads, w.writes = kind.Sizes()
-	w.pitch = prim.RoundUp(channels*b.size, cacheLine)
-	if w.pitch > 4*cacheLine {
-		w.pitch = oddLines(w.pitch)
-	}
-	points, width := w.side+2, t.chunkCols*w.side+2
-	w.plane, w.stripRow = oddLines(t.chunkTiles()*w.pitch), oddLines(width*channels*b.size)
-	w.planes, w.strip, w.outside = scratch.add(points*points*w.plane), scratch.add(points*w.stripRow), scratch.add(width*p.x)
+func newTransformer(b *base, scratch *layout, t *tiling, apply func(spatial.Lines), reads int, p picture, channels int) transformer {
+	w := transformer{base: b, tiling: t, planes: b.newPlanes(scratch, gradPlanes, t.chunkTiles(), channels), apply: apply, reads: reads}
+	width := w.extent(t.chunkCols)
+	w.stripRow = oddLines(width * channels * b.size)
+	w.strip, w.outside = scratch.add(points*w.stripRow), scratch.add(width*p.x)
 	return w
 }
 
-// planeOf returns a plane, which has a row for each tile.
-func (w *transformer) planeOf(scratch []byte, plane int) gemm.Matrix {
-	return gemm.Matrix{At: unsafe.Add(w.planes.at(scratch), plane*w.plane), Row: w.pitch, Col: w.size}
-}
-
 // extent returns how many pixels of a row, or of a column, so many tiles cover.
-func (w *transformer) extent(tiles int) int {
-	if w.kind == spatial.Output2 {
-		return tiles * w.side
-	}
-	return (tiles-1)*w.side + w.reads
-}
+func (w *transformer) extent(tiles int) int { return (tiles-1)*gradSide + w.reads }
 
 // columns returns a chunk's first column of pixels and, counted from it, those that the picture has.
 func (w *transformer) columns(p *picture, c chunk) (first int, inside span) {
-	first, width := p.left+c.cols.start*w.side, w.extent(c.cols.len())
+	first, width := p.left+c.cols.start*gradSide, w.extent(c.cols.len())
 	inside.start = min(max(-first, 0), width)
 	inside.end = max(min(p.width-first, width), inside.start)
 	return first, inside
@@ -114,7 +101,7 @@ func (w *transformer) columns(p *picture, c chunk) (first int, inside span) {
 
 // rows finds a line's rows of pixels, from column x on, and reports whether any lies outside.
 func (w *transformer) rows(rows []unsafe.Pointer, p *picture, line, x int, scratch []byte) (outside bool) {
-	image, top := line/w.perImage, p.top+line%w.perImage*w.side
+	image, top := line/w.perImage, p.top+line%w.perImage*gradSide
 	for i := range rows {
 		if y := top + i; y >= 0 && y < p.height {
 			rows[i] = unsafe.Add(p.at, image*p.image+y*p.y+x*p.x)
@@ -132,28 +119,22 @@ func spaced(pixels []unsafe.Pointer, first unsafe.Pointer, step int) {
 	}
 }
 
-// alongRow sets the places to a run of pixels, which are one long pixel if nothing tells them apart.
-func (w *transformer) alongRow(l *spatial.Lines, pixels int) {
-	l.Rows, l.Count = 1, pixels
-	if l.FromStep == l.ToStep && l.Bias == nil {
-		l.Count, l.Channels = 1, pixels*l.Channels
-	}
-}
-
 // fill transforms a chunk of a picture into the planes.
 func (w *transformer) fill(p *picture, c chunk, scratch []byte) {
 	pixel, strip := p.channels*w.size, w.strip.of(scratch)
 	first, inside := w.columns(p, c)
-	for row := range w.writes {
+	for row := range points {
 		clear(strip[row*w.stripRow:][:inside.start*pixel])
 		clear(strip[row*w.stripRow:][inside.end*pixel : w.extent(c.cols.len())*pixel])
 	}
-	down := spatial.Lines{Channels: p.channels, FromStep: p.x, ToStep: pixel}
-	w.alongRow(&down, inside.len())
-	spaced(down.To[:w.writes], unsafe.Add(w.strip.at(scratch), inside.start*pixel), w.stripRow)
+	down := spatial.Lines{Channels: p.channels, Rows: 1, Count: inside.len(), FromStep: p.x, ToStep: pixel}
+	if p.x == pixel { // all channels are taken, so a row is one long pixel
+		down.Count, down.Channels = 1, inside.len()*p.channels
+	}
+	spaced(down.To[:], unsafe.Add(w.strip.at(scratch), inside.start*pixel), w.stripRow)
 	across := spatial.Lines{
-		Channels: p.channels, Count: c.cols.len(), FromStep: w.side * pixel, ToStep: w.pitch,
-		Rows: w.writes, FromDown: w.stripRow, ToDown: w.writes * w.plane,
+		Channels: p.channels, Count: c.cols.len(), FromStep: gradSide * pixel, ToStep: w.pitch,
+		Rows: points, FromDown: w.stripRow, ToDown: points * w.plane,
 	}
 	spaced(across.From[:w.reads], w.strip.at(scratch), pixel)
 	zeroed := false
@@ -163,30 +144,10 @@ func (w *transformer) fill(p *picture, c chunk, scratch []byte) {
 				clear(w.outside.of(scratch))
 				zeroed = true
 			}
-			w.kind.Apply(w.level, w.dtype, &down)
+			w.apply(down)
 		}
-		spaced(across.To[:w.writes], unsafe.Add(w.planes.at(scratch), i*c.cols.len()*w.pitch), w.plane)
-		w.kind.Apply(w.level, w.dtype, &across)
-	}
-}
-
-// drain transforms the planes into a chunk of a picture.
-func (w *transformer) drain(p *picture, c chunk, scratch []byte, bias unsafe.Pointer, relu bool) {
-	pixel := p.channels * w.size
-	first, inside := w.columns(p, c)
-	across := spatial.Lines{
-		Channels: p.channels, Count: c.cols.len(), FromStep: w.pitch, ToStep: w.side * pixel,
-		Rows: w.reads, FromDown: w.reads * w.plane, ToDown: w.stripRow,
-	}
-	spaced(across.To[:w.writes], w.strip.at(scratch), pixel)
-	down := spatial.Lines{Channels: p.channels, FromStep: pixel, ToStep: p.x, Bias: bias, ReLU: relu}
-	w.alongRow(&down, inside.len())
-	spaced(down.From[:w.reads], w.strip.at(scratch), w.stripRow)
-	for i := range c.lines.len() {
-		spaced(across.From[:w.reads], unsafe.Add(w.planes.at(scratch), i*c.cols.len()*w.pitch), w.plane)
-		w.kind.Apply(w.level, w.dtype, &across)
-		w.rows(down.To[:w.writes], p, c.lines.start+i, first, scratch)
-		w.kind.Apply(w.level, w.dtype, &down)
+		spaced(across.To[:], unsafe.Add(w.planes.at(scratch), i*c.cols.len()*w.pitch), w.plane)
+		w.apply(across)
 	}
 }
 
@@ -194,10 +155,10 @@ func (w *transformer) drain(p *picture, c chunk, scratch []byte, bias unsafe.Poi
 func (w *transformer) region(p *picture, c chunk) gemm.Region {
 	first, inside := w.columns(p, c)
 	offset := func(line, row int) int {
-		return line/w.perImage*p.image + min(max(p.top+line%w.perImage*w.side+row, 0), p.height)*p.y
+		return line/w.perImage*p.image + min(max(p.top+line%w.perImage*gradSide+row, 0), p.height)*p.y
 	}
-	shared := min(c.lines.start%w.perImage, 1) * (w.extent(1) - w.side)
-	top, bottom := offset(c.lines.start, shared), offset(c.lines.end-1, w.extent(1))
+	shared := min(c.lines.start%w.perImage, 1) * (w.reads - gradSide)
+	top, bottom := offset(c.lines.start, shared), offset(c.lines.end-1, w.reads)
 	if c.lines.len() == 0 || inside.len() == 0 || top >= bottom {
 		return gemm.Region{}
 	}
