@@ -5,6 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/kernels/isa"
+	"github.com/lockstep/lockstep/internal/kernels/workers"
 	"github.com/lockstep/lockstep/internal/prim"
 	"github.com/lockstep/lockstep/internal/program"
 )
@@ -191,4 +193,25 @@ func TestConvPassesNaNOn(t *testing.T) {
 			return p
 		})...)
 	})
+}
+
+// The gradient reads from a zero's sign whether the ReLU blocked it. Odd sides make tiles overhang.
+func TestRectifiedConvolutionMarksWhatItBlocks(t *testing.T) {
+	pool := workers.New(1)
+	defer pool.Close()
+	p := newDice(0).conv(program.Conv, same3x3(5, 7, 16, 17))
+	p.instr.ReLU = true
+	for i, sign := range []float64{1, -1} {
+		for j, x := range p.in[i].values {
+			p.in[i].values[j] = math.Copysign(x, sign)
+		}
+	}
+	for _, level := range isa.Available() {
+		kernel, args := p.compile(t, prim.Float32, pool, level)
+		kernel.Launch(&program.Step{})
+		out := prim.As[int32](args[2].Block.Host[args[2].Offset:])[:len(p.out[0].values)]
+		if at := slices.IndexFunc(out, func(bits int32) bool { return bits != math.MinInt32 }); at >= 0 {
+			t.Errorf("%v: element %d has the bits %#x, not those of -0", level, at, out[at])
+		}
+	}
 }
