@@ -16,7 +16,7 @@ func Lower(g *ir.Graph) (program.Program, error) {
 	users := g.Users()
 	l := &lowerer{
 		users: users, stored: chooseStored(g, users), values: make([]value, len(g.Nodes)),
-		homes: map[*ir.Node]*home{}, written: map[*program.Buffer]bool{},
+		homes: map[*ir.Node]*home{}, copies: map[*ir.Node]*sharedCopies{}, written: map[*program.Buffer]bool{},
 	}
 	for _, n := range g.Nodes {
 		if len(n.Shape) > program.MaxRank {
@@ -35,6 +35,7 @@ type lowerer struct {
 	stored  []bool
 	values  []value
 	homes   map[*ir.Node]*home
+	copies  map[*ir.Node]*sharedCopies
 	written map[*program.Buffer]bool // gradients that have had their first write
 	temps   int
 }
@@ -44,8 +45,6 @@ type lowerer struct {
 type value struct {
 	view      program.Operand
 	packed    program.Operand // a contiguous copy of the view, if one was needed
-	panels    program.Operand // a copy for products, likewise
-	leftOver  program.Operand // the columns that fill no panel
 	results   []program.Operand
 	delivered bool // its one user already has it
 }

@@ -10,6 +10,9 @@ import (
 // once into contiguous panels of columns, and each product becomes a batch with
 // a product for each panel, which a device can read as it lies. Columns that
 // are left over get a copy and a product of their own.
+//
+// A product of many rows gets a plain copy. That gains nothing, but ranks
+// whose batches differ in size must read a sharded weight at the same points.
 const (
 	panelColumns = 32
 	// panelUsers is the fewest products that repay the copy, and panelRows the
@@ -19,16 +22,21 @@ const (
 	panelElements = 8 << 10
 )
 
+// sharedCopies are those that have been made of one right operand.
+type sharedCopies struct{ panels, leftOver, plain program.Operand }
+
 func (l *lowerer) suitsPanels(n *ir.Node) bool {
 	right := n.Args[1]
-	return len(n.Shape) == 2 && len(n.Args) == 2 && n.Shape[0] <= panelRows && len(l.users[right.ID]) >= panelUsers &&
+	return len(n.Shape) == 2 && len(n.Args) == 2 && len(l.users[right.ID]) >= panelUsers &&
 		n.Shape[1] > panelColumns && right.Count() >= panelElements
 }
 
 // multiplyByPanels emits a product whose right operand is the node right.
 func (l *lowerer) multiplyByPanels(in *program.Instr, right *ir.Node) {
-	v, left, columns := &l.values[right.ID], in.In[0], right.Shape[1]
-	whole := columns / panelColumns * panelColumns
+	if l.copies[right] == nil {
+		l.copies[right] = &sharedCopies{}
+	}
+	copies, left, columns := l.copies[right], in.In[0], right.Shape[1]
 	multiply := func(left, source, out program.Operand, copied *program.Operand) {
 		if copied.Buffer == nil {
 			*copied = l.temp(right.DType, source.Shape)
@@ -36,11 +44,15 @@ func (l *lowerer) multiplyByPanels(in *program.Instr, right *ir.Node) {
 		}
 		l.emit(&program.Instr{Op: program.MatMul, ReLU: in.ReLU, In: []program.Operand{left, *copied}, Out: []program.Operand{out}})
 	}
-	repeated := left
+	if left.Shape[0] > panelRows {
+		multiply(left, in.In[1], in.Out[0], &copies.plain)
+		return
+	}
+	repeated, whole := left, columns/panelColumns*panelColumns
 	repeated.Shape, repeated.Strides = append([]int{whole / panelColumns}, left.Shape...), append([]int{0}, left.Strides...)
-	multiply(repeated, byPanel(in.In[1]), byPanel(in.Out[0]), &v.panels)
+	multiply(repeated, byPanel(in.In[1]), byPanel(in.Out[0]), &copies.panels)
 	if whole < columns {
-		multiply(left, in.In[1].Slice(1, whole, 1, columns-whole, 0), in.Out[0].Slice(1, whole, 1, columns-whole, 0), &v.leftOver)
+		multiply(left, in.In[1].Slice(1, whole, 1, columns-whole, 0), in.Out[0].Slice(1, whole, 1, columns-whole, 0), &copies.leftOver)
 	}
 }
 

@@ -29,26 +29,28 @@ func compiled(t *testing.T, m *irtest.Model) program.Program {
 }
 
 func TestPanelsGiveThePlainProducts(t *testing.T) {
-	recur := func(width int, shared bool) ([][]float64, bool) {
+	recur := func(rows, width int, shared bool) ([][]float64, bool) {
 		m := irtest.New(prim.Float64)
 		weight := func() *ir.Node {
 			return m.Given(m.DType, func(i int) float64 { return math.Sin(float64(i*i)) / 8 }, width, width)
 		}
-		h, w := m.Weight(5, width), weight()
+		h, w := m.Weight(rows, width), weight()
 		for range 9 {
 			if !shared {
 				w = weight()
 			}
 			h = m.Apply(prim.Tanh, m.MatMul(h, w))
 		}
+		m.Output(m.MatMul(m.Given(m.DType, func(i int) float64 { return float64(i % 7) }, 200, width), w))
 		m.Train(h)
 		p := compiled(t, m)
 		return m.Run(t, p), strings.Contains(p.String(), fmt.Sprint([]int{3, width, 32}))
 	}
-	for _, width := range []int{96, 97, 110} {
-		got, hasPanels := recur(width, true)
-		want, _ := recur(width, false)
-		if err := irtest.Compare(got, want, 1e-12); err != nil || !hasPanels {
+	for _, size := range [][2]int{{5, 96}, {5, 97}, {70, 110}, {300, 100}} {
+		rows, width := size[0], size[1]
+		got, hasPanels := recur(rows, width, true)
+		want, _ := recur(rows, width, false)
+		if err := irtest.Compare(got, want, 1e-12); err != nil || hasPanels != (rows < 300) {
 			t.Errorf("width %d: %v; panels: %t", width, err, hasPanels)
 		}
 	}
