@@ -146,7 +146,7 @@ func (w *transformer) fill(p *picture, c chunk, scratch []byte) {
 			}
 			w.apply(down)
 		}
-		spaced(across.To[:], unsafe.Add(w.planes.at(scratch), i*c.cols.len()*w.pitch), w.plane)
+		spaced(across.To[:], unsafe.Add(w.at(scratch), i*c.cols.len()*w.pitch), w.plane)
 		w.apply(across)
 	}
 }
