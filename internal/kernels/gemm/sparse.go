@@ -15,10 +15,12 @@ import (
 const (
 	sparseBlockBytes = 24 << 10
 	// Listing the entries and packing a block must be spread over this much work.
-	sparseMinRows, sparseMinDepth, sparseMinPanels, sparseMinCols = 32, 32, 4, 64
+	// Either the panels or the columns suffice.
+	sparseMinRows, sparseMinDepth, sparseMinPanels, sparseMinCols = 32, 32, 8, 256
 	// sparseMaxRows and sparseMaxEntries bound the lists that exist at once.
 	sparseMaxRows, sparseMaxEntries = 256, 1 << 18
-	sparseSamples                   = 256
+	// An operand is taken for dense if its first samples hold no zero.
+	sparseSamples, firstSamples = 256, 32
 )
 
 // entry is an element of the left operand, and the offset of its row in the block.
@@ -71,7 +73,7 @@ type Sparse struct {
 func (e *Engine) Sparse(m, n, k int) *Sparse {
 	width := e.sparseVectors * e.lanes
 	rows := min(sparseMaxRows, sparseMaxEntries/k/sparseMinRows*sparseMinRows)
-	if width == 0 || min(m, rows) < sparseMinRows || k < sparseMinDepth || n < max(sparseMinPanels*width, sparseMinCols) {
+	if width == 0 || min(m, rows) < sparseMinRows || k < sparseMinDepth || n < min(sparseMinPanels*width, sparseMinCols) {
 		return nil
 	}
 	steps := prim.EvenPart(k, sparseBlockBytes/(width*e.size), packBytes/e.size)
@@ -84,6 +86,9 @@ func (s *Sparse) Gains(a Matrix, m int) bool {
 	for i := range uint64(sparseSamples) {
 		place := prim.Bits(0, i)
 		nonzero += isNonzero(*(*uint32)(a.From(int(place>>32*uint64(m)>>32), int(place&math.MaxUint32*uint64(s.depth)>>32)).At))
+		if i+1 == firstSamples && nonzero == firstSamples {
+			return false
+		}
 	}
 	return float64(nonzero) <= s.engine.sparseDensity*sparseSamples
 }

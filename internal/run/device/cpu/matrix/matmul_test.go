@@ -96,7 +96,7 @@ func TestMatMulAcrossBlocks(t *testing.T) {
 
 func TestMatMulOfMostlyZeros(t *testing.T) {
 	verify(t, draw(40, func(d dice) *problem {
-		p := d.matMul(d.oneOf(d.between(32, 50), d.between(32, 50), 259), d.oneOf(32, d.between(33, 110), 97), d.oneOf(512, d.between(513, 530)))
+		p := d.matMul(d.oneOf(d.between(32, 50), d.between(32, 50), 259), d.oneOf(32, d.between(33, 110), 97), d.oneOf(256, 512, d.between(257, 530)))
 		tenths := d.oneOf(0, 2, 4, 6)
 		for i := range p.in[0].values {
 			if d.IntN(10) >= tenths {
