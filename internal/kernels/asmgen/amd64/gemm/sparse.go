@@ -40,7 +40,8 @@ func (g *gen) sparse(t target) {
 	prefetchRow(to, "toRow")
 	g.DECQ(aheadRows)
 	g.unless(g.JS, func() {
-		for line := range 7 {
+		// That is a row of the panel or, if the operand is transposed, a column of the block.
+		for line := range max(sparseVectors*g.bytes/cacheLine, 7) {
 			g.PREFETCHT1(Mem{Base: ahead, Disp: line * cacheLine})
 		}
 		g.ADDQ(g.field("aheadRow"), ahead)
