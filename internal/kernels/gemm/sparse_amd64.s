@@ -109,13 +109,17 @@ row1:
 	PREFETCHT0 64(R9)(AX*2)
 	PREFETCHT0 128(R9)(AX*2)
 	PREFETCHT0 192(R9)(AX*2)
+	CMPQ       R9, R10
+	JEQ        skip2
 	MOVQ       sparseSweep_toRow+0(DI), AX
 	PREFETCHT0 (R10)(AX*2)
 	PREFETCHT0 64(R10)(AX*2)
 	PREFETCHT0 128(R10)(AX*2)
 	PREFETCHT0 192(R10)(AX*2)
+
+skip2:
 	DECQ       R12
-	JS         skip2
+	JS         skip3
 	PREFETCHT1 (R11)
 	PREFETCHT1 64(R11)
 	PREFETCHT1 128(R11)
@@ -125,14 +129,17 @@ row1:
 	PREFETCHT1 384(R11)
 	ADDQ       sparseSweep_aheadRow+0(DI), R11
 
-skip2:
+skip3:
 	MOVL       (BX), DX
 	LEAQ       (SI)(DX*8), DX
 	CMPQ       SI, DX
-	JEQ        skip3
+	JEQ        skip4
 	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+	PCALIGN    $0x40
 
-entry4:
+entry5:
 	MOVL         (SI), AX
 	VBROADCASTSS 4(SI), Y8
 	ADDQ         R8, AX
@@ -146,11 +153,11 @@ entry4:
 	VFMADD231PS  192(AX), Y8, Y6
 	VFMADD231PS  224(AX), Y8, Y7
 	CMPQ         SI, DX
-	JNE          entry4
+	JNE          entry5
 
-skip3:
+skip4:
 	CMPB   sparseSweep_relu+0(DI), $0x00
-	JEQ    skip5
+	JEQ    skip6
 	VADDPS Y9, Y0, Y0
 	VMAXPS Y0, Y10, Y0
 	VADDPS Y9, Y1, Y1
@@ -168,7 +175,7 @@ skip3:
 	VADDPS Y9, Y7, Y7
 	VMAXPS Y7, Y10, Y7
 
-skip5:
+skip6:
 	VMOVUPS Y0, (R10)
 	VMOVUPS Y1, 32(R10)
 	VMOVUPS Y2, 64(R10)
@@ -218,6 +225,8 @@ row1:
 	PREFETCHT0 320(R9)(AX*2)
 	PREFETCHT0 384(R9)(AX*2)
 	PREFETCHT0 448(R9)(AX*2)
+	CMPQ       R9, R10
+	JEQ        skip2
 	MOVQ       sparseSweep_toRow+0(DI), AX
 	PREFETCHT0 (R10)(AX*2)
 	PREFETCHT0 64(R10)(AX*2)
@@ -227,8 +236,10 @@ row1:
 	PREFETCHT0 320(R10)(AX*2)
 	PREFETCHT0 384(R10)(AX*2)
 	PREFETCHT0 448(R10)(AX*2)
+
+skip2:
 	DECQ       R12
-	JS         skip2
+	JS         skip3
 	PREFETCHT1 (R11)
 	PREFETCHT1 64(R11)
 	PREFETCHT1 128(R11)
@@ -239,14 +250,17 @@ row1:
 	PREFETCHT1 448(R11)
 	ADDQ       sparseSweep_aheadRow+0(DI), R11
 
-skip2:
+skip3:
 	MOVL       (BX), DX
 	LEAQ       (SI)(DX*8), DX
 	CMPQ       SI, DX
-	JEQ        skip3
+	JEQ        skip4
 	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+	PCALIGN    $0x40
 
-entry4:
+entry5:
 	MOVL         (SI), AX
 	VBROADCASTSS 4(SI), Z8
 	ADDQ         R8, AX
@@ -260,11 +274,11 @@ entry4:
 	VFMADD231PS  384(AX), Z8, Z6
 	VFMADD231PS  448(AX), Z8, Z7
 	CMPQ         SI, DX
-	JNE          entry4
+	JNE          entry5
 
-skip3:
+skip4:
 	CMPB   sparseSweep_relu+0(DI), $0x00
-	JEQ    skip5
+	JEQ    skip6
 	VADDPS Z9, Z0, Z0
 	VMAXPS Z0, Z10, Z0
 	VADDPS Z9, Z1, Z1
@@ -282,7 +296,7 @@ skip3:
 	VADDPS Z9, Z7, Z7
 	VMAXPS Z7, Z10, Z7
 
-skip5:
+skip6:
 	VMOVUPS Z0, (R10)
 	VMOVUPS Z1, 64(R10)
 	VMOVUPS Z2, 128(R10)

@@ -37,7 +37,8 @@ func (g *gen) sparse(t target) {
 	row := g.here("row")
 	eachSum(from, func(place Mem, sum Op) { g.VMOVUPS(place, sum) })
 	prefetchRow(from, "fromRow")
-	prefetchRow(to, "toRow")
+	g.CMPQ(from, to)
+	g.unless(g.JEQ, func() { prefetchRow(to, "toRow") })
 	g.DECQ(aheadRows)
 	g.unless(g.JS, func() {
 		// That is a row of the panel or, if the operand is transposed, a column of the block.
@@ -50,7 +51,10 @@ func (g *gen) sparse(t target) {
 	g.LEAQ(Mem{Base: entry, Index: end, Scale: 8}, end)
 	g.CMPQ(entry, end)
 	g.unless(g.JEQ, func() {
-		g.PREFETCHT0(Mem{Base: end, Disp: cacheLine})
+		for line := 1; line <= 3; line++ { // the next row's entries
+			g.PREFETCHT0(Mem{Base: end, Disp: line * cacheLine})
+		}
+		g.align()
 		next := g.here("entry")
 		g.MOVL(Mem{Base: entry}, reg.EAX)
 		g.broadcast(Mem{Base: entry, Disp: 4}, factor)
