@@ -16,11 +16,7 @@ func portableUpdate[T Float](method method) func(w, g, m, v unsafe.Pointer, n in
 		var memory [2][updateTile]T
 		one := func(x float64) [1]T { return [1]T{scalar.Flush(T(x))} }
 		factor, decay, shrink, descent := one(scale), one(k.Decay), one(k.Shrink), one(-k.Rate)
-		first, keep, second, unbias := one(k.First), one(k.Keep), one(k.Second), one(k.Unbias)
-		var epsilons [updateTile]T
-		for i, epsilon := 0, one(k.Epsilon); i < min(n, updateTile); i++ {
-			epsilons[i] = epsilon[0]
-		}
+		first, keep, second, unbias, epsilon := one(k.First), one(k.Keep), one(k.Second), one(k.Unbias), one(k.Epsilon)
 		for done := 0; done < n; done += updateTile {
 			count := min(updateTile, n-done)
 			part := func(all unsafe.Pointer) []T { return unsafe.Slice((*T)(all), n)[done:][:count] }
@@ -46,7 +42,10 @@ func portableUpdate[T Float](method method) func(w, g, m, v unsafe.Pointer, n in
 				scalar.MulRow(spare, direction, second[:])
 				scalar.MulAddRow(squares, spare, direction, squares)
 				scalar.SqrtRow(direction, squares)
-				scalar.MulAddRow(direction, direction, unbias[:], epsilons[:])
+				for i := range spare {
+					spare[i] = epsilon[0]
+				}
+				scalar.MulAddRow(direction, direction, unbias[:], spare)
 				scalar.DivRow(direction, means, direction)
 			}
 			scaleRow(weights, shrink)

@@ -64,18 +64,19 @@ func (s *maskSearch[T]) Do(task, worker int) {
 	h := (*heads[T])(s)
 	head, scratch := task/h.distinct[1]*h.perBatch+task%h.distinct[1], h.pool.Scratch(worker, int(h.scratch))
 	reaches := h.reachTable.table(h.memory)[task*h.queries:][:h.queries]
-	masks, last := gemm.Matrix{}, 0
+	masks, summed, last := gemm.Matrix{}, span{}, 0 // masks has the rows of the queries in summed
 	for query := range reaches {
-		if query%h.group == 0 {
-			masks = h.mask(scratch, head, span{query, min(query+h.group, h.queries)}, max(h.visible(query+h.group-1), 1))
-		}
 		switch visible := h.visible(query); {
 		case visible == 0:
 			reaches[query] = 0
 		case query > 0 && h.distinct[2] == 1 && visible == h.visible(query-1):
 			reaches[query] = last
 		default:
-			reaches[query] = h.reachOf(scratch, h.row(masks, query%h.group, visible), last+1)
+			if query >= summed.end {
+				summed = span{query, min(query+h.group, h.queries)}
+				masks = h.mask(scratch, head, summed, h.visible(summed.end-1))
+			}
+			reaches[query] = h.reachOf(scratch, h.row(masks, query-summed.start, visible), last+1)
 			if reaches[query] > 0 && h.amplifies(head, query, visible) {
 				reaches[query] = visible
 			}

@@ -49,7 +49,7 @@ func newWinogradGrad(b base, c *correlation, mode program.Mode) *winogradGrad {
 	transforms := spatial.For(b.level, b.dtype)
 	k.tileRows = k.shared.add(k.tiles.chunkTiles() * intSize)
 	k.elements = k.shared.add(k.channels * intSize)
-	k.inputs = newTransformer(&k.base, &k.scratch, &k.tiles, transforms.LineInput, gradSide+2, k.image, k.channels)
+	k.inputs = newTransformer(&k.base, &k.scratch, &k.tiles, transforms.LineInput, points, k.image, k.channels)
 	k.grads = newTransformer(&k.base, &k.scratch, &k.tiles, transforms.LineOutputGrad, gradSide, k.grad, c.outputs)
 	k.sumPlane = oddLines(k.channels * k.sumRow)
 	k.sums = k.scratch.add(gradPlanes * k.sumPlane)
