@@ -36,7 +36,7 @@ func sentence(b *testing.B, weights []tensor.Tensor, words int) (*G.ExprGraph, G
 // BenchmarkMachineForEachSentence makes, runs and closes a machine and a tape in
 // turns. Building the graph, which both need, is left out.
 func BenchmarkMachineForEachSentence(b *testing.B) {
-	for _, size := range []struct{ words, width, vocabulary int }{{1, 8, 50}, {5, 32, 200}, {20, 128, 200}, {5, 128, 10000}} {
+	for _, size := range []struct{ words, width, vocabulary int }{{1, 8, 50}, {5, 32, 200}, {20, 32, 200}, {20, 128, 200}, {5, 128, 10000}} {
 		b.Run(fmt.Sprintf("words=%d/width=%d/vocabulary=%d", size.words, size.width, size.vocabulary), func(b *testing.B) {
 			var weights []tensor.Tensor
 			for _, rows := range []int{size.vocabulary, size.width, size.width, size.width, size.vocabulary} {
